@@ -1,0 +1,1 @@
+"""Sweeps that measure how robust an architecture is to bad training data."""

@@ -1,0 +1,46 @@
+"""The `sassy` command. Each subcommand's module parses its options and imports heavy code only to run."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from sassy_ray.errors import InputError
+
+COMMANDS = {
+    "sweep": "train a grid of models, complications and seeds, or continue one",
+    "status": "show each trial of a run: done, running, failed or waiting",
+    "report": "write tables, figures and report.html from a run's Parquet files",
+    "predict": "classify images with a trial's trained model",
+    "render": "write a dataset of rendered scenes in the CLEVR-Hans layout",
+    "pretrain": "train Slot Attention on scene graphs",
+    "perceive": "score Slot Attention weights against scene graphs",
+}
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command, turning bad input into status 2 and Ctrl-C into 130, without a traceback."""
+    try:
+        return command()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="sassy", description="Measure how robust an architecture is to bad training data."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in words[:1]:
+            module = import_module(f"sassy_ray.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    options = parser.parse_args(words)
+    return exit_status(lambda: options.run(options))

@@ -1,0 +1,16 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message says what is wrong, where, and what to do; commands exit 2 with it."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that is not among the known ones, suggesting the nearest."""
+    choices = list(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return InputError(f"unknown {kind} {name!r}.{hint} The choices are {', '.join(choices)}.")

@@ -1,0 +1,1 @@
+"""Slot Attention, the Set Transformer, ResNet18 and their weights."""

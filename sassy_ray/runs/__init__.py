@@ -1,0 +1,1 @@
+"""The run folder: its manifest, trial records, lease and Parquet files. No torch, no Ray."""

@@ -1,0 +1,1 @@
+"""Built-in datasets: rules give scene graphs, and scene graphs give images."""

@@ -1,0 +1,1 @@
+"""Spreads a grid of trials over Ray. The only package that imports Ray."""

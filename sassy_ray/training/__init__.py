@@ -1,0 +1,1 @@
+"""One trial's training and the slot bank that feeds it. No Ray."""

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    """Tests never touch the user's cache or inherit their defaults."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SASSY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for name in ("SASSY_PRESET", "SASSY_OUT", "RAY_ADDRESS"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of real images and published weights, which the project does not ship."""
+    folder = os.environ.get("SASSY_REFERENCE_DIR")
+    if not folder:
+        pytest.skip("SASSY_REFERENCE_DIR is not set")
+    return Path(folder).resolve()
