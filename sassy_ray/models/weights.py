@@ -1,0 +1,175 @@
+"""Find, check and load pre-trained weights without running pickled code.
+
+Whatever form they come in, weights are converted once into a safetensors file in the cache, named by the
+hash of its tensors. That file is what trials load and what a run records.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from sassy_ray.cache import atomic, cache_dir
+from sassy_ray.data.download import download
+from sassy_ray.errors import InputError
+from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.sources import BUNDLED_SLOTS, PUBLISHED_SLOTS, TORCHVISION_RESNET, is_hub_model
+
+State = dict[str, Tensor]
+
+PUBLISHED_NAMES = {
+    "encoder_cnn.network.": "convolutions.",
+    "encoder_pos.dense.": "position.",
+    "layer_norm.": "norm_cells.",
+    "mlp.network.": "cell_mlp.",
+    "mlp_classifier.network.": "head.",
+    "slot_attention.slots_mu": "mu",
+    "slot_attention.slots_log_sigma": "sigma",
+    "slot_attention.project_q.": "query.",
+    "slot_attention.project_k.": "key.",
+    "slot_attention.project_v.": "value.",
+    "slot_attention.mlp.": "slot_mlp.",
+    "slot_attention.": "",
+}
+NO_NETWORK_NEEDED = "To do without them, pass --imagenet-weights none or --preset smoke."
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Checked weights in the cache."""
+
+    name: str  # as the user named them, without the folder
+    digest: str  # SHA-256 of the tensors, so the same for any file that holds them
+
+    @property
+    def path(self) -> Path:
+        return cache_dir() / "weights" / f"{self.digest}.safetensors"
+
+    def load(self) -> State:
+        return load_file(self.path)
+
+
+def slot_weights(source: str) -> Weights:
+    """Slot Attention weights from `published`, `bundled` or a file."""
+    if source == "published":
+        path = download(PUBLISHED_SLOTS)
+    else:
+        path = BUNDLED_SLOTS if source == "bundled" else Path(source).expanduser()
+    state = _read(path, "--slot-weights", "published, bundled or a file")
+    if "slot_attention.slots_mu" in state:
+        state = {_our_name(name): tensor for name, tensor in state.items()}
+        state["reinterpret_positions"] = torch.tensor(True)
+    return _store(source, _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention"))
+
+
+def load_slot_attention(weights: Weights) -> SlotAttention:
+    """Frozen Slot Attention, ready for images."""
+    with torch.random.fork_rng(devices=[]):
+        model = SlotAttention()
+    model.load_state_dict(weights.load())
+    model.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.requires_grad_(False).eval()
+
+
+def imagenet_weights(source: str) -> Weights | None:
+    """ResNet18's weights, less the last layer, from `torchvision`, a Hugging Face model, a file or `none`."""
+    from torchvision.models import resnet18
+
+    if source == "none":
+        return None
+    if source == "torchvision":
+        try:
+            path = download(TORCHVISION_RESNET)
+        except InputError as error:
+            raise InputError(f"{error} {NO_NETWORK_NEEDED}") from error
+    else:
+        path = _from_hub(source) if is_hub_model(source) else Path(source).expanduser()
+
+    def body() -> torch.nn.Module:
+        model = resnet18()
+        model.fc = torch.nn.Identity()
+        return model
+
+    state = _read(path, "--imagenet-weights", "torchvision, a Hugging Face model, a file or none")
+    state = {name: tensor for name, tensor in state.items() if not name.startswith("fc.")}
+    # Older files lack the batch counters, which nothing reads.
+    for name in [name for name in state if name.endswith("running_mean")]:
+        state[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
+    return _store(source, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
+
+
+def _from_hub(model: str) -> Path:
+    from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
+
+    file, folder = "model.safetensors", cache_dir() / "downloads" / "huggingface"
+    cached = try_to_load_from_cache(model, file, cache_dir=folder)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(model, file, cache_dir=folder))
+    except Exception as error:  # the hub's client raises many unrelated types
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise InputError(
+            f"--imagenet-weights {model} is not a file, and {hf_hub_url(model, file)} could not be "
+            f"downloaded: {cause} If you have the weights, pass --imagenet-weights FILE. {NO_NETWORK_NEEDED}"
+        ) from error
+
+
+def _read(path: Path, option: str, choices: str) -> State:
+    if not path.is_file():
+        raise InputError(f"{option}: there is no file {path}. The option takes {choices}.")
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        loaded = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # a damaged file can fail anywhere in either parser
+        raise InputError(
+            f"{option}: {path} is damaged, or holds more than plain tensors ({type(error).__name__}). "
+            "Pass a safetensors file or a saved state dict."
+        ) from error
+    for wrapper in ("weights", "state_dict"):
+        if isinstance(loaded, Mapping) and wrapper in loaded:
+            loaded = loaded[wrapper]
+    if not isinstance(loaded, Mapping) or not all(isinstance(t, Tensor) for t in loaded.values()):
+        raise InputError(f"{option}: {path} is not a state dict of tensors.")
+    return {re.sub(r"^module\.", "", str(name)): tensor for name, tensor in loaded.items()}
+
+
+def _our_name(name: str) -> str:
+    prefix = next((prefix for prefix in PUBLISHED_NAMES if name.startswith(prefix)), "")
+    return PUBLISHED_NAMES.get(prefix, "") + name.removeprefix(prefix)
+
+
+def _fitted(state: State, build: Callable[[], torch.nn.Module], given: str, network: str) -> State:
+    """The state in the network's own dtypes, or an error that names the first misfit."""
+    with torch.random.fork_rng(devices=[]):
+        wanted = build().state_dict()
+    misfits = [f"{name} is missing" for name in wanted if name not in state]
+    for name, tensor in state.items():
+        if name not in wanted:
+            misfits.append(f"{name} is unexpected")
+        elif tensor.shape != wanted[name].shape:
+            misfits.append(f"{name} has shape {tuple(tensor.shape)}, not {tuple(wanted[name].shape)}")
+        elif not tensor.isfinite().all():
+            misfits.append(f"{name} holds NaN or infinite values")
+    if misfits:
+        more = f" (and {len(misfits) - 1} more)" if len(misfits) > 1 else ""
+        raise InputError(f"{given} does not fit {network}: {misfits[0]}{more}.")
+    return {name: state[name].to(like.dtype).contiguous().clone() for name, like in wanted.items()}
+
+
+def _store(source: str, state: State) -> Weights:
+    hasher = hashlib.sha256()
+    for name in sorted(state):
+        hasher.update(name.encode())
+        hasher.update(state[name].numpy().tobytes())
+    weights = Weights(source if is_hub_model(source) else Path(source).name, hasher.hexdigest())
+    if not weights.path.exists():
+        with atomic(weights.path) as scratch:
+            save_file(state, scratch)
+    return weights

@@ -1,0 +1,39 @@
+"""Where the datasets and pre-trained weights come from."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file that is downloaded on first use."""
+
+    url: str
+    sha256: str | None  # the hash, or its first digits where only those are published; None if unknown
+    size: int  # bytes, roughly, for plans
+    option: str  # the option that takes a local copy instead
+
+
+_TUDATALIB = "https://tudatalib.ulb.tu-darmstadt.de/bitstream/handle/tudatalib"
+DATASETS = {
+    "clevr-hans3": Remote(f"{_TUDATALIB}/2611/CLEVR-Hans3.zip", None, 2_400_000_000, "--data"),
+    "clevr-hans7": Remote(f"{_TUDATALIB}/2618/CLEVR-Hans7.zip", None, 5_500_000_000, "--data"),
+}
+PUBLISHED_SLOTS = Remote(
+    "https://raw.githubusercontent.com/ml-research/NeSyConceptLearner/"
+    "66dddba1e879359dcefd6685ca3e405c17369c8d/src/logs/slot-attention-clevr-state-3_final",
+    "cb465e0f165179a3744a017fd434b13be5d3b2324ddbd36818988349358d29ef",
+    1_532_464,
+    "--slot-weights",
+)
+TORCHVISION_RESNET = Remote(
+    "https://download.pytorch.org/models/resnet18-f37072fd.pth", "f37072fd", 47_000_000, "--imagenet-weights"
+)
+BUNDLED_SLOTS = Path(__file__).parent / "models" / "slot_attention.safetensors"
+
+
+def is_hub_model(source: str) -> bool:
+    """Whether `source` names a Hugging Face model, such as `timm/resnet18.a1_in1k`, and not a file."""
+    looks_like_file = Path(source).suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not (looks_like_file or Path(source).exists())
