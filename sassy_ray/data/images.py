@@ -1,0 +1,109 @@
+"""Decoding images as the study does: drop alpha, then resize the whole frame with Pillow's bilinear filter."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from sassy_ray import terminal
+from sassy_ray.data.files import RESTORE, File, read_bytes
+from sassy_ray.errors import InputError
+
+MAX_PIXELS = 80_000_000
+MAX_SIZE = 4096  # the side that images are resized to
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+BATCH = 16  # items that a thread takes at a time
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_gray_seen: list[File] = []  # the file that load_image warned of
+
+
+def load_image(file: File, size: int) -> np.ndarray:
+    """One image, uint8 (size, size, 3). Only a process's first gray image gets a warning."""
+    (pixels,), gray = _decode(file, [size])
+    if gray and not _gray_seen:
+        _gray_seen.append(file)
+        _warn_gray(file)
+    return pixels
+
+
+def load_images(files: Iterable[File], size: int) -> np.ndarray:
+    """Images decoded in parallel, uint8 (n, size, size, 3)."""
+    files = list(files)
+    images = np.empty((len(files), size, size, 3), np.uint8)
+    for row, (pixels,) in enumerate(stream_images(files, [size])):
+        images[row] = pixels
+    return images
+
+
+def stream_images(files: Iterable[File], sizes: Sequence[int]) -> Iterator[list[np.ndarray]]:
+    """Each image at each size, in order, with only a few in memory and one warning for the gray ones."""
+    warned = False
+    for file, (resized, gray) in in_threads(lambda file: _decode(file, sizes), files):
+        if gray and not warned:
+            warned = True
+            _warn_gray(file)
+        yield resized
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+    """Each item with its result, in order. Threads, unlike processes, cannot outlive a kill."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads, items = min(cores, 16), iter(items)
+    pending: deque[Future[list[tuple[Item, Result]]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while batch := list(islice(items, BATCH)):
+            pending.append(pool.submit(lambda batch: [(item, work(item)) for item in batch], batch))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _decode(file: File, sizes: Sequence[int]) -> tuple[list[np.ndarray], bool]:
+    """The image at each size, and whether it is gray."""
+    data = read_bytes(file)
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        image.verify()  # decoding alone skips a PNG's checksums, and this leaves the image unusable
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{file} is over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it."
+        ) from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"{file} is damaged, or in none of the formats {', '.join(FORMATS)}. Restore or convert it."
+        ) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders report damage with many kinds of exception
+        raise InputError(f"{file} is truncated or damaged ({error}). {RESTORE}") from error
+
+    if image.mode in ("I", "F"):
+        raise InputError(f"{file} has 32-bit values, whose range is unknown. Convert it to an 8-bit PNG.")
+    if image.mode.startswith("I;16"):  # convert() would clip at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    gray = image.mode in ("1", "L", "LA") or (
+        image.format == "PNG" and data[25] == 4
+    )  # 16-bit LA opens as RGBA
+    image.info.pop("transparency", None)
+    image = image.convert("RGB")
+    return [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes], gray
+
+
+def _warn_gray(file: File) -> None:
+    terminal.warn(f"{file} is gray, and others may be. A model cannot tell colours apart in a gray image.")
