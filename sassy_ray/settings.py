@@ -1,0 +1,107 @@
+"""The settings that a run's trials share, and the presets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from sassy_ray.architectures import PAPER_MODELS, Architecture
+from sassy_ray.errors import InputError, unknown
+
+PRECISIONS = ("float32", "bfloat16")
+MOST_EPOCHS = 10_000
+
+
+@dataclass(frozen=True)
+class Training:
+    """How one architecture trains. The defaults are the paper's."""
+
+    epochs: int = 50
+    lr: float = 1e-4  # Adam's starting rate
+    batch_size: int = 128
+    image_size: int = 128  # for trained perception; Slot Attention always sees 128
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.epochs, int) or not 1 <= self.epochs <= MOST_EPOCHS:
+            raise InputError(f"--epochs must be a whole number from 1 to {MOST_EPOCHS}, not {self.epochs}.")
+        if not (math.isfinite(self.lr) and self.lr > 0):
+            raise InputError(f"--lr must be a positive number, not {self.lr}.")
+        if not isinstance(self.batch_size, int) or self.batch_size < 2:
+            raise InputError(f"--batch-size must be at least 2, for batch norm, not {self.batch_size}.")
+
+
+class Rendered(NamedTuple):
+    """Built-in scenes: the number of images in each split."""
+
+    train: int
+    val: int
+    test: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that shapes a trial's result but its model, complication and seed."""
+
+    preset: str
+    data: str | Rendered
+    slot_weights: str
+    imagenet_weights: str
+    training: Mapping[str, Training]  # for each of the paper's architectures
+    seeds: tuple[int, ...]  # where neither the grid nor the options name any
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+
+    def training_for(self, architecture: Architecture) -> Training:
+        """Other architectures train like the paper's one that takes the same input."""
+        nearest = "pure_resnet18" if architecture.sees_pixels else "concept_learner"
+        return self.training.get(architecture.name, self.training[nearest])
+
+    @property
+    def slot_draws(self) -> int:
+        """Draws that the bank holds for a training image. The same whichever models are in the grid."""
+        return max(self.training[model.name].epochs for model in PAPER_MODELS if not model.sees_pixels)
+
+    def overridden(self, training: Mapping[str, Any], **others: Any) -> "Settings":
+        """These settings with every value that is not None put in."""
+        changes = {name: value for name, value in training.items() if value is not None}
+        return replace(
+            self,
+            training={model: replace(old, **changes) for model, old in self.training.items()},
+            **{name: value for name, value in others.items() if value is not None},
+        )
+
+
+PRESETS = {
+    "paper": Settings(
+        "paper",
+        data="clevr-hans3",
+        slot_weights="published",
+        imagenet_weights="torchvision",
+        training={model.name: Training() for model in PAPER_MODELS},
+        seeds=(0, 5, 25, 42, 88),
+    ),
+    "demo": Settings(
+        "demo",
+        data=Rendered(900, 150, 300),
+        slot_weights="bundled",
+        imagenet_weights="timm/resnet18.a1_in1k",
+        training={
+            "pure_resnet18": Training(epochs=2, lr=1e-3, batch_size=45, image_size=64),
+            "perceptual_resnet18": Training(epochs=2, lr=1e-3, batch_size=45, image_size=64),
+            "reasoning_resnet18": Training(epochs=25, lr=1e-3, batch_size=128),
+            "concept_learner": Training(epochs=25, lr=1e-3, batch_size=64),
+        },
+        seeds=(0, 5),
+    ),
+    "smoke": Settings(
+        "smoke",
+        data=Rendered(36, 12, 12),
+        slot_weights="bundled",
+        imagenet_weights="none",
+        training={model.name: Training(2, 1e-3, batch_size=18, image_size=32) for model in PAPER_MODELS},
+        seeds=(0,),
+    ),
+}
