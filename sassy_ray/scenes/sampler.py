@@ -102,7 +102,7 @@ def _place(kinds: list[Thing], rng: np.random.Generator) -> list[dict[str, Any]]
         radius = RADIUS[kind["size"]]
         for x, y in rng.uniform(-EXTENT, EXTENT, (PLACE_TRIES, 2)).tolist():
             if all(_apart(x, y, radius, *other["3d_coords"]) for other in placed):
-                placed.append({**kind, "3d_coords": [x, y, radius], "rotation": rng.uniform(0, 360)})
+                placed.append({**kind, "3d_coords": [x, y, radius], "rotation": rng.uniform(0, math.tau)})
                 break
         else:
             return None

@@ -1,0 +1,115 @@
+"""Write rendered scenes in the CLEVR-Hans layout."""
+
+import json
+import math
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from sassy_ray.cache import cache_dir
+from sassy_ray.errors import InputError
+from sassy_ray.scenes import sampler
+from sassy_ray.scenes.rules import CLEVR_HANS3, Rules
+from sassy_ray.seeding import stream
+from sassy_ray.terminal import progress
+
+RENDERER_VERSION = 1  # raise it whenever a seed gives other scenes or pixels, so that caches are not reused
+SCRATCH = ".rendering-"
+
+
+def render_dataset(
+    out: Path,
+    train: int,
+    val: int,
+    test: int,
+    seed: int = 0,
+    rules: Rules = CLEVR_HANS3,
+    threads: int | None = None,
+) -> None:
+    """Render that many images per split into `out`, a new or empty folder. Classes take turns.
+
+    A scene depends only on the rules, the seed and its name, never on `threads` or on the splits' sizes.
+    """
+    sizes = {"train": train, "val": val, "test": test}
+    if min(sizes.values()) < 0 or not any(sizes.values()):
+        raise InputError(
+            f"cannot render {train} train, {val} val and {test} test images: no count may be negative, and "
+            "one must be above 0."
+        )
+    sampler.check(rules)
+    try:
+        if out.exists() and not (out.is_dir() and all(p.name.startswith(SCRATCH) for p in out.iterdir())):
+            raise InputError(f"{out} exists and is not an empty folder. Name a new one, or remove it first.")
+        out.mkdir(parents=True, exist_ok=True)
+        # Splits appear only when all are whole, so an interrupted render is never read as a small dataset.
+        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=out) as scratch:
+            _render_splits(Path(scratch), sizes, seed, rules, threads)
+            for folder in sorted(Path(scratch).iterdir()):
+                folder.rename(out / folder.name)
+    except OSError as error:
+        raise InputError(f"cannot write the dataset to {out}: {error.strerror or error}.") from error
+
+
+def builtin(train: int, val: int, test: int, seed: int = 0) -> Path:
+    """The folder of a CLEVR-Hans3 dataset of this size, rendered into the cache on first use."""
+    name = f"v{RENDERER_VERSION}-train{train}-val{val}-test{test}-seed{seed}"
+    folder = cache_dir() / "scenes" / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                partial = folder.with_suffix(".partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                render_dataset(partial, train, val, test, seed)
+                partial.rename(folder)
+    return folder
+
+
+def planned_confounder(rules: Rules, split: str, label: int, index: int) -> bool | None:
+    """Whether the confounder is made to hold or to fail in a class's `index`th scene, or left to chance."""
+    if split == "test" or not rules.classes[label].confounded:
+        return None
+    # Of any first n scenes, the share that holds is the rate, rounded to a whole scene.
+    before, after = (math.floor(n * rules.confounder_rate + 0.5) for n in (index, index + 1))
+    return after > before
+
+
+def _render_splits(root: Path, sizes: dict[str, int], seed: int, rules: Rules, threads: int | None) -> None:
+    from numba import config  # Numba takes a second to load, which a cached dataset should not pay
+
+    from sassy_ray.scenes.scene import make_scene
+
+    def write(split: str, number: int) -> dict[str, Any]:
+        index, label = divmod(number, len(rules.classes))
+        holds = planned_confounder(rules, split, label, index)
+        image, graph = make_scene(rules, label, holds, stream(seed, "scene", split, label, index))
+        name = f"CLEVR_Hans_classid_{label}_{index:06d}"
+        graph |= {"image_filename": f"{name}.png", "image_index": index, "split": f"classid_{label}"}
+        image.save(root / split / "images" / f"{name}.png", compress_level=3)
+        (root / split / "scenes" / f"{name}.json").write_text(json.dumps(graph))
+        return graph
+
+    info = {"renderer_version": RENDERER_VERSION, "seed": seed, "rules": asdict(rules)}
+    total = sum(sizes.values())
+    # The tracer releases the GIL, so threads fill the cores and share one compilation.
+    pool = ThreadPoolExecutor(threads or config.NUMBA_NUM_THREADS)
+    try:
+        with progress(f"Rendering {total} scenes", total) as advance:
+            for split, size in sizes.items():
+                if not size:
+                    continue
+                (root / split / "images").mkdir(parents=True)
+                (root / split / "scenes").mkdir()
+                graphs = []
+                for graph in pool.map(write, [split] * size, range(size)):
+                    graphs.append(graph)
+                    advance(1)
+                merged = root / split / f"CLEVR_HANS_scenes_{split}.json"
+                merged.write_text(json.dumps({"info": info, "scenes": graphs}))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,66 @@
+"""Read class rules from a TOML file, or by a built-in name."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sassy_ray.errors import InputError, unknown
+from sassy_ray.scenes import sampler
+from sassy_ray.scenes.rules import CLEVR_HANS3, NO_RULES, ClassRule, Rules
+
+BUILT_IN = {"clevr-hans3": CLEVR_HANS3, "none": NO_RULES}
+SETTINGS = {"confounder_rate": (int, float), "min_objects": (int,), "max_objects": (int,)}
+EXAMPLE = 'a line [[class]] and then one such as: objects = ["large (gray) cube", "large cylinder"]'
+
+
+def load_rules(source: str) -> Rules:
+    """Rules that are known to be satisfiable."""
+    if source in BUILT_IN:
+        return BUILT_IN[source]
+    path = Path(source).expanduser()
+    try:
+        rules = _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        sampler.check(rules)
+    except OSError as error:
+        raise InputError(
+            f"--rules: cannot read {path}: {error.strerror}. The option takes a file, {' or '.join(BUILT_IN)}."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with that encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Each class is {EXAMPLE}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return rules
+
+
+def _parse(document: dict[str, Any]) -> Rules:
+    _check_keys(document, ["class", *SETTINGS])
+    tables = document.pop("class", None)
+    if not isinstance(tables, list) or len(tables) < 2 or not all(isinstance(t, dict) for t in tables):
+        raise InputError(f"at least two classes are needed, each {EXAMPLE}")
+    for name, value in document.items():
+        if type(value) not in SETTINGS[name]:
+            kind = "a number" if float in SETTINGS[name] else "a whole number"
+            raise InputError(f"{name} is {value!r}; it must be {kind}, without quotes.")
+    return Rules(tuple(_parse_class(label, table) for label, table in enumerate(tables)), **document)
+
+
+def _parse_class(label: int, table: Mapping[str, Any]) -> ClassRule:
+    try:
+        if misplaced := [name for name in SETTINGS if name in table]:
+            raise InputError(f"{misplaced[0]} applies to all classes. Move it above the first [[class]].")
+        _check_keys(table, ["objects"])
+        objects = table.get("objects")
+        if not (isinstance(objects, list) and objects and all(isinstance(text, str) for text in objects)):
+            raise InputError('objects must be a list of descriptions, such as ["large cube", "red sphere"].')
+        return ClassRule.parse(*objects)
+    except InputError as error:
+        raise InputError(f"class {label}: {error}") from error
+
+
+def _check_keys(given: Iterable[str], known: list[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise unknown("key", key, known)
