@@ -214,7 +214,8 @@ def _array_file(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator
 
 def _records(rows: Catalogue, split: str) -> tuple[np.dtype, Iterator[bytes]]:
     """A split's names, labels, flags and tables, as the records of a structured array."""
-    width, tables, stray = 1, True, []
+    width, tables = 1, True
+    stray: list[dict[str, Any]] = []
     for entry in rows.entries(split):
         width, tables = max(width, len(entry.name)), tables and entry.table is not None
         if entry.scene and not stray and _breaks_rules(_labelled_scene(entry)):

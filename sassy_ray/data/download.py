@@ -18,7 +18,7 @@ from sassy_ray.sources import Remote
 
 TIMEOUTS = (5, 30)  # seconds to connect, and of silence once connected
 PAUSES = (0.5, 2.0, 5.0)  # seconds before each further attempt that follows one which gained nothing
-CHUNK = 1 << 16
+CHUNK = 25_000  # bytes; a cut loses the chunk that it falls in
 
 
 class _Failed(Exception):
@@ -111,7 +111,7 @@ def _receive(remote: Remote, part: Path) -> bool:
             if size > most:
                 most, pauses = size, iter(PAUSES)
                 continue
-            unreachable = isinstance(error, requests.RequestException) and size == most == start
+            unreachable = isinstance(error, requests.ConnectionError) and size == most == start
             if unreachable or (pause := next(pauses, None)) is None:
                 raise _Failed(_cause(error)) from error
             time.sleep(pause)

@@ -75,7 +75,17 @@ class Archive:
                 f"{MAX_ARCHIVE_BYTES // 10**9} GB unpacked. Unpack it and pass the folder."
             )
         for item in items:
+            self._check(item)
             self._add(item)
+
+    def _check(self, item: zipfile.ZipInfo) -> None:
+        """The archive's index has no checksum, and damage to it would hide files without a sign."""
+        try:
+            self.zip.open(item).close()  # compares the name with the copy beside the data
+            if b"PK\x01\x02" in item.extra + item.comment:
+                raise ValueError("an entry runs into the next")
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise InputError(f"{self.path} has a damaged index ({error}). Fetch it again.") from error
 
     def _add(self, item: zipfile.ZipInfo) -> None:
         name = item.filename.replace("\\", "/")

@@ -1,4 +1,4 @@
-"""Decoding images as the study does: drop alpha, then resize the whole frame with Pillow's bilinear filter."""
+"""Decoding images as the study does: drop alpha, then resize the whole frame, bilinear."""
 
 import io
 import os
@@ -20,7 +20,8 @@ MAX_SIZE = 4096  # the side that images are resized to
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 BATCH = 16  # items that a thread takes at a time
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _gray_seen: list[File] = []  # the file that load_image warned of
 
 
@@ -93,13 +94,12 @@ def _decode(file: File, sizes: Sequence[int]) -> tuple[list[np.ndarray], bool]:
     except Exception as error:  # Pillow's decoders report damage with many kinds of exception
         raise InputError(f"{file} is truncated or damaged ({error}). {RESTORE}") from error
 
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # convert() would clip at 255
     if image.mode in ("I", "F"):
         raise InputError(f"{file} has 32-bit values, whose range is unknown. Convert it to an 8-bit PNG.")
-    if image.mode.startswith("I;16"):  # convert() would clip at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    gray = image.mode in ("1", "L", "LA") or (
-        image.format == "PNG" and data[25] == 4
-    )  # 16-bit LA opens as RGBA
+    gray_with_alpha = image.format == "PNG" and data[25] == 4  # at 16 bits, Pillow opens these as RGBA
+    gray = image.mode in ("1", "L", "LA") or gray_with_alpha
     image.info.pop("transparency", None)
     image = image.convert("RGB")
     return [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes], gray

@@ -66,7 +66,9 @@ class Catalogue:
         self.name_column: dict[str, str] = {}
         # `within` is the path below the images folder; `origin` says where the label came from.
         database.executescript("""
-            CREATE TABLE images (id INTEGER PRIMARY KEY, split, path, within, folder, name, stem, label, origin);
+            CREATE TABLE images (
+                id INTEGER PRIMARY KEY, split, path, within, folder, name, stem, label, origin
+            );
             CREATE INDEX by_stem ON images (split, stem);
             CREATE TABLE scenes (id INTEGER PRIMARY KEY, file, objects, scene);
         """)

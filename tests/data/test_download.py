@@ -1,0 +1,170 @@
+import hashlib
+import random
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from toy_data import write_dataset, write_zip
+
+from sassy_ray.data import download as module
+from sassy_ray.data.dataset import PUBLISHED_COUNTS, peek, prepare
+from sassy_ray.data.download import download, downloaded_sha256, is_downloaded
+from sassy_ray.errors import InputError
+from sassy_ray.sources import DATASETS, Remote
+
+BODY = random.Random(0).randbytes(300_000)
+OTHER = random.Random(1).randbytes(300_000)
+HASH = hashlib.sha256(BODY).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Follows `server.script`, a step per request: a status, or ("cut", bytes to send). Then it behaves."""
+
+    def do_GET(self):
+        server, body, start = self.server, self.server.body, 0
+        server.ranges.append(self.headers["Range"])
+        step = server.script.pop(0) if server.script else ("cut", None)
+        if isinstance(step, int):
+            return self.send_error(step)
+        tag = f'"{hashlib.sha256(body).hexdigest()}"'
+        current = self.headers["If-Range"] in (None, tag) or not server.heeds_if_range
+        if self.headers["Range"] and server.heeds_range and current:
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            if start >= len(body):
+                return self.send_error(416)
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        if server.tags:
+            self.send_header("ETag", tag)
+        self.send_header("Content-Length", str(server.claimed or len(body) - start))
+        self.end_headers()
+        self.wfile.write(body[start:][: step[1]])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(empty_cache, monkeypatch):
+    monkeypatch.setattr(module, "PAUSES", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.body, server.script, server.ranges, server.claimed = BODY, [], [], None
+        server.heeds_range = server.heeds_if_range = server.tags = True
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def remote(server, sha256=None, name="weights.pt"):
+    return Remote(f"http://127.0.0.1:{server.server_port}/{name}", sha256, len(BODY), "--slot-weights")
+
+
+def refused(file, cause):
+    with pytest.raises(InputError) as caught:
+        download(file)
+    assert all(part in str(caught.value) for part in (file.url, cause, file.option)), caught.value
+    assert not is_downloaded(file)
+
+
+@pytest.mark.parametrize("sha256", [None, HASH, HASH[:8]])
+def test_downloads_once_and_records_the_hash(server, empty_cache, sha256):
+    file = remote(server, sha256)
+    assert not is_downloaded(file) and not empty_cache.exists() and not server.ranges
+    assert download(file).read_bytes() == BODY
+    assert download(file).is_relative_to(empty_cache)
+    assert is_downloaded(file) and downloaded_sha256(file) == HASH and server.ranges == [None]
+
+
+def test_resumes_for_as_long_as_it_gains(server):
+    server.script = [("cut", 50_000)] * 5
+    assert download(remote(server)).read_bytes() == BODY
+    assert server.ranges == [None] + [f"bytes={50_000 * n}-" for n in range(1, 6)]
+
+
+def test_resumes_in_a_later_run_even_after_an_error_page(server):
+    server.script = [("cut", 100_000), 404]
+    refused(remote(server), "404")
+    server.body = b"\n<!DOCTYPE html><p>Please log in"
+    refused(remote(server), "web page")
+    server.body = BODY
+    assert download(remote(server)).read_bytes() == BODY
+    assert server.ranges[-1] == "bytes=100000-"
+
+
+def test_a_server_that_ignores_ranges(server):
+    server.heeds_range, server.script = False, [("cut", 100_000)]
+    assert download(remote(server)).read_bytes() == BODY
+
+
+@pytest.mark.parametrize("new", [OTHER, OTHER[:50_000], OTHER * 2], ids=["same size", "shorter", "longer"])
+@pytest.mark.parametrize("hashed", [False, True])
+@pytest.mark.parametrize("lacks", ["nothing", "heeds_if_range", "tags"])
+def test_two_versions_are_never_spliced(server, new, hashed, lacks):
+    file = remote(server, hashlib.sha256(new).hexdigest() if hashed else None)
+    setattr(server, lacks, False)
+    server.script = [("cut", 100_000), 404]
+    refused(file, "404")
+    server.body = new
+    assert download(file).read_bytes() == new
+
+
+def test_a_busy_server_is_asked_again(server):
+    server.script = [503, 503]
+    assert download(remote(server)).read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("state", "cause", "requests"),
+    [
+        ({"script": [404]}, "404", 1),
+        ({"script": [503] * 9}, "503", 3),
+        ({"script": [("cut", 50_000)] * 9, "heeds_range": False}, "cut", 4),
+        ({"script": [("cut", 10)] * 9}, "cut", 3),
+        ({"body": OTHER}, f"{HASH} was expected", 1),
+        ({"body": b"<html>Not here</html>"}, "web page", 1),
+        ({"body": b""}, "empty", 1),
+        ({"claimed": 10**12}, "far larger", 1),
+    ],
+)
+def test_failures_name_the_url_the_cause_and_the_option(server, state, cause, requests):
+    vars(server).update(state)
+    refused(remote(server, HASH), cause)
+    assert len(server.ranges) == requests
+    server.body, server.script, server.claimed = BODY, [], None
+    assert download(remote(server, HASH)).read_bytes() == BODY
+
+
+def test_no_server(empty_cache, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(module, "PAUSES", ("must not be slept",))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refused(Remote(f"http://127.0.0.1:{closed.getsockname()[1]}/a", None, 1, "--data"), "refused")
+
+
+def test_concurrent_callers_share_one_download(server):
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: download(remote(server)).read_bytes(), range(4))) == {BODY}
+    assert server.ranges == [None]
+
+
+def test_a_named_dataset(server, tmp_path, monkeypatch):
+    folder = write_dataset(tmp_path / "toy")
+    archive, file = write_zip(folder).read_bytes(), remote(server, name="Toy.zip")
+    monkeypatch.setitem(DATASETS, "toy-hans", file)
+    assert peek("toy-hans") is None and not server.ranges
+    middle = archive.index(b"IDAT") + 50
+    for server.body in (archive[:-100], archive[:middle] + b"damage" + archive[middle + 6 :]):
+        refused(file, "archive")
+
+    server.body = archive
+    dataset = prepare("toy-hans", [8])
+    assert (dataset.name, dataset.archive_sha256) == ("toy-hans", hashlib.sha256(archive).hexdigest())
+    assert dataset == peek("toy-hans") and dataset.digest == prepare(folder, []).digest
+    monkeypatch.setitem(PUBLISHED_COUNTS, "toy-hans", (18, 9, 12))
+    with pytest.raises(InputError, match=r"holds \(18, 9, 9\)"):
+        prepare("toy-hans", [8])
