@@ -1,0 +1,145 @@
+"""In words: what made a study's numbers, how that departs from the paper, and what is missing."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sassy_ray.analysis import paper
+from sassy_ray.analysis.study import Study
+from sassy_ray.runs.manifest import WeightsInfo
+from sassy_ray.runs.trial import DEFAULT_SELECTION
+from sassy_ray.settings import PRESETS, Training
+
+RULES = {
+    "best-val-loss": "the epoch of lowest validation loss",
+    "best-val-acc": "the epoch of highest validation accuracy",
+    "last": "the last epoch",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
+    words = [str(item) for item in items]
+    return separator.join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def seeds_text(seeds: list[int]) -> str:
+    return f"seed{'s' * (len(seeds) != 1)} {listed(seeds)}"
+
+
+def data_text(study: Study) -> str:
+    data = study.manifest.data
+    sizes = " / ".join(f"{data.counts[split]:,}" for split in paper.COUNTS)
+    kind = "rendered scenes, " * data.rendered
+    return f"{data.name} ({kind}{data.classes} classes, {sizes} train / val / test images)"
+
+
+def weights_used(study: Study) -> dict[str, WeightsInfo]:
+    """The pre-trained weights that some model in the plan starts from."""
+    run, used = study.manifest, {}
+    models = [run.models[name] for name in study.models]
+    if run.slot_weights and any(model.uses_slot_weights for model in models):
+        used["Slot Attention"] = run.slot_weights
+    if run.imagenet_weights and any(model.uses_imagenet_weights for model in models):
+        used["ImageNet"] = run.imagenet_weights
+    return used
+
+
+def provenance(study: Study) -> str:
+    """Data, weights, protocol and selection rule, for a caption."""
+    weights = ", ".join(f"{kind} {info.name}" for kind, info in weights_used(study).items())
+    alike = defaultdict(list)
+    for name, title in study.models.items():
+        training = study.manifest.models[name].training
+        alike[f"{count(training.epochs, 'epoch')}, rate {training.lr:g}, batch {training.batch_size}"].append(
+            title
+        )
+    protocol = "; ".join(
+        text + (f" ({listed(titles, 4)})" if len(alike) > 1 else "") for text, titles in alike.items()
+    )
+    pooled = f" Pooled from {listed(study.runs)}." if len(study.runs) > 1 else ""
+    if study.repeats:
+        pooled += f" A trial in several runs counts once, from the first ({study.repeats} left out)."
+    return (
+        f"Data: {data_text(study)}. Weights: {weights or 'none pre-trained'}. "
+        f"Protocol: {protocol}; {study.manifest.precision}; {seeds_text(study.seeds)}. "
+        f"Selection: {RULES[study.selection]} ({study.selection}).{pooled}"
+    )
+
+
+def departures(study: Study) -> list[str]:
+    """Each way in which the study differs from the paper's, judged by the facts and not the preset's name."""
+    run, found = study.manifest, []
+    if run.data.rendered:
+        found.append("rendered scenes, not CLEVR-Hans3's images")
+    if run.data.classes != paper.CLASSES:
+        found.append(f"{run.data.classes} classes, not {paper.CLASSES}")
+    if run.data.counts != paper.COUNTS:
+        ours, theirs = (
+            " / ".join(f"{c[s]:,}" for s in paper.COUNTS) for c in (run.data.counts, paper.COUNTS)
+        )
+        found.append(f"{ours} images, not {theirs}")
+
+    usual = Training()
+    trainings = [run.models[name].training for name in study.models]
+    # Only the paper's two trained perceptions are known to use the image size.
+    resized = [run.models[name].training for name in (paper.PURE, paper.PERCEPTUAL) if name in study.models]
+    for setting, words, among in (
+        ("epochs", "epochs", trainings),
+        ("lr", "learning rate", trainings),
+        ("batch_size", "batch size", trainings),
+        ("image_size", "ResNet image size", resized),
+    ):
+        expected = getattr(usual, setting)
+        if others := sorted({getattr(training, setting) for training in among} - {expected}):
+            values = " or ".join(f"{value:g}" for value in others)
+            shortened = setting == "epochs" and others[-1] < expected
+            text = f"shortened to {values} epoch{'s' * (others != [1])}" if shortened else f"{words} {values}"
+            found.append(f"{text}, not {expected:g}")
+
+    weights = weights_used(study)
+    if (slots := weights.get("Slot Attention")) and slots.digest != paper.SLOT_DIGEST:
+        found.append(f"Slot Attention weights {slots.name}, not the published ones")
+    if (imagenet := weights.get("ImageNet")) and imagenet.digest == "none":
+        found.append("ResNet18 from a random start, not ImageNet weights")
+    elif imagenet and imagenet.name != "torchvision":
+        found.append(f"ImageNet weights {imagenet.name}, where the paper used torchvision's")
+    if run.precision != PRESETS["paper"].precision:
+        found.append(f"{run.precision} arithmetic, not {PRESETS['paper'].precision}")
+    if study.seeds != sorted(PRESETS["paper"].seeds):
+        found.append(f"{seeds_text(study.seeds)}, not {listed(PRESETS['paper'].seeds)}")
+    if study.selection != DEFAULT_SELECTION:
+        found.append(f"{RULES[study.selection]}, not {RULES[DEFAULT_SELECTION]}")
+    return found
+
+
+def departure_note(study: Study) -> str:
+    found = departures(study)
+    return f"Not the paper's protocol: {'; '.join(found)}." if found else ""
+
+
+def missing_note(study: Study, most: int = 8) -> str:
+    """Which planned trials have not finished, naming at most `most` groups of them."""
+    if not (missing := study.missing):
+        return ""
+    total = count(len(study.manifest.trials), "planned trial")
+    if not study.outcomes:
+        return f"Unfinished: no results yet; missing {len(missing):,} of {total}."
+    seeds: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for trial in missing:
+        seeds[trial.model][trial.complication].append(trial.seed)
+    groups = []
+    for model, cells in seeds.items():
+        alike = defaultdict(list)
+        for complication, absent in cells.items():
+            alike[seeds_text(sorted(absent))].append(study.complications[complication])
+        for text, titles in alike.items():
+            where = "every complication" if len(titles) == len(study.complications) > 1 else listed(titles)
+            groups.append(f"{study.models[model]} under {where}: {text}")
+    return f"Unfinished: missing {len(missing):,} of {total}. {listed(groups, most, '; ')}."
+
+
+def warnings(study: Study) -> list[str]:
+    return [note for note in (missing_note(study), departure_note(study)) if note]

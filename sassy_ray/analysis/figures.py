@@ -1,0 +1,168 @@
+"""Figure 5 and the report's other figures. Call them inside `canvas.style`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from sassy_ray.analysis import captions
+from sassy_ray.analysis.canvas import LINE, WIDTH, looks, panels, wrapped
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.tables import short_count
+from sassy_ray.data.complications import BASE
+
+CURVES = {
+    "train_acc": "Train accuracy",
+    "val_loss": "Val loss",
+    "val_acc": "Val accuracy",
+    "test_acc": "Test accuracy",
+}
+
+
+def figure5(study: Study) -> Figure:
+    names, look = list(study.complications), looks(study)
+    rows = math.ceil(len(names) / max(2, min(7, 42 // len(study.models))))
+    across = math.ceil(len(names) / rows)
+    labels = {}
+    for name, title in study.complications.items():
+        counts = sorted({len(study.finished((model, name))) for model in study.models_under(name)})
+        span = f"{counts[0]}" + f" to {counts[-1]}" * (len(counts) > 1)
+        labels[name] = f"{wrapped(title, (WIDTH - 1) / across)}\nn = {span}"
+    caption = [
+        "Figure 5. Test accuracy: the mean over n seeds, with bars of one sample standard deviation and a "
+        "faint dot for each seed.",
+        captions.provenance(study),
+        *captions.warnings(study),
+    ]
+    below = 0.2 + LINE * max(label.count("\n") + 1 for label in labels.values())
+    figure, axes = panels(study, [""] * rows, 1, 3.4 if rows == 1 else 2.2, below, " ".join(caption))
+    gap = min(0.16, 0.8 / len(study.models))
+    for row, ax in enumerate(axes):
+        shown = names[row * across : (row + 1) * across]
+        for index, model in enumerate(study.models):
+            places = np.arange(len(shown)) + gap * (index - (len(study.models) - 1) / 2)
+            scores = [study.scores((model, name)) for name in shown]
+            _means(ax, list(places), scores, look[model], linestyle="none")
+            beside = np.repeat(places + gap / 3, [len(values) for values in scores])
+            ax.plot(
+                beside,
+                np.concatenate(scores),
+                ".",
+                color=look[model]["color"],
+                alpha=0.35,
+                markersize=4,
+                markeredgewidth=0,
+            )
+        for edge in range(1, len(shown)):
+            ax.axvline(edge - 0.5, color="#e6e6e6", linewidth=0.8)
+        ax.set_xticks(range(len(shown)), [labels[name] for name in shown])
+        ax.tick_params(axis="x", length=0, pad=6)
+        ax.set(xlim=(-0.5, across - 0.5), ylabel="Test accuracy")
+    _one_scale(axes)
+    if not study.outcomes:
+        axes[0].set_ylim(0, 1)
+        axes[0].text(0.5, 0.5, "No trial has finished", ha="center", transform=axes[0].transAxes)
+    return figure
+
+
+def severity(study: Study) -> Figure | None:
+    """A panel for each complication that has several strengths, with any others it is combined with fixed."""
+    series: dict[tuple[str, str], dict[float, str]] = defaultdict(dict)
+    for name in study.complications:
+        parts = study.manifest.complications[name].parts
+        for part in parts:
+            fixed = sorted(f"{other.name}@{other.strength:.4g}" for other in parts if other is not part)
+            series[" + ".join([part.name, *fixed]), part.meaning][part.strength] = name
+    series = {key: names for key, names in series.items() if len(names) > 1}
+    if not series:
+        return None
+    figure, axes = panels(
+        study, [title for title, _ in series], 3 if len(series) in (3, 5, 6) else 2, 2.3, 0.7
+    )
+    look = looks(study)
+    for ax, ((_, meaning), names) in zip(axes, series.items(), strict=True):
+        for model in study.models:
+            scores = [study.scores((model, names[strength])) for strength in sorted(names)]
+            _means(ax, sorted(names), scores, look[model], linewidth=1.2)
+            if len(base := study.scores((model, BASE))):
+                ax.axhline(base.mean(), color=look[model]["color"], linestyle=":", linewidth=1)
+        ax.set(xlabel=wrapped(meaning, 2.6), ylabel="Test accuracy")
+    _one_scale(axes)
+    return figure
+
+
+def against_parameters(study: Study) -> Figure:
+    """A panel for each complication, so that no average hides which trials are missing."""
+    figure, axes = panels(
+        study, list(study.complications.values()), min(5, max(2, len(study.complications))), 1.9
+    )
+    look = looks(study)
+    sizes = {model: max(1, study.manifest.models[model].parameters) for model in study.models}
+    low, high = (
+        math.floor(math.log10(min(sizes.values()) / 1.3)),
+        math.ceil(math.log10(max(sizes.values()) * 1.3)),
+    )
+    for ax, complication in zip(axes, study.complications, strict=True):
+        for model, size in sizes.items():
+            _means(ax, [size], [study.scores((model, complication))], look[model])
+        ax.set(xscale="log", xlim=(10**low, 10**high), xlabel="Parameters")
+        ax.set_xticks(
+            [10**power for power in range(low + (high - low > 2), high + 1, 1 + (high - low) // 4)][:3]
+        )
+        ax.xaxis.set_major_formatter(
+            FuncFormatter(lambda x, _: short_count(x).replace(".00", "").replace(".0", ""))
+        )
+        ax.xaxis.set_minor_locator(NullLocator())
+        ax.yaxis.set_major_locator(MaxNLocator(4))
+    axes[0].set_ylabel("Test accuracy")
+    _one_scale(axes)
+    return figure
+
+
+def learning_curves(study: Study) -> Figure:
+    shown = [c for c in study.complications if any(study.finished((model, c)) for model in study.models)]
+    figure, axes = panels(
+        study, [study.complications[c] for c in shown for _ in CURVES], len(CURVES), 1.25, 0.45
+    )
+    look, remaining = looks(study), iter(axes)
+    for complication in shown:
+        for (metric, label), ax in zip(CURVES.items(), remaining, strict=False):
+            for model in study.models:
+                if outcomes := study.finished((model, complication)).values():
+                    mean = np.mean([outcome.history[metric] for outcome in outcomes], axis=0)
+                    ends = {"markevery": [len(mean) - 1], "markersize": 3, "linewidth": 1.2}
+                    ax.plot(np.arange(1, len(mean) + 1), mean, **look[model], **ends)
+            ax.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+            ax.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+            ax.set(xlabel="Epoch", ylabel=label)
+            ax.xaxis.set_label_coords(0.5, -0.2)
+            ax.yaxis.set_label_coords(-0.25, 0.5)
+    _one_scale([ax for ax in axes if ax.get_ylabel().endswith("accuracy")])
+    return figure
+
+
+def _means(
+    ax: Axes, places: Sequence[float], scores: list[np.ndarray], look: dict[str, Any], **line: Any
+) -> None:
+    """Each non-empty (seeds,) as its mean, with a bar of one sample standard deviation if it has one."""
+    points = [
+        (x, s.mean(), s.std(ddof=1) if len(s) > 1 else 0)
+        for x, s in zip(places, scores, strict=True)
+        if len(s)
+    ]
+    if points:
+        x, mean, spread = np.array(points).T
+        ax.plot(x, mean, **look, **line)
+        ends = np.stack([mean - spread, mean + spread, np.full(len(x), np.nan)], axis=1)  # NaN lifts the pen
+        ax.plot(np.repeat(x, 3), ends.ravel(), color=look["color"], linewidth=1.3)
+
+
+def _one_scale(axes: list[Axes]) -> None:
+    if limits := [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()]:
+        for ax in axes:
+            ax.set_ylim(np.min(limits), np.max(limits))

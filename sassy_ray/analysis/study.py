@@ -1,0 +1,143 @@
+"""A study: the finished trials of one run, or of several like runs, under one selection rule."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from sassy_ray.errors import InputError
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.results import Results
+from sassy_ray.runs.trial import Trial, selected_epoch
+
+Cell = tuple[str, str]  # model, complication
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One finished trial."""
+
+    history: dict[str, np.ndarray]  # each metric, (epochs,)
+    epoch: int  # the selected one, from 1
+    # Test images at that epoch, (confounder holds / is broken / unknown, true class, predicted class).
+    confusion: np.ndarray
+
+    def __getitem__(self, metric: str) -> float:
+        return float(self.history[metric][self.epoch - 1])
+
+
+@dataclass(frozen=True)
+class Study:
+    runs: list[str]  # as the user named them
+    manifest: Manifest
+    selection: str
+    outcomes: dict[Trial, Outcome]
+    repeats: int  # trials left out because an earlier run has them too
+    examples: pd.DataFrame
+
+    @cached_property
+    def models(self) -> dict[str, str]:
+        """Titles by name, in the order planned."""
+        return _distinct({t.model: self.manifest.models[t.model].title for t in self.manifest.trials})
+
+    @cached_property
+    def complications(self) -> dict[str, str]:
+        known = self.manifest.complications
+        return _distinct({t.complication: known[t.complication].title for t in self.manifest.trials})
+
+    @cached_property
+    def planned(self) -> dict[Cell, list[int]]:
+        """The seeds of each cell in the plan, which may be ragged."""
+        seeds = defaultdict(list)
+        for model, complication, seed in sorted(self.manifest.trials):
+            seeds[model, complication].append(seed)
+        return dict(seeds)
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({trial.seed for trial in self.manifest.trials})
+
+    @property
+    def missing(self) -> list[Trial]:
+        return [trial for trial in self.manifest.trials if trial not in self.outcomes]
+
+    def models_under(self, complication: str) -> list[str]:
+        return [model for model in self.models if (model, complication) in self.planned]
+
+    def finished(self, cell: Cell) -> dict[int, Outcome]:
+        """A cell's finished trials by seed."""
+        trials = (Trial(*cell, seed) for seed in self.planned.get(cell, []))
+        return {trial.seed: self.outcomes[trial] for trial in trials if trial in self.outcomes}
+
+    def scores(self, cell: Cell, metric: str = "test_acc") -> np.ndarray:
+        """(finished seeds,)"""
+        return np.array([outcome[metric] for outcome in self.finished(cell).values()])
+
+    def differences(self, first: Cell, second: Cell) -> np.ndarray:
+        """Test accuracy of the first cell less the second's, (seeds that both have finished,)."""
+        a, b = self.finished(first), self.finished(second)
+        return np.array([a[seed]["test_acc"] - b[seed]["test_acc"] for seed in a if seed in b])
+
+
+def studies_of(runs: Sequence[Results], selection: str) -> list[Study]:
+    """Pool each run with the first study that it has no difference from."""
+    studies: list[Study] = []
+    for run in runs:
+        new = Study([str(run.storage)], run.manifest, selection, _outcomes(run, selection), 0, run.examples)
+        for index, old in enumerate(studies):
+            if not old.manifest.differences(new.manifest):
+                studies[index] = _pooled(old, new)
+                break
+        else:
+            studies.append(new)
+    return studies
+
+
+def _pooled(old: Study, new: Study) -> Study:
+    unseen = new.examples[~new.examples["complication"].isin(old.examples["complication"])]
+    return Study(
+        old.runs + new.runs,
+        old.manifest.extended(new.manifest),
+        old.selection,
+        new.outcomes | old.outcomes,
+        old.repeats + len(old.outcomes.keys() & new.outcomes.keys()),
+        pd.concat([old.examples, unseen]),
+    )
+
+
+def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
+    key, classes = list(Trial._fields), run.manifest.data.classes
+    epochs = run.epochs.sort_values("epoch")
+    curves = {name: epochs[name].to_numpy() for name in epochs if name.endswith(("_acc", "_loss"))}
+    epoch_rows = epochs.groupby(key).indices
+
+    wanted = (run.predictions["selection"] == selection) & (run.predictions["split"] == "test")
+    test = run.predictions.loc[wanted, [*key, "label", "prediction", "confounder_holds"]]
+    holds = (~test["confounder_holds"]).astype("Int8").fillna(2).to_numpy(int)
+    shape = (3, classes, classes)
+    bins = np.ravel_multi_index((holds, test["label"].to_numpy(), test["prediction"].to_numpy()), shape)
+    test_rows = test.groupby(key, observed=True).indices
+
+    outcomes = {}
+    listed = set(run.results[key].itertuples(index=False, name=None))
+    for trial in filter(listed.__contains__, run.manifest.trials):
+        if trial not in epoch_rows or trial not in test_rows:
+            raise InputError(
+                f"{run.storage}/results.parquet lists {trial}, which epochs.parquet or predictions.parquet "
+                "lacks. Delete the three files and run the sweep again to write them."
+            )
+        history = {name: values[epoch_rows[trial]] for name, values in curves.items()}
+        rows = [dict(zip(history, row, strict=True)) for row in zip(*history.values(), strict=True)]
+        confusion = np.bincount(bins[test_rows[trial]], minlength=3 * classes**2).reshape(shape)
+        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), confusion)
+    return outcomes
+
+
+def _distinct(titles: Mapping[str, str]) -> dict[str, str]:
+    """Titles on one line, with the name added wherever two would read the same."""
+    titles = {name: " ".join(title.split()) or name for name, title in titles.items()}
+    uses = Counter(titles.values())
+    return {name: title if uses[title] == 1 else f"{title} [{name}]" for name, title in titles.items()}

@@ -1,0 +1,192 @@
+"""The paper's Tables 1 to 3, and the table that sets unlike studies side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sassy_ray.analysis import captions, paper
+from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.data.complications import BASE
+
+ACCURACIES = ("train_acc", "val_acc", "test_acc")
+NOTHING = "–"
+SPREAD = "mean ± sample standard deviation over n seeds (no ± for one seed)"
+
+
+def mean_and_spread(values: np.ndarray) -> str:
+    """(seeds,) as `0.804 ± 0.026`."""
+    if len(values) < 2:
+        return f"{values[0]:.3f}" if len(values) else NOTHING
+    return f"{values.mean():.3f} ± {values.std(ddof=1):.3f}"
+
+
+def short_count(number: float) -> str:
+    """Three significant digits, as in `11.2M` or `539K`."""
+    rounded = float(f"{number:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if rounded >= size:
+            return f"{rounded / size:#.3g}".rstrip(".") + suffix
+    return f"{number:.0f}"
+
+
+def leaders(study: Study, complication: str) -> list[str]:
+    """The models with the highest mean test accuracy as printed. None where there is nothing to compare."""
+    scores = {model: study.scores((model, complication)) for model in study.models}
+    means = {model: float(f"{values.mean():.3f}") for model, values in scores.items() if len(values)}
+    return [model for model, mean in means.items() if mean == max(means.values())] if len(means) > 1 else []
+
+
+def is_even(study: Study, complication: str) -> bool:
+    """Whether every model planned under a complication has finished the same seeds."""
+    return len({tuple(study.finished((m, complication))) for m in study.models_under(complication)}) == 1
+
+
+def table1(study: Study) -> Table:
+    rows, records = [], []
+    for name, title in study.models.items():
+        model = study.manifest.models[name]
+        counts = short_count(model.parameters), short_count(model.trainable_parameters)
+        quoted = [f"paper {figure}" for figure in paper.TABLE1[name]] if name in paper.TABLE1 else ["", ""]
+        words = [Entry(text) for text in (title, model.perception, model.reasoner)]
+        rows.append(words + [Entry(text, aside=aside) for text, aside in zip(counts, quoted, strict=True)])
+        records.append(
+            {"model": name, "title": title, "perception": model.perception, "reasoner": model.reasoner}
+            | {"overall": counts[0], "trainable": counts[1]}
+            | {"parameters": model.parameters, "trainable_parameters": model.trainable_parameters}
+        )
+    return Table(
+        "Table 1",
+        f"The architectures, with parameters counted on the built models. {captions.provenance(study)}",
+        ["Model", "Perception", "Reasoning", "Parameters", "Trainable"],
+        rows,
+        labels=3,
+        records=records,
+    )
+
+
+def table2(study: Study) -> Table:
+    rows, records, metrics = [], [], ("val_acc", "test_acc")
+    ours = "This run" if len(study.runs) == 1 else "These runs"
+    for model, title in ((paper.PURE, "Pure ResNet"), (paper.CONCEPT, "Concept Learner")):
+        cell = (model, BASE)
+        stammer = "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE)
+        for source, figures in ((stammer, paper.STAMMER[model]), ("SaSSY paper", paper.TABLE3[cell])):
+            texts = [title, f"{source} (quoted)", *(str(figures[metric]) for metric in metrics), ""]
+            rows.append([Entry(text) for text in texts])
+            record = {"model": model, "source": source, "quoted": True, "n": None, "planned": None}
+            for metric in metrics:
+                record |= _columns(metric, str(figures[metric]), *figures[metric])
+            records.append(record | {"selection": None, "data": "CLEVR-Hans3"})
+        measured = [mean_and_spread(study.scores(cell, metric)) for metric in metrics]
+        rows.append([Entry(text) for text in (title, ours, *measured, _seed_count(study, cell))])
+        records.append({"model": model, "source": ours, "quoted": False} | _record(study, cell, metrics))
+    return Table(
+        "Table 2",
+        "Accuracy under the base condition, beside published figures for CLEVR-Hans3. Quoted rows were not "
+        f"measured here; the others are the {SPREAD}. {captions.provenance(study)}",
+        ["Model", "Source", "Val acc", "Test acc", "n"],
+        rows,
+        labels=2,
+        grouped=True,
+        notes=captions.warnings(study),
+        records=records,
+    )
+
+
+def table3(study: Study) -> Table:
+    rows, records, notes = [], [], captions.warnings(study)
+    provisional = False
+    for complication, heading in study.complications.items():
+        best = leaders(study, complication)
+        if best and not is_even(study, complication):
+            heading, provisional = f"{heading} †", True
+        for model in study.models_under(complication):
+            cell = (model, complication)
+            entries = [
+                Entry(
+                    mean_and_spread(study.scores(cell, metric)),
+                    bold=metric == "test_acc" and model in best,
+                    aside=f"paper {paper.TABLE3[cell][metric]}" if cell in paper.TABLE3 else "",
+                )
+                for metric in ACCURACIES
+            ]
+            rows.append(
+                [Entry(heading), Entry(study.models[model]), *entries, Entry(_seed_count(study, cell))]
+            )
+            records.append(
+                {"model": model, "complication": complication, "best": model in best}
+                | _record(study, cell, ACCURACIES)
+            )
+    if provisional:
+        notes.insert(0, "† The models here have not all finished the same seeds, so the best is provisional.")
+    return Table(
+        "Table 3",
+        f"Accuracy as the {SPREAD}. Bold marks the highest mean test accuracy under each complication, ties "
+        f"included; it is not a test of significance. {captions.provenance(study)}",
+        ["Complication", "Model", "Train acc", "Val acc", "Test acc", "n"],
+        rows,
+        labels=2,
+        grouped=True,
+        notes=notes,
+        records=records,
+    )
+
+
+def side_by_side(studies: Mapping[str, Study]) -> Table:
+    """Test accuracy with a column for each study, by its label."""
+    models = {name: title for study in studies.values() for name, title in study.models.items()}
+    complications = {name: title for s in studies.values() for name, title in s.complications.items()}
+    rows, records = [], []
+    for complication, heading in complications.items():
+        for model, title in models.items():
+            cell = (model, complication)
+            having = {label: study for label, study in studies.items() if cell in study.planned}
+            texts = {
+                label: f"{mean_and_spread(study.scores(cell))} (n = {_seed_count(study, cell)})"
+                for label, study in having.items()
+            }
+            if having:
+                rows.append([Entry(heading), Entry(title), *(Entry(texts.get(k, NOTHING)) for k in studies)])
+            records += [
+                {"run": label, "model": model, "complication": complication}
+                | _record(study, cell, ACCURACIES)
+                for label, study in having.items()
+            ]
+    notes, labelled = [], list(studies.items())
+    for index, (label, study) in enumerate(labelled):
+        notes.append(f"Column {label}: {captions.listed(study.runs)}. {captions.provenance(study)}")
+        for earlier, other in labelled[:index]:
+            changes = captions.listed(other.manifest.differences(study.manifest), 6, "; ")
+            notes[-1] += f" Changes from {earlier}: {changes}."
+    return Table(
+        "Side by side",
+        f"Test accuracy as the {SPREAD}. These runs differ in data, weights, settings or code, so they are "
+        "neither averaged nor tested against each other.",
+        ["Complication", "Model", *studies],
+        rows,
+        labels=2,
+        grouped=True,
+        notes=notes,
+        records=records,
+    )
+
+
+def _seed_count(study: Study, cell: Cell) -> str:
+    done, planned = len(study.finished(cell)), len(study.planned.get(cell, []))
+    return "not planned" if not planned else str(done) if done == planned else f"{done} of {planned}"
+
+
+def _record(study: Study, cell: Cell, metrics: tuple[str, ...]) -> dict[str, Any]:
+    record: dict[str, Any] = {"n": len(study.finished(cell)), "planned": len(study.planned.get(cell, []))}
+    for metric in metrics:
+        values = study.scores(cell, metric)
+        mean = float(values.mean()) if len(values) else None
+        spread = float(values.std(ddof=1)) if len(values) > 1 else None
+        record |= _columns(metric, mean_and_spread(values) if len(values) else None, mean, spread)
+    return record | {"selection": study.selection, "data": study.manifest.data.name}
+
+
+def _columns(metric: str, text: str | None, mean: float | None, spread: float | None) -> dict[str, Any]:
+    return {metric: text, f"{metric}_mean": mean, f"{metric}_std": spread}
