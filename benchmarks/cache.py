@@ -49,7 +49,7 @@ def measure(source: Path, size: int) -> dict[str, float]:
             peak = max(peak, memory.rss - getattr(memory, "shared", 0))
 
     threading.Thread(target=watch, daemon=True).start()
-    figures = {}
+    figures: dict[str, float] = {}
     for call in ("first", "again"):
         wall, cpu = time.perf_counter(), time.process_time()
         prepare(source, [size])

@@ -290,6 +290,8 @@ def _table(scene: dict[str, Any], where: str) -> np.ndarray:
             raise ValueError("a coordinate is not a finite number")
     except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        if isinstance(error, TypeError | IndexError):  # numpy's wording would not help
+            cause = "every object's 3d_coords and every direction must be a list of three numbers"
         raise InputError(
             f"{where} is not a CLEVR scene graph: {cause}. Repair it, or remove its objects."
         ) from error

@@ -20,6 +20,7 @@ from sassy_ray.data import files
 from sassy_ray.data.dataset import SPLITS, peek, prepare
 from sassy_ray.data.images import load_images
 from sassy_ray.data.reader import read_split
+from sassy_ray.data.storage import require_room
 from sassy_ray.errors import InputError
 from sassy_ray.objects import scene_table
 from sassy_ray.scenes.rules import confounder_flags
@@ -344,6 +345,7 @@ BAD = {  # what the message must say, and what leads to it
     f"lists {FIRST} twice": lambda toy: edit_scenes(toy, lambda scenes: scenes.append(scenes[0])),
     "lacks 'right'": first_scene(directions={}),
     "'pink' is not a CLEVR color": first_object({"color": "pink"}),
+    "a list of three numbers": first_object({"3d_coords": ["0", "0", "0"]}),
     "not a finite number": first_object({"3d_coords": [0, 0, float("nan")]}),
 }
 BAD_ARCHIVES = {
@@ -467,6 +469,11 @@ def test_a_disk_that_fills_up(toy, empty_cache):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert cache_files(empty_cache) == [] and peek(toy) is None
+
+
+def test_too_little_room_is_refused_at_once(tmp_path):
+    with pytest.raises(InputError, match=f"{tmp_path} needs .* MB free.*SASSY_CACHE_DIR"):
+        require_room(tmp_path, shutil.disk_usage(tmp_path).total + 1)
 
 
 KILLED = """
