@@ -1,55 +1,64 @@
-"""Faster forms of the built-in modules. They give the plain ones' outputs and gradients."""
+"""Faster forms of the built-in modules. They give the plain ones' outputs and gradients.
 
-from collections.abc import Callable
+A fast network's state dict is the same on every device, so a checkpoint moves between a CPU and a GPU.
+"""
+
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import nn
 
-from sassy_ray.models.pruned_resnet import PrunedConv, prune
+from sassy_ray.models import fast_resnet, fast_set_transformer
 from sassy_ray.models.resnet import PerceptualResNet18, ReasoningResNet18, ResNet18
+from sassy_ray.models.set_transformer import SetTransformer
 
 
 def accelerate(plain: nn.Sequential) -> nn.Module:
-    """The network to train in place of `plain`. It may share parameters with it."""
-    # Only a reasoner that stands alone is sure to be given 10x19 tables.
-    if len(plain) == 1 and _is_stock(plain[0], ReasoningResNet18, lambda m: (m.fc.out_features,)):
-        fast = deepcopy(plain).to(memory_format=torch.channels_last)
-        prune(fast[0])
-        return fast
-    for module in plain.modules():
-        if type(module) in (ResNet18, PerceptualResNet18):
-            module.to(memory_format=torch.channels_last)
-    return plain
+    """The network to train in place of `plain`: its built-in parts as fast copies, and any others shared."""
+    parts = []
+    for part in plain:
+        if _is_built_in(part):
+            part = deepcopy(part)
+            if isinstance(part, ResNet18):
+                fast_resnet.speed_up(part)
+            if isinstance(part, SetTransformer):
+                fast_set_transformer.speed_up(part)
+            # A trained perception before it might give tables of any size.
+            if isinstance(part, ReasoningResNet18) and len(plain) == 1:
+                fast_resnet.prune(part)
+        parts.append(part)
+    return nn.Sequential(*parts)
 
 
-@torch.no_grad()
 def write_back(fast: nn.Module, plain: nn.Sequential) -> None:
     """Put what `fast` has learned into `plain`."""
     state = fast.state_dict()
     for name, module in fast.named_modules():
-        if isinstance(module, PrunedConv):
-            state[f"{name}.weight"] = whole = plain.get_parameter(f"{name}.weight").cpu().clone()
-            whole[module.live] = module.weight.cpu()
+        if isinstance(module, fast_resnet.FastConv):
+            state[f"{name}.weight"] = whole = plain.get_parameter(f"{name}.weight").detach().clone()
+            whole[*module.live].copy_(module.weight.detach())
     plain.load_state_dict(state)
 
 
-def _is_stock(module: nn.Module, kind: type[nn.Module], arguments: Callable) -> bool:
-    """Whether `module` is just as `kind` builds it, the values of its weights aside."""
-    if type(module) is not kind:
+def _is_built_in(module: nn.Module) -> bool:
+    """Whether `module` is one of ours just as its class builds it: no subclass, hook, or changed layer."""
+    kind: Any = type(module)
+    last = [None, *module.children()][-1]
+    if kind not in (ResNet18, PerceptualResNet18, ReasoningResNet18, SetTransformer):
         return False
-    try:
-        with torch.device("meta"):
-            return _build(module) == _build(kind(*arguments(module)))
-    except AttributeError:
+    if not isinstance(last, nn.Linear):
         return False
+    with torch.device("meta"):
+        built = kind() if kind is PerceptualResNet18 else kind(last.out_features)
+    return _construction(module) == _construction(built)
 
 
-def _build(module: nn.Module) -> list[object]:
-    """Its layers with their settings and hooks, and its parameters' shapes."""
-    contents = ("_modules", "_parameters", "_buffers", "training")
+def _construction(module: nn.Module) -> list[object]:
+    """All but the values: the layers with their settings and hooks, and the parameters' shapes."""
+    ignored = ("_modules", "_parameters", "_buffers", "training")
     layers = [
-        (name, type(layer), {key: value for key, value in vars(layer).items() if key not in contents})
+        (name, type(layer), {key: value for key, value in vars(layer).items() if key not in ignored})
         for name, layer in module.named_modules()
     ]
     return [layers, [(name, p.shape, p.requires_grad) for name, p in module.named_parameters()]]

@@ -1,0 +1,55 @@
+"""The two fast convolutions against PyTorch's."""
+
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from sassy_ray.models.tap_products import TapProducts
+from sassy_ray.models.winograd import Winograd
+
+few = st.integers(1, 4)
+layouts = st.sampled_from([torch.contiguous_format, torch.channels_last])
+
+
+def results(convolve, maps, weight):
+    """The output and both gradients."""
+    maps, weight = maps.requires_grad_(), weight.requires_grad_()
+    outputs = convolve(maps, weight)
+    upstream = torch.arange(outputs.numel(), dtype=outputs.dtype).sin().view(outputs.shape)
+    return outputs, *torch.autograd.grad(outputs, (maps, weight), upstream)
+
+
+def random(*shapes, layout=torch.channels_last):
+    torch.manual_seed(0)
+    return [torch.randn(shape).double().contiguous(memory_format=layout) for shape in shapes]
+
+
+def padded(maps, weight):
+    return torch.conv2d(maps, weight, padding=1)
+
+
+@given(st.integers(1, 40), few, few, few, few, layouts)
+@example(2, 2, 3, 17, 16, torch.channels_last)  # more tiles in an image than are taken at once
+def test_winograd(images, inputs, outputs, down, across, layout):
+    given = random((images, inputs, 4 * down, 4 * across), (outputs, inputs, 3, 3), layout=layout)
+    assert_close(results(Winograd.apply, *given), results(padded, *given), atol=1e-10, rtol=0)
+
+
+def test_winograd_in_float32_is_good_to_six_digits():
+    maps, weight = random((4, 64, 16, 16), (64, 64, 3, 3))
+    rounded = results(Winograd.apply, maps.float(), weight.float())
+    for ours, exact in zip(rounded, results(padded, maps, weight), strict=True):
+        assert (ours - exact).norm() < 2e-6 * exact.norm()
+
+
+@given(few, few, few, st.tuples(few, few), st.tuples(few, few), st.tuples(few, few), layouts)
+def test_tap_products(images, inputs, outputs, size, kernel, stride, layout):
+    given = random((images, inputs, *size), (outputs, inputs, *kernel), layout=layout)
+    padding = (kernel[0] // 2, kernel[1] // 2)
+    assert_close(
+        results(lambda maps, weight: TapProducts.apply(maps, weight, stride, padding), *given),
+        results(lambda maps, weight: torch.conv2d(maps, weight, None, stride, padding), *given),
+        atol=1e-10,
+        rtol=0,
+    )
