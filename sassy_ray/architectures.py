@@ -107,3 +107,4 @@ ORACLE = Architecture(
     gpu_fraction=0.125,
 )
 BUILT_IN_MODELS = {architecture.name: architecture for architecture in (*PAPER_MODELS, ORACLE)}
+RESNET_MODELS = [name for name in BUILT_IN_MODELS if name.endswith("_resnet18")]  # need ImageNet weights

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from sassy_ray.cache import cache_dir
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -30,6 +32,7 @@ PUBLISHED_SLOTS = Remote(
 TORCHVISION_RESNET = Remote(
     "https://download.pytorch.org/models/resnet18-f37072fd.pth", "f37072fd", 47_000_000, "--imagenet-weights"
 )
+HUB_FILE = "model.safetensors"
 BUNDLED_SLOTS = Path(__file__).parent / "models" / "slot_attention.safetensors"
 
 
@@ -37,3 +40,15 @@ def is_hub_model(source: str) -> bool:
     """Whether `source` names a Hugging Face model, such as `timm/resnet18.a1_in1k`, and not a file."""
     looks_like_file = Path(source).suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not (looks_like_file or Path(source).exists())
+
+
+def hub_folder() -> Path:
+    return cache_dir() / "downloads" / "huggingface"
+
+
+def cached_hub_file(model: str) -> Path | None:
+    """A Hugging Face model's weights, if they have been downloaded. This touches no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(model, HUB_FILE, cache_dir=hub_folder())
+    return Path(found) if isinstance(found, str) else None

@@ -56,7 +56,7 @@ class TrainingSet:
         )
 
     def relabel(self, mask: np.ndarray, labels: np.ndarray | int) -> Self:
-        """Give the masked images their entries of `labels`: one label per image in the set, or one for all."""
+        """Give the masked images their entries of `labels`: one per image in the set, or one for all."""
         changed = np.where(self._checked(mask), labels, self.labels)
         if changed.dtype.kind not in "iu" or changed.min() < 0 or changed.max() >= self.classes:
             raise ValueError(f"labels must be whole numbers from 0 to {self.classes - 1}")

@@ -18,7 +18,15 @@ from sassy_ray.cache import atomic, cache_dir
 from sassy_ray.data.download import download
 from sassy_ray.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
-from sassy_ray.sources import BUNDLED_SLOTS, PUBLISHED_SLOTS, TORCHVISION_RESNET, is_hub_model
+from sassy_ray.sources import (
+    BUNDLED_SLOTS,
+    HUB_FILE,
+    PUBLISHED_SLOTS,
+    TORCHVISION_RESNET,
+    cached_hub_file,
+    hub_folder,
+    is_hub_model,
+)
 
 State = dict[str, Tensor]
 
@@ -104,18 +112,14 @@ def imagenet_weights(source: str) -> Weights | None:
 
 
 def _from_hub(model: str) -> Path:
-    from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, hf_hub_url
 
-    file, folder = "model.safetensors", cache_dir() / "downloads" / "huggingface"
-    cached = try_to_load_from_cache(model, file, cache_dir=folder)
-    if isinstance(cached, str):
-        return Path(cached)
     try:
-        return Path(hf_hub_download(model, file, cache_dir=folder))
+        return cached_hub_file(model) or Path(hf_hub_download(model, HUB_FILE, cache_dir=hub_folder()))
     except Exception as error:  # the hub's client raises many unrelated types
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(
-            f"--imagenet-weights {model} is not a file, and {hf_hub_url(model, file)} could not be "
+            f"--imagenet-weights {model} is not a file, and {hf_hub_url(model, HUB_FILE)} could not be "
             f"downloaded: {cause} If you have the weights, pass --imagenet-weights FILE. {NO_NETWORK_NEEDED}"
         ) from error
 

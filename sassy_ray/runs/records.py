@@ -4,8 +4,11 @@ A trial is finished exactly when its `record.parquet` exists: that one atomic wr
 """
 
 import json
+import re
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +20,8 @@ from sassy_ray.terminal import warn
 
 RECORD = "record.parquet"
 WEIGHTS = "weights.safetensors"
-FAILURE = "failure.txt"
+FAILURE = "failure.txt"  # the cause in a line, then the traceback
+CHECKPOINT = re.compile(r".*/checkpoint-(?P<epoch>\d+)-(?P<crc>[0-9a-f]{8})\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -53,28 +57,42 @@ def recorded(storage: Storage, trials: list[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial_file(trial, RECORD) in files]
 
 
+def read_record(storage: Storage, trial: Trial) -> Record | None:
+    """None if the trial has not finished. A damaged record counts as missing, with a warning."""
+    if (content := storage.read(trial_file(trial, RECORD))) is None:
+        return None
+    try:
+        table = parquet_table(content)
+        notes = json.loads(table.schema.metadata[b"sassy"])
+        return Record(notes["facts"], notes["history"], table.replace_schema_metadata())
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
+        warn(f"{storage}/{trial_file(trial, RECORD)} is damaged, so {trial} counts as not finished.")
+        return None
+
+
 def read_records(storage: Storage, trials: list[Trial]) -> dict[Trial, Record]:
-    """The records of those trials that have finished. A damaged one counts as missing, with a warning."""
-
-    def read(trial: Trial) -> Record | None:
-        content = storage.read(trial_file(trial, RECORD))
-        try:
-            table = parquet_table(content or b"")
-            notes = json.loads(table.schema.metadata[b"sassy"])
-            return Record(notes["facts"], notes["history"], table.replace_schema_metadata())
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
-            warn(f"{storage}/{trial_file(trial, RECORD)} is damaged, so {trial} counts as not finished.")
-            return None
-
+    """The records of those trials that have finished."""
     present = recorded(storage, trials)
     with ThreadPoolExecutor(8) as pool:
-        return {
-            trial: record for trial, record in zip(present, pool.map(read, present), strict=True) if record
-        }
+        records = pool.map(partial(read_record, storage), present)
+    return {trial: record for trial, record in zip(present, records, strict=True) if record}
 
 
-def tidy(storage: Storage, trial: Trial) -> None:
-    """Drop all that a finished trial no longer needs: checkpoints, an old failure, writes cut short."""
-    for name in storage.files(trial_file(trial, "")):
-        if name.rpartition("/")[2].startswith(("checkpoint-", ".", FAILURE)):
+def checkpoint_epoch(name: str) -> int:
+    return int(CHECKPOINT.sub(r"\g<epoch>", name))
+
+
+def checkpoints(storage: Storage, trial: Trial) -> list[str]:
+    """A trial's checkpoint files, newest first."""
+    names = filter(CHECKPOINT.fullmatch, storage.files(trial_file(trial, "")))
+    return sorted(names, key=checkpoint_epoch, reverse=True)
+
+
+def tidy(storage: Storage, finished: Collection[Trial], folder: str = "") -> None:
+    """Delete writes that a kill cut short, and the checkpoints and old failures of finished trials."""
+    done = {f"trials/{trial.path}" for trial in finished}
+    for name in storage.files(folder):
+        parent, _, file = name.rpartition("/")
+        outgrown = parent in done and (file == FAILURE or CHECKPOINT.fullmatch(name))
+        if outgrown or (re.match(r"\.[0-9a-f]{12}\.partial", file) and parent != "leases"):
             storage.delete(name)

@@ -1,0 +1,31 @@
+"""`sassy predict`"""
+
+import argparse
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="RUN", help="the run's folder or URI")
+    add("images", nargs="+", metavar="IMAGE")
+    add("--model", required=True)
+    add("--complication", default="confounder", help="default: confounder")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--json", action="store_true", help="print image, label, probabilities and objects as a JSON list")
+    add("--trust-code", action="store_true", help="run the code that someone else's run holds for its model")
+
+
+def run(options: argparse.Namespace) -> int:
+    from sassy_ray.trained import load_model
+
+    trial = (options.model, options.complication, options.seed)
+    predictions = load_model(options.folder, *trial, trust_code=options.trust_code).predict(options.images)
+    if options.json:
+        print(json.dumps(predictions, indent=1))
+        return 0
+    for prediction in predictions:
+        label = prediction["label"]
+        print(f"{prediction['image']}: class {label} (probability {prediction['probabilities'][label]:.3f})")
+        for thing in prediction.get("objects", ()):
+            print("  " + " ".join(thing[attribute] for attribute in ("size", "color", "material", "shape")))
+    return 0

@@ -1,0 +1,81 @@
+"""`sassy sweep`, and the same options for a study's own script."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields
+
+from sassy_ray.cli import exit_status
+from sassy_ray.grid import Grid
+from sassy_ray.settings import PRECISIONS, PRESETS
+from sassy_ray.sweep.options import Options, make_request
+from sassy_ray.terminal import say
+from sassy_ray.usercode.archive import stop_if_reviving
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to run").add_argument
+    add("--preset", metavar="|".join(PRESETS), help="default: $SASSY_PRESET, or demo, or paper with --data")
+    add("--data", metavar="SOURCE", help="a folder, a zip file, or clevr-hans3 or clevr-hans7 to download")
+    add("--out", metavar="PATH", help="the run's folder or s3:// URI (default: $SASSY_OUT, or runs/PRESET)")
+    add("--models", nargs="+", metavar="NAME", help="in place of the grid's")
+    add("--complications", nargs="+", metavar="NAME", help="in place of the grid's, such as noise@0.5+small")
+    add("--seeds", nargs="+", type=int, metavar="N", help="in place of the grid's or the preset's")
+    add(
+        "--dry-run", action="store_true", help="print the trials, the downloads and the disk needed, and stop"
+    )
+
+    add = parser.add_argument_group("settings, which a run cannot change once it has begun").add_argument
+    add("--epochs", type=int, metavar="N", help="for every architecture")
+    add("--lr", type=float, metavar="RATE", help="Adam's starting rate, for every architecture")
+    add("--batch-size", type=int, metavar="N", help="for every architecture")
+    add("--precision", metavar="|".join(PRECISIONS), help="of training and scoring (default: float32)")
+    add("--slot-weights", metavar="published|bundled|FILE", help="the frozen Slot Attention")
+    add("--imagenet-weights", metavar="torchvision|HF_MODEL|FILE|none", help="ResNet18's starting weights")
+
+    add = parser.add_argument_group("where and how trials run").add_argument
+    add("--address", help="a Ray cluster: auto, HOST:PORT or local (default: $RAY_ADDRESS, or local)")
+    add("--gpus-per-trial", type=float, metavar="SHARE", help="0 to 1 (default: each architecture's own)")
+    add(
+        "--cpus-per-trial", type=int, metavar="N", help="cores and threads (default: each architecture's own)"
+    )
+    add(
+        "--checkpoint-seconds", type=float, default=60, metavar="S", help="work a kill may cost (default: 60)"
+    )
+
+
+def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
+    asked = make_request(grid or Grid(), options)
+    if arguments.dry_run:
+        from sassy_ray.sweep.dry_run import describe
+
+        print(describe(asked))
+        return 0
+
+    from sassy_ray.sweep.driver import sweep
+    from sassy_ray.sweep.notices import count, preset_notice
+
+    outcome = sweep(asked)
+    print(outcome.table)
+    print(f"\nThe files are in {outcome.out}: report.html, tables/, figure5.png and results.parquet.")
+    print(f"For the curves: tensorboard --logdir {shlex.quote(f'{outcome.out}/tensorboard')}", flush=True)
+    if notice := preset_notice(asked):
+        say(notice)
+    if outcome.failed:
+        say(
+            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {shlex.quote(outcome.out)}` "
+            "tells why, and the same command tries again."
+        )
+    return 1 if outcome.failed else 0
+
+
+def main(grid: Grid, argv: Sequence[str] | None = None) -> int:
+    """Run a grid with the options of `sassy sweep`, from `argv` or the command line, to an exit status."""
+    stop_if_reviving(grid)
+    parser = argparse.ArgumentParser(
+        description="Train this study's grid, or continue it.", allow_abbrev=False
+    )
+    add_arguments(parser)
+    arguments = parser.parse_args(argv)
+    return exit_status(lambda: run(arguments, grid))

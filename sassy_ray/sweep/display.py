@@ -1,0 +1,110 @@
+"""The sweep's one progress display: a bar with the time left, and the trials that are running."""
+
+import time
+from collections import defaultdict
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from sassy_ray.runs.trial import Trial
+from sassy_ray.sweep.workload import Work
+from sassy_ray.terminal import LOG_EVERY, console, duration, say
+
+SHOWN = 12  # running trials
+
+
+class Display:
+    """Redraws in a terminal; in a log, writes a line now and then."""
+
+    def __init__(self, work: dict[Trial, Work]) -> None:
+        self.work = work
+        self.running: dict[Trial, int] = {}  # epochs done
+        self._left = {trial: item.epochs for trial, item in work.items()}
+        self._val_acc: dict[Trial, float | None] = {}
+        self._heard: dict[Trial, float] = {}
+        # By model, the cost that was done and the seconds that it took, start-up and saving included.
+        self._cost: dict[str, float] = defaultdict(float)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._failed = self._most_at_once = 0
+        self._started = self._drawn = time.monotonic()
+        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+
+    def __enter__(self) -> Self:
+        if console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._live.stop()
+        say(f"{self._counts()} in {duration(time.monotonic() - self._started)}.")
+
+    def start(self, trial: Trial) -> None:
+        self.running[trial], self._heard[trial] = (
+            self.work[trial].epochs - self._left[trial],
+            time.monotonic(),
+        )
+        self._val_acc.pop(trial, None)
+        self._most_at_once = max(self._most_at_once, len(self.running))
+
+    def report(self, trial: Trial, epoch: int, val_acc: float | None) -> None:
+        if trial in self._val_acc:  # the first report only tells which checkpoint the trial starts from
+            self._cost[trial.model] += (epoch - self.running[trial]) * self.work[trial].cost
+            self._seconds[trial.model] += time.monotonic() - self._heard[trial]
+            self._heard[trial] = time.monotonic()
+        self.running[trial], self._val_acc[trial] = epoch, val_acc
+        self._left[trial] = self.work[trial].epochs - epoch
+
+    def pause(self, trial: Trial) -> None:
+        self.running.pop(trial, None)
+
+    def end(self, trial: Trial, failed: bool = False) -> None:
+        self.pause(trial)
+        self._left.pop(trial, None)
+        self._failed += failed
+
+    def seconds_left(self) -> float | None:
+        """None until an epoch has been timed. A model not yet timed goes by the pace of those that are."""
+        if not (cost := sum(self._cost.values())):
+            return None
+        overall = sum(self._seconds.values()) / cost
+        pace = {model: self._seconds[model] / done for model, done in self._cost.items() if done}
+        each = {
+            t: epochs * self.work[t].cost * pace.get(t.model, overall) for t, epochs in self._left.items()
+        }
+        for trial in self.running:
+            each[trial] = max(0, each[trial] - (time.monotonic() - self._heard[trial]))
+        return max([sum(each.values()) / self._most_at_once, *each.values()])
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._drawn < (0.5 if console.is_terminal else LOG_EVERY):
+            return
+        self._drawn, left = time.monotonic(), self.seconds_left()
+        estimate = "timing the first epoch" if left is None else f"about {duration(left)} left"
+        summary = f"{self._counts()}, {len(self.running)} running, {estimate}"
+        if console.is_terminal:
+            self._live.update(self._picture(summary, left), refresh=True)
+        else:
+            say(summary)
+
+    def _counts(self) -> str:
+        done = len(self.work) - len(self._left) - self._failed
+        return f"{done} of {len(self.work)} trials done" + (
+            f", {self._failed} failed" if self._failed else ""
+        )
+
+    def _picture(self, summary: str, left: float | None) -> RenderableType:
+        spent = time.monotonic() - self._started
+        top, rows = Table.grid(padding=(0, 1)), Table.grid(padding=(0, 2))
+        top.add_row(ProgressBar(1, 0 if left is None else spent / (spent + left), width=24), Text(summary))
+        for trial, epoch in list(self.running.items())[:SHOWN]:
+            val_acc = self._val_acc.get(trial)
+            score = "" if val_acc is None else f"val {val_acc:.3f}"
+            rows.add_row(Text(f"  {trial}"), f"epoch {epoch}/{self.work[trial].epochs}", score)
+        if len(self.running) > SHOWN:
+            rows.add_row(f"  and {len(self.running) - SHOWN} more")
+        return Group(top, rows)

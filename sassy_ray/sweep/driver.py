@@ -1,0 +1,121 @@
+"""A sweep from start to end: take the run, prepare, train what is missing, write the results."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from sassy_ray.errors import InputError
+from sassy_ray.grid import Grid
+from sassy_ray.runs import manifest as manifest_file
+from sassy_ray.runs.lease import Lease
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.records import read_records, tidy
+from sassy_ray.runs.results import write_results
+from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import Trial
+from sassy_ray.sweep.agreement import existing_run
+from sassy_ray.sweep.notices import announce
+from sassy_ray.sweep.options import Options, Request, make_request
+from sassy_ray.terminal import say
+from sassy_ray.usercode import archive
+from sassy_ray.usercode.definitions import users_modules
+
+if TYPE_CHECKING:
+    from sassy_ray.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class Outcome:
+    out: str  # the run's folder or URI
+    table: str  # Table 3, as text
+    failed: dict[tuple[str, str, int], str]  # the cause, by (model, complication, seed)
+
+
+def run(grid: Grid, **options: Any) -> Outcome:
+    """Train the trials of a grid that its run is missing. The options are those of `sassy sweep`."""
+    archive.stop_if_reviving(grid)
+    return sweep(make_request(grid, Options(**options)))
+
+
+def sweep(request: Request) -> Outcome:
+    storage = Storage(request.out)
+    existing_run(storage, request.settings)
+    lease = Lease(storage)
+    try:
+        with _sigterm_as_interrupt(), lease:
+            return _sweep(request, storage, lease)
+    except KeyboardInterrupt:
+        if lease.lost:
+            raise InputError(f"another sweep has taken over {storage}, or the folder was moved.") from None
+        raise
+
+
+def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
+    from sassy_ray.analysis.outputs import write_outputs
+    from sassy_ray.sweep.preparation import make_plan
+
+    # Read again: until the lease was ours, another sweep could add to the run.
+    existing = existing_run(storage, request.settings)
+    plan = make_plan(request, storage, existing)
+    records = read_records(storage, plan.manifest.trials)
+    missing = [trial for trial in request.axes.trials if trial not in records]
+    announce(request, plan.manifest, len(missing))
+    tidy(storage, records)
+    failed: dict[Trial, str] = {}
+    if missing:
+        try:
+            failed = _train(request, plan, existing, missing, lease)
+        except KeyboardInterrupt:
+            if not lease.lost and (manifest := manifest_file.read_manifest(storage)):
+                write_results(storage, manifest, read_records(storage, manifest.trials))
+            say("Run the same command again to continue.")
+            raise
+    elif plan.manifest != existing:  # a title has changed
+        storage.write(manifest_file.FILE, plan.manifest.to_json())
+
+    manifest = manifest_file.require_manifest(storage)
+    records = read_records(storage, manifest.trials) if missing else records
+    write_results(storage, manifest, records)
+    causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
+    return Outcome(str(storage), write_outputs(storage.location), dict(causes))
+
+
+def _train(
+    request: Request, plan: "Plan", existing: Manifest | None, missing: list[Trial], lease: Lease
+) -> dict[Trial, str]:
+    """Returns the cause of each failure. Nothing enters the run until every check has passed."""
+    from sassy_ray.sweep import provenance
+    from sassy_ray.sweep.cluster import connected
+    from sassy_ray.sweep.nodes import probe_storage
+    from sassy_ray.sweep.resources import describe_cluster, trial_resources
+    from sassy_ray.sweep.tuning import run_trials
+    from sassy_ray.sweep.workload import workload
+
+    work = workload(plan, missing)
+    examples = provenance.examples(plan, request.axes.seeds[0])
+    with connected(request.address), _sigterm_as_interrupt():  # again, as Ray puts in its own handler
+        resources = trial_resources({name: plan.models[name] for name, _, _ in missing}, request.options)
+        probe_storage(plan.storage, lease.file)
+        for name, model in plan.models.items():
+            code = plan.manifest.models[name].code
+            if code and not (existing and name in existing.models and existing.models[name].code == code):
+                archive.store(plan.storage, name, archive.sources(users_modules(model)))
+        launches = [*plan.manifest.launches, provenance.launch(describe_cluster())]
+        plan.storage.write(manifest_file.FILE, replace(plan.manifest, launches=launches).to_json())
+        plan.storage.write("examples.parquet", examples)
+        return run_trials(plan, work, resources, lease, request.options.checkpoint_seconds)
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)

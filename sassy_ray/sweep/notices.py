@@ -1,0 +1,42 @@
+"""What a user should know before the trials start."""
+
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.settings import PRESETS, Rendered
+from sassy_ray.sweep.options import Request
+from sassy_ray.terminal import say, warn
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def grid_size(request: Request) -> str:
+    models, conditions, seeds = map(len, request.axes)
+    axes = f"{count(models, 'model')} x {count(conditions, 'complication')} x {count(seeds, 'seed')}"
+    return f"{count(models * conditions * seeds, 'trial')} ({axes})"
+
+
+def preset_notice(request: Request) -> str | None:
+    settings = request.settings
+    if not isinstance(settings.data, Rendered):
+        return None
+    shortened = "shortened " if settings.training != PRESETS["paper"].training else ""
+    return (
+        f"This is a {shortened}run on {sum(settings.data):,} rendered scenes, so its numbers are not "
+        "the paper's. For the paper's protocol on CLEVR-Hans3, pass --preset paper."
+    )
+
+
+def announce(request: Request, manifest: Manifest, missing: int) -> None:
+    if notice := preset_notice(request):
+        say(notice)
+    uses_slots = any(model.perception == "slots" for model in request.axes.models.values())
+    if uses_slots and request.settings.slot_weights == "bundled" and not manifest.data.rendered:
+        from sassy_ray.pretraining.bundled import BUNDLED_REAL_SCORE
+
+        warn(
+            "the bundled Slot Attention weights were trained on rendered scenes. On real CLEVR-Hans3 images "
+            f"their object_accuracy is {BUNDLED_REAL_SCORE:.2f}; --slot-weights published was made for those."
+        )
+    done = len(request.axes.trials) - missing
+    say(f"{grid_size(request)} on {manifest.data.name}: {done} done, {missing} to do.")

@@ -1,0 +1,140 @@
+"""From a request to a plan: fetch and check every input, and make sure that it agrees with the run so far."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+
+from sassy_ray.architectures import RESNET_MODELS, Architecture
+from sassy_ray.data.complications import Condition
+from sassy_ray.data.dataset import SPLITS, Dataset, prepare
+from sassy_ray.errors import InputError
+from sassy_ray.models.classifier import Classifier
+from sassy_ray.models.slot_attention import IMAGE_SIZE
+from sassy_ray.models.weights import Weights, imagenet_weights, slot_weights
+from sassy_ray.runs.manifest import ComplicationInfo, DataInfo, Manifest, ModelInfo, PartInfo, WeightsInfo
+from sassy_ray.runs.storage import Storage
+from sassy_ray.scenes.dataset import builtin
+from sassy_ray.settings import Rendered, Settings
+from sassy_ray.sweep.agreement import refuse_differences, without_untried_code
+from sassy_ray.sweep.options import Request
+from sassy_ray.training.bank import Bank
+from sassy_ray.training.plan import Plan
+from sassy_ray.usercode.definitions import complication_code, model_code
+from sassy_ray.usercode.fingerprint import is_users
+
+PART_TITLES = {
+    "pixels": "none",
+    "slots": "Slot Attention (frozen)",
+    "scene_graphs": "True scene graphs",
+    "PerceptualResNet18": "ResNet18",
+    "ReasoningResNet18": "ResNet18",
+    "SetTransformer": "Set Transformer",
+}
+
+
+def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> Plan:
+    settings, (models, conditions, _) = request.settings, request.axes
+    # Before any of the user's code runs, as that may change the values it refers to.
+    model_codes = {name: model_code(model) for name, model in models.items()}
+    complications = {name: _complication_info(condition) for name, condition in conditions.items()}
+
+    # Weights come before the data, so that a mistake in them costs no long download.
+    uses_slots = any(model.perception == "slots" for model in models.values())
+    slots = slot_weights(settings.slot_weights) if uses_slots else None
+    uses_imagenet = any(name in RESNET_MODELS for name in models)
+    imagenet = imagenet_weights(settings.imagenet_weights) if uses_imagenet else None
+    dataset = _dataset(settings, list(models.values()))
+
+    known = existing.models if existing else {}
+    infos = {
+        name: replace(known[name], title=model.title or name)
+        if name in known and known[name].code == model_codes[name]
+        else _model_info(model, model_codes[name], settings, dataset.classes)
+        for name, model in models.items()
+    }
+    if not uses_imagenet and any(info.uses_imagenet_weights for info in infos.values()):
+        uses_imagenet, imagenet = True, imagenet_weights(settings.imagenet_weights)
+
+    manifest = Manifest(
+        preset=settings.preset,
+        data=DataInfo(**asdict(dataset)),
+        slot_weights=_weights_info(slots) if uses_slots else None,
+        imagenet_weights=_weights_info(imagenet) if uses_imagenet else None,
+        precision=settings.precision,
+        training=dict(settings.training),
+        models=infos,
+        complications=complications,
+        trials=request.axes.trials,
+    )
+    if existing:
+        existing = without_untried_code(storage, existing, manifest)
+        refuse_differences(storage, existing, manifest)
+        manifest = existing.extended(manifest)
+    bank = slots and Bank(dataset, slots, settings.slot_draws)
+    return Plan(storage, manifest, models, conditions, dataset, bank, imagenet)
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """A fault in the user's own code is bad input, and is reported with its place."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((f for f in reversed(frames) if is_users("", f.filename)), frames[-1])
+        raise InputError(f"{what} failed at {place.filename}:{place.lineno}: {error!r}") from error
+
+
+def _dataset(settings: Settings, models: list[Architecture]) -> Dataset:
+    sizes = {IMAGE_SIZE} | {settings.training_for(model).image_size for model in models if model.sees_pixels}
+    if isinstance(settings.data, Rendered):
+        dataset = replace(prepare(builtin(*settings.data), sizes), name="built-in scenes")
+    else:
+        dataset = prepare(settings.data, sizes)
+    for model in models:
+        for split in SPLITS if model.perception == "scene_graphs" else ():
+            if dataset.split(split).tables is None:
+                raise InputError(
+                    f"{model.name} perceives from scene graphs, and the {split} split of {settings.data} "
+                    "does not have one for every image. Add them, or leave the model out with --models."
+                )
+    return dataset
+
+
+def _model_info(architecture: Architecture, code: str | None, settings: Settings, classes: int) -> ModelInfo:
+    with users_code(f"building the model {architecture.name}"):
+        model = Classifier(architecture, classes, seed=0)
+        parameters, trainable = model.parameter_counts()
+    if not trainable:
+        raise InputError(f"the model {architecture.name} has no parameters to train.")
+    reasoner = type(model.reasoner).__name__
+    perception = (
+        type(model.perception).__name__ if callable(architecture.perception) else architecture.perception
+    )
+    if perception == "pixels" and reasoner == "ResNet18":
+        perception, reasoner = "ResNet18", "Linear head"
+    training = settings.training_for(architecture)
+    return ModelInfo(
+        title=architecture.title or architecture.name,
+        perception=PART_TITLES.get(perception, perception),
+        reasoner=PART_TITLES.get(reasoner, reasoner),
+        parameters=parameters,
+        trainable_parameters=trainable,
+        training=training if architecture.sees_pixels else replace(training, image_size=IMAGE_SIZE),
+        cosine=architecture.cosine,
+        uses_slot_weights=architecture.perception == "slots",
+        uses_imagenet_weights=bool(model.resnets()),
+        code=code,
+    )
+
+
+def _complication_info(condition: Condition) -> ComplicationInfo:
+    parts = [PartInfo(part.name, strength, part.meaning) for part, strength in condition.parts]
+    return ComplicationInfo(condition.title, parts, complication_code(condition))
+
+
+def _weights_info(weights: Weights | None) -> WeightsInfo:
+    return WeightsInfo(weights.name, weights.digest) if weights else WeightsInfo("none", "none")

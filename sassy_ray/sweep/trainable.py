@@ -1,0 +1,90 @@
+"""The Tune Trainable that wraps whichever architecture its config names."""
+
+import gc
+from typing import Any, NamedTuple
+
+import torch
+from ray import tune
+
+from sassy_ray.runs.records import read_record
+from sassy_ray.runs.trial import Trial
+from sassy_ray.sweep.cluster import come_home
+from sassy_ray.sweep.failures import explain
+from sassy_ray.sweep.nodes import Depot, check_storage
+from sassy_ray.sweep.resources import Resources
+from sassy_ray.training.device import configure
+from sassy_ray.training.job import Job
+from sassy_ray.training.plan import Plan
+
+STEP_SECONDS = 2.0  # short epochs are reported several at a time, so that Tune's round trip costs little
+
+
+class Assignment(NamedTuple):
+    """What every worker is handed once. A trial's config holds only names and numbers."""
+
+    plan: Plan
+    resources: dict[str, Resources]
+    depot: Depot
+    lease_file: str
+    checkpoint_seconds: float
+
+
+class SassyTrainable(tune.Trainable):
+    """Checkpoints go to the run and not to Tune's storage, so that a later sweep finds them too."""
+
+    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
+        come_home()
+        self.assignment = assignment
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.trial = Trial(**new_config["trial"])
+        self.job: Job | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """A fault in the trial itself is a result, and not an exception, which Tune would retry in vain."""
+        try:
+            if self.job is None:
+                self.job = self._begin()
+                if self.job is None:
+                    return {"done": True}
+                done = False  # report at once where it starts from
+            else:
+                done = self.job.advance(STEP_SECONDS)
+        except Exception as error:
+            result = {"done": True, "failure": tuple(explain(error))}
+        else:
+            history, warnings, self.job.warnings = self.job.trainer.history, self.job.warnings, []
+            result = {"epoch": 0, **(history[-1] if history else {}), "done": done, "warnings": warnings}
+        if result["done"]:
+            self.cleanup()
+        return result
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        if self.job and self.job.trainer.history:
+            self.job.checkpoint()
+
+    def load_checkpoint(self, checkpoint: object) -> None:
+        self.job = None  # the next step begins from the run's newest checkpoint
+
+    def cleanup(self) -> None:
+        self.job = None
+        if torch.cuda.is_initialized():
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _begin(self) -> Job | None:
+        """None if the trial has finished: its last worker was lost just after it wrote the record."""
+        plan, resources, depot, lease_file, checkpoint_seconds = self.assignment
+        check_storage(plan.storage, lease_file)
+        if read_record(plan.storage, self.trial):
+            return None
+        cpus, gpus = resources[self.trial.model]
+        device = configure(int(cpus), gpus)
+        depot.fetch(plan.dataset.files(None))
+        depot.fetch(plan.files(self.trial))
+        job = Job(plan, self.trial, device, checkpoint_seconds)
+        if gpus and device.type != "cuda":
+            job.warnings.append("Ray gave trials a GPU that PyTorch cannot use, so they run on the CPU.")
+        return job

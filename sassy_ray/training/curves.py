@@ -1,0 +1,48 @@
+"""A trial's TensorBoard run. Its one event file mirrors the history, so no epoch is lost or doubled."""
+
+import io
+import time
+from collections.abc import Mapping, Sequence
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from sassy_ray.runs.results import METRICS
+from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import DEFAULT_SELECTION, Trial, selected_epoch
+
+# val_acc is shown as acc/val, so that TensorBoard groups the three splits.
+TAGS = {metric: "/".join(reversed(metric.split("_"))) for metric in METRICS} | {"lr": "lr"}
+
+
+class Curves:
+    def __init__(self, storage: Storage, trial: Trial, settings: Mapping[str, str | float]) -> None:
+        self.storage = storage
+        folder, now = f"tensorboard/{trial.path}", time.time()
+        # An earlier attempt may have logged epochs that its checkpoint does not hold.
+        for stale in storage.files(folder):
+            storage.delete(stale)
+        self.file = f"{folder}/events.out.tfevents.{now:.6f}.sassy"
+        self.content, self.written, self.epochs = io.BytesIO(), 0, 0
+        self._add(Event(wall_time=now, file_version="brain.Event:2"))
+        self._add(Event(wall_time=now, summary=hparams_pb(trial._asdict() | dict(settings), str(trial), now)))
+
+    def update(self, history: Sequence[Mapping[str, float]], finished: bool) -> None:
+        for row in history[self.epochs :]:
+            self._add_scalars({tag: row[column] for column, tag in TAGS.items()}, row)
+        self.epochs = len(history)
+        if finished:  # the figures that the tables report, for the HParams view
+            chosen = history[selected_epoch(history, DEFAULT_SELECTION) - 1]
+            columns = ("train_acc", "val_acc", "test_acc", "epoch")
+            self._add_scalars({f"selected/{column}": chosen[column] for column in columns}, history[-1])
+        self.storage.extend(self.file, self.content.getvalue(), self.written)
+        self.written = self.content.tell()
+
+    def _add_scalars(self, values: Mapping[str, float], row: Mapping[str, float]) -> None:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+        self._add(Event(wall_time=row["time"], step=int(row["epoch"]), summary=summary))
+
+    def _add(self, event: Event) -> None:
+        RecordWriter(self.content).write(event.SerializeToString())

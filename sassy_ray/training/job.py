@@ -1,0 +1,92 @@
+"""One trial, from its newest checkpoint to its record."""
+
+import socket
+import time
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from sassy_ray.runs.records import WEIGHTS, Record, tidy, trial_file, write_record
+from sassy_ray.runs.results import TRIAL_PREDICTIONS
+from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
+from sassy_ray.training import checkpoints
+from sassy_ray.training.curves import Curves
+from sassy_ray.training.device import device_name
+from sassy_ray.training.loop import SCORED, Trainer
+from sassy_ray.training.plan import Plan
+
+MARGIN = 0.8  # of the work that may be lost, since epochs vary and a write takes time
+
+
+class Job:
+    def __init__(self, plan: Plan, trial: Trial, device: torch.device, checkpoint_seconds: float) -> None:
+        self.plan, self.trial, self.checkpoint_seconds = plan, trial, checkpoint_seconds
+        self.warnings: list[str] = []
+        self.trainer = plan.trainer(trial, device)
+        _check_output(self.trainer, plan.dataset.classes)
+        self.restore()
+
+    def restore(self) -> None:
+        storage, training = self.plan.storage, self.trainer.training
+        checkpoints.restore(storage, self.trial, self.trainer, self.warnings.append)
+        self.curves = Curves(storage, self.trial, vars(training) | {"precision": self.trainer.precision})
+        self.saved = time.monotonic()
+
+    def checkpoint(self) -> None:
+        checkpoints.save(self.plan.storage, self.trial, self.trainer)
+        self.saved = time.monotonic()
+
+    def advance(self, seconds: float) -> bool:
+        """Train whole epochs until `seconds` have passed. Returns whether the trial has finished."""
+        trainer, until = self.trainer, time.monotonic() + seconds
+        while not trainer.finished:
+            epoch_seconds = trainer.run_epoch()["seconds"]
+            # By time and not by epoch, since on a GPU an epoch is quicker than a checkpoint.
+            at_risk = time.monotonic() - self.saved + epoch_seconds
+            if at_risk >= MARGIN * self.checkpoint_seconds and not trainer.finished:
+                self.checkpoint()
+            if time.monotonic() >= until:
+                break
+        self.curves.update(trainer.history, trainer.finished)
+        if trainer.finished:
+            self._finish()
+        return trainer.finished
+
+    def _finish(self) -> None:
+        storage, trainer = self.plan.storage, self.trainer
+        storage.write(trial_file(self.trial, WEIGHTS), checkpoints.tensor_bytes(trainer.selected_weights()))
+        facts = {
+            "train_images": len(trainer.feeds["train"]),
+            "device": device_name(trainer.device),
+            "threads": torch.get_num_threads(),
+            "node": socket.gethostname(),
+        }
+        predictions = [self._predictions(selection, split) for selection in SELECTIONS for split in SCORED]
+        write_record(storage, self.trial, Record(facts, trainer.history, pa.concat_tables(predictions)))
+        tidy(storage, [self.trial], trial_file(self.trial, ""))
+
+    def _predictions(self, selection: str, split: str) -> pa.Table:
+        images, logits = self.plan.dataset.split(split), self.trainer.logits[f"{selection}/{split}"].cpu()
+        columns = {
+            "selection": [selection] * len(logits),
+            "epoch": np.full(len(logits), selected_epoch(self.trainer.history, selection)),
+            "split": [split] * len(logits),
+            "image": list(images.names),
+            "label": images.labels,
+            "prediction": logits.argmax(1).numpy(),
+            "confidence": logits.softmax(1).amax(1).numpy(),
+            "confounder_holds": pa.array(images.confounder_holds == 1, mask=images.confounder_holds < 0),
+        }
+        return pa.table(columns, schema=TRIAL_PREDICTIONS)
+
+
+@torch.no_grad()
+def _check_output(trainer: Trainer, classes: int) -> None:
+    """Cross-entropy would accept too many logits without a word."""
+    feed = trainer.feeds["train"]
+    shape = tuple(trainer.network.eval()(feed[torch.arange(2, device=trainer.device)]).shape)
+    if shape != (2, classes):
+        raise ValueError(
+            f"the model must give one logit per class, (2, {classes}) for two images, not {shape}"
+        )

@@ -1,0 +1,1 @@
+"""Users' own models and complications: telling when they change, and keeping them with a run."""

@@ -1,0 +1,34 @@
+"""Which parts of a model or a complication decide its results, and so go into its fingerprint."""
+
+from types import ModuleType
+
+from sassy_ray.architectures import BUILT_IN_MODELS, Architecture
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, Condition
+from sassy_ray.usercode.fingerprint import Fingerprint
+
+
+def model_code(model: Architecture) -> str | None:
+    """None for a built-in model."""
+    return None if model is BUILT_IN_MODELS.get(model.name) else Fingerprint(_model(model)).digest
+
+
+def complication_code(condition: Condition) -> str | None:
+    """None if every part is built in."""
+    own = _own_parts(condition)
+    return Fingerprint(own).digest if own else None
+
+
+def users_modules(*definitions: Architecture | Condition) -> dict[str, ModuleType]:
+    """The user's modules that these come from."""
+    return Fingerprint(
+        [_model(d) if isinstance(d, Architecture) else _own_parts(d) for d in definitions]
+    ).modules
+
+
+def _model(model: Architecture) -> tuple:
+    return model.perception, model.reasoner, model.cosine
+
+
+def _own_parts(condition: Condition) -> tuple:
+    parts = [part.complication for part in condition.steps]
+    return tuple((c.apply, c.removes_images) for c in parts if c is not BUILT_IN_COMPLICATIONS.get(c.name))

@@ -1,0 +1,30 @@
+"""The SaSSY study: four architectures, five complications of the training data, five seeds.
+
+    python sweeps/full_grid.py                  a shortened demo on rendered scenes
+    python sweeps/full_grid.py --preset paper   the paper's protocol on CLEVR-Hans3
+    python sweeps/full_grid.py --help           every option
+
+Run the same command again to continue after an interruption.
+"""
+
+from sassy_ray import Grid, main
+
+grid = Grid(
+    models=[
+        "pure_resnet18",  # ResNet18 alone
+        "perceptual_resnet18",  # ResNet18 -> Set Transformer
+        "reasoning_resnet18",  # frozen Slot Attention -> ResNet18
+        "concept_learner",  # frozen Slot Attention -> Set Transformer
+    ],
+    complications=[
+        "confounder",  # the base: train and val have a shortcut that test lacks
+        "noise",  # a third of the images are multiplied by noise
+        "skew",  # a third of class 1 is kept
+        "small",  # a third of every class is kept
+        "mislabel",  # a third of the labels move on by one class
+    ],
+    # The seeds come from the preset: the paper's are 0, 5, 25, 42 and 88.
+)
+
+if __name__ == "__main__":
+    raise SystemExit(main(grid))
