@@ -60,6 +60,7 @@ def _start_locally(stack: ExitStack) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to 127.0.0.1
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # by default, any other program on the machine starves the trials
         "SASSY_CACHE_DIR": str(cache_dir()),
     }
     stack.enter_context(environment(loopback))
