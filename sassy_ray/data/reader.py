@@ -284,14 +284,16 @@ def _table(scene: dict[str, Any], where: str) -> np.ndarray:
     try:
         if not isinstance(scene["objects"], list):
             raise ValueError("its objects are not a list")
+        vectors = [thing["3d_coords"] for thing in scene["objects"]]
+        for vector in (*vectors, scene["directions"]["right"], scene["directions"]["front"]):
+            if not (isinstance(vector, list) and len(vector) == 3 and {*map(type, vector)} <= {int, float}):
+                raise ValueError(f"{vector!r} is not a list of three numbers")
         with np.errstate(all="ignore"):
             table = scene_table(scene)
         if not np.isfinite(table).all():
             raise ValueError("a coordinate is not a finite number")
-    except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        if isinstance(error, TypeError | IndexError):  # numpy's wording would not help
-            cause = "every object's 3d_coords and every direction must be a list of three numbers"
         raise InputError(
             f"{where} is not a CLEVR scene graph: {cause}. Repair it, or remove its objects."
         ) from error
