@@ -84,7 +84,7 @@ def panels(
     for index, title in enumerate(titles):
         row, column = divmod(index, columns)
         bottom = total - legend - (row + 1) * (above + height) - row * below
-        box = ((0.65 + column * step) / WIDTH, bottom / total, (step - 0.65) / WIDTH, height / total)
+        box = ((0.72 + column * step) / WIDTH, bottom / total, (step - 0.72) / WIDTH, height / total)
         axes.append(figure.add_axes(box, title=title))
     handles = [Line2D([], [], **look[model]) for model in study.models]
     figure.legend(handles, names, loc="upper center", ncols=across, frameon=False)

@@ -1,5 +1,6 @@
 """In words: what made a study's numbers, how that departs from the paper, and what is missing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -74,6 +75,8 @@ def departures(study: Study) -> list[str]:
     run, found = study.manifest, []
     if run.data.rendered:
         found.append("rendered scenes, not CLEVR-Hans3's images")
+    elif not re.search("clevr.?hans.?3", run.data.name, re.IGNORECASE):  # no hash of it is published
+        found.append(f"data {run.data.name}, which is not known to be CLEVR-Hans3")
     if run.data.classes != paper.CLASSES:
         found.append(f"{run.data.classes} classes, not {paper.CLASSES}")
     if run.data.counts != paper.COUNTS:

@@ -1,6 +1,7 @@
 """Figure 5 and the report's other figures. Call them inside `canvas.style`."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from sassy_ray.analysis import captions
 from sassy_ray.analysis.canvas import LINE, WIDTH, looks, panels, wrapped
@@ -103,22 +104,16 @@ def against_parameters(study: Study) -> Figure:
     )
     look = looks(study)
     sizes = {model: max(1, study.manifest.models[model].parameters) for model in study.models}
-    low, high = (
-        math.floor(math.log10(min(sizes.values()) / 1.3)),
-        math.ceil(math.log10(max(sizes.values()) * 1.3)),
-    )
+    low, high = min(sizes.values()) / 3.2, max(sizes.values()) * 3.2  # wide enough to hold a power of ten
+    powers = [10**power for power in range(13) if low <= 10**power <= high]
+    ticks = powers[:: math.ceil(len(powers) / 3)]
     for ax, complication in zip(axes, study.complications, strict=True):
         for model, size in sizes.items():
             _means(ax, [size], [study.scores((model, complication))], look[model])
-        ax.set(xscale="log", xlim=(10**low, 10**high), xlabel="Parameters")
-        ax.set_xticks(
-            [10**power for power in range(low + (high - low > 2), high + 1, 1 + (high - low) // 4)][:3]
-        )
-        ax.xaxis.set_major_formatter(
-            FuncFormatter(lambda x, _: short_count(x).replace(".00", "").replace(".0", ""))
-        )
+        ax.set(xscale="log", xlim=(low, high), xlabel="Parameters")
+        ax.set_xticks(ticks, [re.sub(r"\.0+", "", short_count(tick)) for tick in ticks])
         ax.xaxis.set_minor_locator(NullLocator())
-        ax.yaxis.set_major_locator(MaxNLocator(4))
+        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes[0].set_ylabel("Test accuracy")
     _one_scale(axes)
     return figure
@@ -135,7 +130,7 @@ def learning_curves(study: Study) -> Figure:
             for model in study.models:
                 if outcomes := study.finished((model, complication)).values():
                     mean = np.mean([outcome.history[metric] for outcome in outcomes], axis=0)
-                    ends = {"markevery": [len(mean) - 1], "markersize": 3, "linewidth": 1.2}
+                    ends: dict[str, Any] = {"markevery": [len(mean) - 1], "markersize": 3, "linewidth": 1.2}
                     ax.plot(np.arange(1, len(mean) + 1), mean, **look[model], **ends)
             ax.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
             ax.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))

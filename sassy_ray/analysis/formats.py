@@ -132,14 +132,24 @@ def as_latex(table: Table, label: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi psi omega"
 _TEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"\\{char}" for char in "&%#_{}"},
+    "$": r"$\$$",  # the text dollar needs a font that small installations have only as a bitmap
     **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row they would be arguments of `\\`
-    **{char: rf"$\{name}$" for char, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\`{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
-    **{"±": r"$\pm$", "–": r"\textendash{}", "†": r"\dag{}", "×": r"$\times$"},
+    **{char: rf"$\{name}$" for char, name in zip("αβγδεζηθκλμνξπρστφψω", _GREEK.split(), strict=True)},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "`": r"\`{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "–": r"\textendash{}",
+    "†": r"$\dagger$",
+    "×": r"$\times$",
 }
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]|[ßøØæÆœŒłŁ]")
 

@@ -1,24 +1,142 @@
-"""Write a run's tables and figures."""
+"""Write the tables, Figure 5 and report.html for one run or several."""
 
+import hashlib
+from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
 
-from sassy_ray.analysis import canvas, figures, formats, tables
-from sassy_ray.analysis.study import studies_of
+from sassy_ray.analysis import formats, tables
+from sassy_ray.analysis.formats import Table
+from sassy_ray.analysis.study import Study, studies_of
+from sassy_ray.errors import InputError, unknown
+from sassy_ray.names import folder_name
+from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.results import read_results
-from sassy_ray.runs.trial import DEFAULT_SELECTION
+from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import DEFAULT_SELECTION, SELECTIONS
+from sassy_ray.terminal import warn
+
+Location = str | PathLike[str]
+REPORT = "report.html"
+TABLES = {"table1": tables.table1, "table2": tables.table2, "table3": tables.table3}
+FIGURE_KINDS = ("png", "pdf")
 
 
-def write_outputs(location: str | PathLike[str]) -> str:
-    """Write the tables and Figure 5 into a run. Returns Table 3 for the terminal."""
-    run = read_results(location)
-    (study,) = studies_of([run], DEFAULT_SELECTION)
-    for build in (tables.table1, tables.table2, tables.table3):
-        table, name = build(study), build.__name__
-        run.storage.write(f"tables/{name}.md", formats.as_markdown(table).encode())
-        run.storage.write(f"tables/{name}.tex", formats.as_latex(table, name).encode())
-        run.storage.write(f"tables/{name}.csv", formats.as_csv(table).encode())
-    with canvas.style(study):
-        figure = figures.figure5(study)
-        for kind in ("png", "pdf"):
-            run.storage.write(f"figure5.{kind}", canvas.saved(figure, kind))
-    return formats.as_text(table)
+class Written(NamedTuple):
+    text: str  # Table 3 of each study, for a terminal
+    report: str  # where report.html is
+
+
+def write_outputs(location: Location) -> str:
+    """Bring a run's own tables, figures and report up to date. Returns Table 3 for a terminal."""
+    return write_report([location], keep_current=True).text
+
+
+def write_report(
+    locations: Sequence[Location],
+    selection: str = DEFAULT_SELECTION,
+    out: Location | None = None,
+    keep_current: bool = False,
+) -> Written:
+    """Report on runs. Unless `out` says otherwise, only a run's own default report goes at its top level."""
+    if selection not in SELECTIONS:
+        raise unknown("selection rule", selection, SELECTIONS)
+    distinct = list({_identity(Storage(location)): location for location in locations}.values())
+    runs = [Storage(location) for location in distinct]
+    found = studies_of(map(read_results, distinct), selection)
+    studies = {f"Study {number}": study for number, study in enumerate(found, 1)}
+
+    variant = _variant(runs, selection)
+    storage, folder = (runs[0], variant) if out is None else (Storage(out), "")
+    try:
+        if out is not None and (variant or _identity(storage) != _identity(runs[0])) and storage.read(FILE):
+            warn(
+                f"{storage} is a run, and this report replaces its own. `sassy report {storage}` restores it."
+            )
+        _write(storage, folder, studies, keep_current)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the report to {storage}: {error}. Name another folder with `sassy report --out`."
+        ) from error
+
+    texts = [formats.as_text(tables.table3(study)) for study in found]
+    if len(studies) > 1:
+        texts = [
+            f"{label}: {', '.join(s.runs)}\n\n{t}"
+            for (label, s), t in zip(studies.items(), texts, strict=True)
+        ]
+        texts.append(formats.as_text(tables.side_by_side(studies)))
+    return Written("\n\n".join(texts), f"{storage}/{folder}{REPORT}")
+
+
+def _identity(storage: Storage) -> str:
+    """The same for every spelling of one folder."""
+    return str(storage) if storage.is_remote else str(Path(storage.location).resolve())
+
+
+def _variant(runs: list[Storage], selection: str) -> str:
+    """The folder, within the first run, for a report that is not that run's own."""
+    others = "+".join(folder_name(Path(_identity(run)).name) for run in runs[1:])[:150]
+    words = [f"with-{others}"] * bool(runs[1:]) + [selection] * (selection != DEFAULT_SELECTION)
+    return f"reports/{'-'.join(words)}/" if words else ""
+
+
+def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_current: bool) -> None:
+    homes = {label: folder + f"study-{n}/" * (len(studies) > 1) for n, label in enumerate(studies, 1)}
+    files: dict[str, bytes] = {}
+    for label, study in studies.items():
+        for name, build in TABLES.items():
+            files |= _table_files(homes[label], name, build(study))
+    if len(studies) > 1:
+        files |= _table_files(folder, "side_by_side", tables.side_by_side(studies))
+
+    fingerprint = _fingerprint(studies)
+    if (
+        keep_current
+        and fingerprint.encode() in (storage.read(folder + REPORT) or b"")
+        and all(storage.read(name) == content for name, content in files.items())
+        and all(storage.read(f"{home}figure5.{kind}") for home in homes.values() for kind in FIGURE_KINDS)
+    ):
+        return
+
+    # The page vouches for the other files, so it goes first and comes back last.
+    storage.delete(folder + REPORT)
+    for name, content in files.items():
+        storage.write(name, content)
+
+    from sassy_ray.analysis import canvas, figures, report  # matplotlib and scipy take seconds to import
+
+    pictures = {}
+    for label, study in studies.items():
+        with canvas.style(study):
+            figure = figures.figure5(study)
+            saved = {kind: canvas.saved(figure, kind) for kind in FIGURE_KINDS}
+        for kind, content in saved.items():
+            storage.write(f"{homes[label]}figure5.{kind}", content)
+        pictures[label] = saved["png"]
+    storage.write(folder + REPORT, report.page(studies, pictures, fingerprint).encode())
+
+
+def _table_files(home: str, name: str, table: Table) -> dict[str, bytes]:
+    texts = {
+        "md": formats.as_markdown(table),
+        "tex": formats.as_latex(table, name),
+        "csv": formats.as_csv(table),
+    }
+    return {f"{home}tables/{name}.{kind}": text.encode() for kind, text in texts.items()}
+
+
+def _fingerprint(studies: Mapping[str, Study]) -> str:
+    """A hash of all that the figures and the page depend on, this package's code included."""
+    hasher, package = hashlib.sha256(), Path(__file__).parent
+    for source in sorted([*package.glob("*.py"), *package.glob("templates/*.*")]):
+        hasher.update(source.read_bytes())
+    for study in studies.values():
+        hasher.update(study.manifest.to_json())
+        hasher.update(repr((study.runs, study.selection, study.examples.to_dict("list"))).encode())
+        for trial, outcome in study.outcomes.items():
+            hasher.update(repr(trial).encode())
+            for values in (*outcome.history.values(), outcome.confusion):
+                hasher.update(values.tobytes())
+    return hasher.hexdigest()

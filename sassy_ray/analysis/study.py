@@ -1,7 +1,7 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,7 +82,7 @@ class Study:
         return np.array([a[seed]["test_acc"] - b[seed]["test_acc"] for seed in a if seed in b])
 
 
-def studies_of(runs: Sequence[Results], selection: str) -> list[Study]:
+def studies_of(runs: Iterable[Results], selection: str) -> list[Study]:
     """Pool each run with the first study that it has no difference from."""
     studies: list[Study] = []
     for run in runs:

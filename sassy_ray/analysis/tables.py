@@ -8,6 +8,7 @@ import numpy as np
 from sassy_ray.analysis import captions, paper
 from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.architectures import ORACLE
 from sassy_ray.data.complications import BASE
 
 ACCURACIES = ("train_acc", "val_acc", "test_acc")
@@ -80,7 +81,7 @@ def table2(study: Study) -> Table:
                 record |= _columns(metric, str(figures[metric]), *figures[metric])
             records.append(record | {"selection": None, "data": "CLEVR-Hans3"})
         measured = [mean_and_spread(study.scores(cell, metric)) for metric in metrics]
-        rows.append([Entry(text) for text in (title, ours, *measured, _seed_count(study, cell))])
+        rows.append([Entry(text) for text in (title, ours, *measured, seed_count(study, cell))])
         records.append({"model": model, "source": ours, "quoted": False} | _record(study, cell, metrics))
     return Table(
         "Table 2",
@@ -113,7 +114,7 @@ def table3(study: Study) -> Table:
                 for metric in ACCURACIES
             ]
             rows.append(
-                [Entry(heading), Entry(study.models[model]), *entries, Entry(_seed_count(study, cell))]
+                [Entry(heading), Entry(study.models[model]), *entries, Entry(seed_count(study, cell))]
             )
             records.append(
                 {"model": model, "complication": complication, "best": model in best}
@@ -134,6 +135,23 @@ def table3(study: Study) -> Table:
     )
 
 
+def settings(study: Study) -> Table:
+    rows = []
+    for name, title in study.models.items():
+        model = study.manifest.models[name]
+        training = model.training
+        words = [
+            title,
+            "cosine" if model.cosine else "constant",
+            model.code[:12] if model.code else "built in",
+        ]
+        size = NOTHING if model.uses_slot_weights or name == ORACLE.name else training.image_size
+        numbers = [training.epochs, f"{training.lr:g}", training.batch_size, size]
+        rows.append([Entry(str(value)) for value in words + numbers])
+    header = ["Model", "Schedule", "Code", "Epochs", "Rate", "Batch", "Image size"]
+    return Table("", "", header, rows, labels=3)
+
+
 def side_by_side(studies: Mapping[str, Study]) -> Table:
     """Test accuracy with a column for each study, by its label."""
     models = {name: title for study in studies.values() for name, title in study.models.items()}
@@ -144,7 +162,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
             cell = (model, complication)
             having = {label: study for label, study in studies.items() if cell in study.planned}
             texts = {
-                label: f"{mean_and_spread(study.scores(cell))} (n = {_seed_count(study, cell)})"
+                label: f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
                 for label, study in having.items()
             }
             if having:
@@ -154,12 +172,12 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
                 | _record(study, cell, ACCURACIES)
                 for label, study in having.items()
             ]
-    notes, labelled = [], list(studies.items())
-    for index, (label, study) in enumerate(labelled):
-        notes.append(f"Column {label}: {captions.listed(study.runs)}. {captions.provenance(study)}")
-        for earlier, other in labelled[:index]:
-            changes = captions.listed(other.manifest.differences(study.manifest), 6, "; ")
-            notes[-1] += f" Changes from {earlier}: {changes}."
+    notes, (first_label, first) = [], next(iter(studies.items()))
+    for label, study in studies.items():
+        sentences = [f"{label}: {captions.listed(study.runs)}.", captions.provenance(study)]
+        if changes := first.manifest.differences(study.manifest):
+            sentences.append(f"Changes from {first_label}: {captions.listed(changes, 6, '; ')}.")
+        notes.append(" ".join(sentences + captions.warnings(study)))
     return Table(
         "Side by side",
         f"Test accuracy as the {SPREAD}. These runs differ in data, weights, settings or code, so they are "
@@ -173,7 +191,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
     )
 
 
-def _seed_count(study: Study, cell: Cell) -> str:
+def seed_count(study: Study, cell: Cell) -> str:
     done, planned = len(study.finished(cell)), len(study.planned.get(cell, []))
     return "not planned" if not planned else str(done) if done == planned else f"{done} of {planned}"
 

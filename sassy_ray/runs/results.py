@@ -96,7 +96,7 @@ def read_results(location: str | PathLike[str]) -> Results:
         assert results is not None
         stored = (results.schema.metadata or {}).get(b"sassy", b"")
         manifest = Manifest.from_json(stored, f"the manifest in {storage}/results.parquet")
-    if results is None or len(recorded(storage, manifest.trials)) > len(results):
+    if results is None or not _listed(results).issuperset(recorded(storage, manifest.trials)):
         tables = gather(manifest, read_records(storage, manifest.trials))
     else:
         tables = {"results": results}
@@ -114,13 +114,20 @@ def read_results(location: str | PathLike[str]) -> Results:
 
 
 def read_table(storage: Storage, name: str) -> pa.Table | None:
-    content = storage.read(f"{name}.parquet")
+    try:
+        content = storage.read(f"{name}.parquet")
+    except OSError as error:
+        raise InputError(f"cannot read {storage}/{name}.parquet: {error}") from error
     try:
         return None if content is None else parquet_table(content)
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{storage}/{name}.parquet is damaged ({error}). Delete it and run the sweep again to write it."
         ) from error
+
+
+def _listed(results: pa.Table) -> set[Trial]:
+    return {Trial(**row) for row in results.select(Trial._fields).to_pylist()}
 
 
 def _result(manifest: Manifest, trial: Trial, record: Record) -> dict[str, Any]:

@@ -1,0 +1,69 @@
+"""Where the shortcut bites: test accuracy by class and by whether the confounder holds."""
+
+import numpy as np
+
+from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.tables import NOTHING, mean_and_spread
+
+STATES = (", holds", ", broken", "")  # the first axis of `Outcome.confusion`
+
+
+def group_sizes(study: Study) -> np.ndarray:
+    """Test images, (state of the confounder, class). Every trial of a study sees the same ones."""
+    return next(iter(study.outcomes.values())).confusion.sum(axis=2)
+
+
+def confusion(study: Study, cell: Cell) -> np.ndarray:
+    """(true class, predicted class): shares of each true class over all seeds. NaN for an absent class."""
+    counts = np.sum([outcome.confusion for outcome in study.finished(cell).values()], axis=(0, 1))
+    with np.errstate(invalid="ignore"):
+        return counts / counts.sum(axis=1, keepdims=True)
+
+
+def by_confounder(study: Study) -> Table:
+    """All classes with a confounder together, and the group with the lowest mean."""
+    sizes = group_sizes(study)
+    states = (0, 1) if sizes[:2].any() else ()
+    rows = []
+    for words, right in _right_answers(study):
+        pooled = [
+            mean_and_spread(right[:, state].sum(axis=1) / sizes[state].sum())
+            if sizes[state].any()
+            else NOTHING
+            for state in states
+        ]
+        scores = {name: right[:, *group] / sizes[group] for group, name in _groups(sizes).items()}
+        worst = min(scores, key=lambda name: scores[name].mean())
+        entries = [*map(Entry, pooled), Entry(mean_and_spread(scores[worst]), aside=worst)]
+        rows.append([*words, *entries, Entry(str(len(right)))])
+    names = [f"Confounder{STATES[state][1:]} ({sizes[state].sum():,})" for state in states]
+    return Table("", "", ["Complication", "Model", *names, "Worst group", "n"], rows, labels=2, grouped=True)
+
+
+def by_group(study: Study) -> Table:
+    sizes = group_sizes(study)
+    groups = _groups(sizes)
+    rows = [
+        words + [Entry(mean_and_spread(right[:, *group] / sizes[group])) for group in groups]
+        for words, right in _right_answers(study)
+    ]
+    return Table("", "", ["Complication", "Model", *groups.values()], rows, labels=2, grouped=True)
+
+
+def _groups(sizes: np.ndarray) -> dict[tuple[int, int], str]:
+    """The name of each (state, class) that has test images."""
+    return {
+        (state, label): f"Class {label}{STATES[state]} ({sizes[state, label]:,})"
+        for label, state in np.argwhere(sizes.T)
+    }
+
+
+def _right_answers(study: Study) -> list[tuple[list[Entry], np.ndarray]]:
+    """Each cell's row labels and its counts of right answers, (seeds, state, class)."""
+    return [
+        ([Entry(heading), Entry(title)], np.array([o.confusion.diagonal(axis1=1, axis2=2) for o in outcomes]))
+        for complication, heading in study.complications.items()
+        for model, title in study.models.items()
+        if (outcomes := study.finished((model, complication)).values())
+    ]

@@ -1,0 +1,61 @@
+"""Intervals and tests, as functions of small arrays."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special  # scipy.stats wraps the same functions, and takes a second longer to import
+
+ALPHA = 0.05
+FEWEST_SEEDS = 3
+# Accuracies are ratios of image counts, so values closer than this differ only by rounding.
+_ROUNDING = 1e-9
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def has_spread(values: np.ndarray) -> bool:
+    """Whether (seeds,) is enough for t statistics.
+
+    On a small test set, every seed can give the same value by chance, which t would take for certainty.
+    """
+    return len(values) >= FEWEST_SEEDS and bool(np.ptp(values) > _ROUNDING)
+
+
+def t_interval(values: np.ndarray) -> Interval | None:
+    """The 95% t interval for the mean of (seeds,)."""
+    if not has_spread(values):
+        return None
+    half = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * _standard_error(values)
+    return Interval(values.mean() - half, values.mean() + half)
+
+
+def paired_p(differences: np.ndarray) -> float:
+    """The two-sided p of a paired t-test on (seeds,) differences: NaN for too few, 1 if all are equal."""
+    if not has_spread(differences):
+        return 1.0 if len(differences) >= FEWEST_SEEDS else math.nan
+    t = differences.mean() / _standard_error(differences)
+    return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's adjusted p values, (tests,). A NaN is no test: it stays NaN and does not count."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    return adjusted
+
+
+def wilson_interval(accuracy: float, images: int) -> Interval:
+    """The 95% Wilson interval for one model's accuracy on a sample of this many images."""
+    k = special.ndtri(1 - ALPHA / 2) ** 2 / images
+    centre = (accuracy + k / 2) / (1 + k)
+    half = math.sqrt(k * accuracy * (1 - accuracy) + k**2 / 4) / (1 + k)
+    return Interval(max(0, centre - half), min(1, centre + half))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return values.std(ddof=1) / math.sqrt(len(values))
