@@ -33,8 +33,6 @@ def run(options: argparse.Namespace) -> int:
     render_dataset(out, options.train, options.val, options.test, options.seed, rules, options.threads)
     for split in ("train", "val", "test"):
         if 0 < getattr(options, split) < len(rules.classes):
-            warn(
-                f"{split} has fewer images than the {len(rules.classes)} classes, so some are missing from it."
-            )
+            warn(f"{split} has fewer images than the {len(rules.classes)} classes, so it lacks some.")
     print(f"{out}: {options.train} train, {options.val} val and {options.test} test images")
     return 0

@@ -24,7 +24,7 @@ def load_rules(source: str) -> Rules:
         sampler.check(rules)
     except OSError as error:
         raise InputError(
-            f"--rules: cannot read {path}: {error.strerror}. The option takes a file, {' or '.join(BUILT_IN)}."
+            f"--rules: cannot read {path}: {error.strerror}. Give a file, {' or '.join(BUILT_IN)}."
         ) from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again with that encoding.") from error

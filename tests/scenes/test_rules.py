@@ -1,0 +1,131 @@
+import json
+from itertools import combinations, permutations
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from sassy_ray.errors import InputError
+from sassy_ray.objects import ATTRIBUTES
+from sassy_ray.scenes import sampler
+from sassy_ray.scenes.dataset import planned_confounder
+from sassy_ray.scenes.rules import CLEVR_HANS3, ClassRule, Pattern, Rules, confounder_flags
+
+seeds = st.integers(0, 2**32)
+
+
+@st.composite
+def patterns(draw):
+    names = draw(st.permutations(list(ATTRIBUTES)))
+    traits = [(name, draw(st.sampled_from(ATTRIBUTES[name]))) for name in names]
+    required = draw(st.integers(2, 3))
+    return Pattern(tuple(traits[:required]), tuple(traits[required : required + draw(st.integers(0, 1))]))
+
+
+class_rules = st.lists(patterns(), min_size=1, max_size=3).map(lambda found: ClassRule(tuple(found)))
+any_rules = st.lists(class_rules, min_size=2, max_size=4).map(lambda found: Rules(tuple(found)))
+
+
+def times_met(rule, things, *, with_confounder=False):
+    """How many sets of objects meet the rule, by brute force."""
+    wanted = [dict(p.required + (p.confounder if with_confounder else ())) for p in rule.patterns]
+    return sum(
+        any(
+            all(w.items() <= t.items() for w, t in zip(wanted, order, strict=True))
+            for order in permutations(group)
+        )
+        for group in combinations(things, len(wanted))
+    )
+
+
+def assert_scenes_follow(rules, seed, count):
+    rng = np.random.default_rng(seed)
+    for label, rule in enumerate(rules.classes):
+        for split in ("train", "val", "test"):
+            things = sampler.draw_objects(
+                rules, label, count, planned_confounder(rules, split, label, 0), rng
+            )
+            assert len(things) == count
+            assert [times_met(r, things) for r in rules.classes] == [
+                k == label for k in range(len(rules.classes))
+            ]
+            holds = times_met(rule, things, with_confounder=True) == 1
+            assert holds or split == "test"
+            assert rule.confounder_holds(things) == (holds if rule.confounded else None)
+
+
+@given(seeds, st.integers(3, 10))
+def test_a_clevr_hans3_scene_meets_its_own_rule_once_and_no_other(seed, count):
+    assert_scenes_follow(CLEVR_HANS3, seed, count)
+
+
+@given(any_rules, seeds, st.integers(3, 7))
+def test_so_does_a_scene_of_any_rules_that_pass_the_check(rules, seed, count):
+    try:
+        sampler.check(rules)
+    except InputError:
+        assume(False)
+    assert_scenes_follow(rules, seed, count)
+
+
+@given(class_rules, st.lists(st.sampled_from(sampler.KINDS), max_size=8))
+def test_matching_agrees_with_brute_force(rule, things):
+    assert rule.met_by(things) == (times_met(rule, things) > 0)
+
+
+def test_one_object_cannot_serve_two_patterns():
+    rule = ClassRule.parse("cube", "red cube")
+    red, blue = ({"shape": "cube", "color": color} for color in ("red", "blue"))
+    assert not rule.met_by([red])
+    assert rule.met_by([red, blue])
+
+
+@pytest.mark.parametrize(("label", "chance"), [(0, 1 / 8), (1, 1 / 2)])
+def test_in_test_a_confounder_holds_only_by_chance(label, chance):
+    rng, rule = np.random.default_rng(0), CLEVR_HANS3.classes[label]
+    plans = [planned_confounder(CLEVR_HANS3, "test", label, index) for index in range(600)]
+    held = [rule.confounder_holds(sampler.draw_objects(CLEVR_HANS3, label, 4, plan, rng)) for plan in plans]
+    assert np.mean(held) == pytest.approx(chance, abs=0.06)
+
+
+@given(st.floats(0, 1), st.integers(1, 30), seeds)
+def test_the_confounder_rate_is_exact(rate, scenes, seed):
+    rules, rng = Rules(CLEVR_HANS3.classes, rate), np.random.default_rng(seed)
+    drawn = [
+        sampler.draw_objects(rules, 1, 4, planned_confounder(rules, "train", 1, i), rng)
+        for i in range(scenes)
+    ]
+    held = sum(times_met(rules.classes[1], things, with_confounder=True) for things in drawn)
+    assert abs(held - rate * scenes) <= 0.5 + 1e-9
+
+
+@given(seeds)
+def test_objects_keep_their_distance(seed):
+    things = sampler.draw_objects(CLEVR_HANS3, 0, 10, True, np.random.default_rng(seed))
+    for a, b in combinations([np.array(thing["3d_coords"]) for thing in things], 2):
+        assert np.linalg.norm((a - b)[:2]) >= a[2] + b[2] + 0.25
+        assert min(abs((a - b) @ sampler.RIGHT), abs((a - b) @ sampler.FRONT)) >= 0.4
+        assert np.abs([a, b]).max() <= 3
+
+
+def test_flags_come_from_the_scene_or_from_clevr_hans3s_rules_or_not_at_all():
+    rng = np.random.default_rng(0)
+    scenes = [
+        {"class_id": label, "objects": sampler.draw_objects(CLEVR_HANS3, label, 4, holds, rng)}
+        for label, holds in ((0, True), (1, False), (2, None))
+    ]
+    assert confounder_flags(scenes) == [True, False, None]
+    assert confounder_flags([scenes[0] | {"confounder_holds": False}]) == [False]
+    for stranger in (scenes[0] | {"class_id": 3}, scenes[0] | {"class_id": 1}, {}):
+        assert confounder_flags([*scenes, stranger]) == [None] * 4
+
+
+def test_real_scenes_follow_the_built_in_rules(reference):
+    scenes = json.loads((reference / "clevr-hans3-sample/test/CLEVR_HANS_scenes_test.json").read_text())[
+        "scenes"
+    ]
+    for scene, flag in zip(scenes, confounder_flags(scenes), strict=True):
+        met = [times_met(rule, scene["objects"]) for rule in CLEVR_HANS3.classes]
+        assert met == [label == scene["class_id"] for label in range(3)]
+        assert (flag is None) == (scene["class_id"] == 2)
