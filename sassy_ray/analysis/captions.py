@@ -87,16 +87,15 @@ def departures(study: Study) -> list[str]:
 
     usual = Training()
     trainings = [run.models[name].training for name in study.models]
-    # Only the paper's two trained perceptions are known to use the image size.
-    resized = [run.models[name].training for name in (paper.PURE, paper.PERCEPTUAL) if name in study.models]
-    for setting, words, among in (
-        ("epochs", "epochs", trainings),
-        ("lr", "learning rate", trainings),
-        ("batch_size", "batch size", trainings),
-        ("image_size", "ResNet image size", resized),
-    ):
+    names = {
+        "epochs": "epochs",
+        "lr": "learning rate",
+        "batch_size": "batch size",
+        "image_size": "image size",
+    }
+    for setting, words in names.items():
         expected = getattr(usual, setting)
-        if others := sorted({getattr(training, setting) for training in among} - {expected}):
+        if others := sorted({getattr(training, setting) for training in trainings} - {expected}):
             values = " or ".join(f"{value:g}" for value in others)
             shortened = setting == "epochs" and others[-1] < expected
             text = f"shortened to {values} epoch{'s' * (others != [1])}" if shortened else f"{words} {values}"
@@ -136,12 +135,20 @@ def missing_note(study: Study, most: int = 8) -> str:
     groups = []
     for model, cells in seeds.items():
         alike = defaultdict(list)
-        for complication, absent in cells.items():
-            alike[seeds_text(sorted(absent))].append(study.complications[complication])
-        for text, titles in alike.items():
+        for complication, unfinished in cells.items():
+            alike[tuple(sorted(unfinished))].append(study.complications[complication])
+        for absent, titles in alike.items():
             where = "every complication" if len(titles) == len(study.complications) > 1 else listed(titles)
-            groups.append(f"{study.models[model]} under {where}: {text}")
-    return f"Unfinished: missing {len(missing):,} of {total}. {listed(groups, most, '; ')}."
+            groups.append(
+                (
+                    f"{study.models[model]} under {where}: {seeds_text(list(absent))}",
+                    len(titles) * len(absent),
+                )
+            )
+    named = "; ".join(text for text, _ in groups[:most])
+    rest = sum(trials for _, trials in groups[most:])
+    others = f"; and {count(rest, 'other trial')}" if rest else ""
+    return f"Unfinished: missing {len(missing):,} of {total}. {named}{others}."
 
 
 def warnings(study: Study) -> list[str]:

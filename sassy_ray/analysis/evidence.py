@@ -28,7 +28,8 @@ def headline(study: Study, comparisons: Comparisons) -> str:
         return "No trial has finished yet."
     if len(study.models) == 1:
         return "The grid has one model, so there is none to compare it with."
-    if all(math.isnan(comparison.p) for comparison in comparisons.values()):
+    untested = [key for key in pairs(study) if math.isnan(comparisons[key].p)]
+    if len(untested) == len(pairs(study)):
         return (
             f"No two models have {FEWEST_SEEDS} finished seeds in common, so this page claims nothing. "
             "Its numbers describe these trials only."
@@ -39,10 +40,12 @@ def headline(study: Study, comparisons: Comparisons) -> str:
             won.setdefault(study.models[winner], []).append(title)
     sentences = [f"{model} beats every other model under {captions.listed(won[model], 6)}." for model in won]
     if not won:
-        return "No model is significantly ahead of all the others under any complication."
-    if left := len(study.complications) - sum(map(len, won.values())):
+        sentences.append("No model is significantly ahead of all the others under any complication.")
+    elif left := len(study.complications) - sum(map(len, won.values())):
         others = "the other complication" if left == 1 else f"the other {left} complications"
         sentences.append(f"Under {others}, no model is significantly ahead of all the rest.")
+    if untested:
+        sentences.append(f"Seeds are too few to test {len(untested)} of {len(pairs(study))} comparisons.")
     return " ".join(sentences)
 
 
@@ -57,7 +60,8 @@ def standings(study: Study, comparisons: Comparisons) -> Table:
         cell = (first, complication)
         against = {model: comparisons[first, model, complication] for model in models if model != first}
         beaten = [study.models[model] for model, comparison in against.items() if comparison.sign > 0]
-        if all(math.isnan(comparison.p) for comparison in against.values()):
+        untested = sum(math.isnan(comparison.p) for comparison in against.values())
+        if untested == len(against):
             ahead = "too few seeds to test" if against else NOTHING
         else:
             ahead = "every other model" if len(beaten) == len(against) else captions.listed(beaten) or "none"
@@ -66,7 +70,11 @@ def standings(study: Study, comparisons: Comparisons) -> Table:
             [
                 Entry(title),
                 Entry(captions.listed(study.models[model] for model in best), aside=", ".join(asides)),
-                Entry(ahead, bold=bool(beaten) and len(beaten) == len(against)),
+                Entry(
+                    ahead,
+                    bold=0 < len(beaten) == len(against),
+                    aside=f"{untested} with too few seeds" * (0 < untested < len(against)),
+                ),
                 Entry(mean_and_spread(study.scores(cell)), aside=study.models[first] * (len(best) > 1)),
                 Entry(seed_count(study, cell)),
             ]
@@ -111,7 +119,7 @@ def drops(study: Study) -> Table:
         changes = [study.differences((model, complication), (model, BASE)) for model in study.models]
         if complication != BASE and any(map(len, changes)):
             entries = [
-                Entry(_signed(values.mean()), aside=f"{_over_seeds(values, '+z.3f')} (n = {len(values)})")
+                Entry(_signed(values.mean()), aside=f"{_over_seeds(values, '+z.3f')} (n={len(values)})")
                 if len(values)
                 else Entry(NOTHING)
                 for values in changes

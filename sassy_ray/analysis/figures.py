@@ -23,6 +23,7 @@ CURVES = {
     "val_acc": "Val accuracy",
     "test_acc": "Test accuracy",
 }
+MOST_CURVE_ROWS = 10  # more complications than this get one panel each, to keep the page short and quick
 
 
 def figure5(study: Study) -> Figure:
@@ -49,6 +50,7 @@ def figure5(study: Study) -> Figure:
             places = np.arange(len(shown)) + gap * (index - (len(study.models) - 1) / 2)
             scores = [study.scores((model, name)) for name in shown]
             _means(ax, list(places), scores, look[model], linestyle="none")
+            scores = [values if len(values) > 1 else values[:0] for values in scores]  # one seed is its mean
             beside = np.repeat(places + gap / 3, [len(values) for values in scores])
             ax.plot(
                 beside,
@@ -121,12 +123,12 @@ def against_parameters(study: Study) -> Figure:
 
 def learning_curves(study: Study) -> Figure:
     shown = [c for c in study.complications if any(study.finished((model, c)) for model in study.models)]
-    figure, axes = panels(
-        study, [study.complications[c] for c in shown for _ in CURVES], len(CURVES), 1.25, 0.45
-    )
+    curves = CURVES if len(shown) <= MOST_CURVE_ROWS else {"val_acc": CURVES["val_acc"]}
+    titles = [study.complications[complication] for complication in shown for _ in curves]
+    figure, axes = panels(study, titles, len(CURVES), 1.25, 0.45)
     look, remaining = looks(study), iter(axes)
     for complication in shown:
-        for (metric, label), ax in zip(CURVES.items(), remaining, strict=False):
+        for (metric, label), ax in zip(curves.items(), remaining, strict=False):
             for model in study.models:
                 if outcomes := study.finished((model, complication)).values():
                     mean = np.mean([outcome.history[metric] for outcome in outcomes], axis=0)

@@ -8,7 +8,6 @@ import numpy as np
 from sassy_ray.analysis import captions, paper
 from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.architectures import ORACLE
 from sassy_ray.data.complications import BASE
 
 ACCURACIES = ("train_acc", "val_acc", "test_acc")
@@ -70,7 +69,7 @@ def table1(study: Study) -> Table:
 def table2(study: Study) -> Table:
     rows, records, metrics = [], [], ("val_acc", "test_acc")
     ours = "This run" if len(study.runs) == 1 else "These runs"
-    for model, title in ((paper.PURE, "Pure ResNet"), (paper.CONCEPT, "Concept Learner")):
+    for model, title in ((paper.PURE, "Pure ResNet18"), (paper.CONCEPT, "Concept Learner")):
         cell = (model, BASE)
         stammer = "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE)
         for source, figures in ((stammer, paper.STAMMER[model]), ("SaSSY paper", paper.TABLE3[cell])):
@@ -145,8 +144,7 @@ def settings(study: Study) -> Table:
             "cosine" if model.cosine else "constant",
             model.code[:12] if model.code else "built in",
         ]
-        size = NOTHING if model.uses_slot_weights or name == ORACLE.name else training.image_size
-        numbers = [training.epochs, f"{training.lr:g}", training.batch_size, size]
+        numbers = [training.epochs, f"{training.lr:g}", training.batch_size, training.image_size]
         rows.append([Entry(str(value)) for value in words + numbers])
     header = ["Model", "Schedule", "Code", "Epochs", "Rate", "Batch", "Image size"]
     return Table("", "", header, rows, labels=3)

@@ -50,6 +50,7 @@ EXAMPLES = pa.schema(
     {"complication": _TEXT, "image": _TEXT, "label": _INT, "true_label": _INT, "png": pa.binary()}
     | {"class_counts": pa.list_(_INT)}  # training images of each true class under the complication
 )
+_SCHEMAS = {"results": RESULTS, "epochs": EPOCHS, "predictions": PREDICTIONS, "examples": EXAMPLES}
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,9 @@ def read_table(storage: Storage, name: str) -> pa.Table | None:
     except OSError as error:
         raise InputError(f"cannot read {storage}/{name}.parquet: {error}") from error
     try:
-        return None if content is None else parquet_table(content)
-    except (pa.ArrowException, OSError) as error:
+        # Selecting the columns refuses a file that holds some other table.
+        return None if content is None else parquet_table(content).select(_SCHEMAS[name].names)
+    except (pa.ArrowException, OSError, KeyError) as error:
         raise InputError(
             f"{storage}/{name}.parquet is damaged ({error}). Delete it and run the sweep again to write it."
         ) from error

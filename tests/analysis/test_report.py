@@ -1,0 +1,207 @@
+import io
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fake_runs import plan, simulate, write_run
+from PIL import Image
+
+from sassy_ray.analysis import canvas, figures, tables
+from sassy_ray.analysis.outputs import write_outputs
+from sassy_ray.analysis.study import studies_of
+from sassy_ray.cli import main
+from sassy_ray.runs.manifest import WeightsInfo
+from sassy_ray.runs.records import write_record
+from sassy_ray.runs.results import read_results
+from sassy_ray.runs.storage import Storage
+
+SCRIPT = Path(__file__).parents[2] / "analysis" / "paper_tables.py"
+NAMES = ["a_b & <c> 100%", "=1+1", r"$\nonsense$ 模型", "<script>alert(1)</script>"]
+OUTPUTS = {f"tables/table{number}.{kind}" for number in (1, 2, 3) for kind in ("md", "tex", "csv")}
+OUTPUTS |= {"figure5.png", "figure5.pdf", "report.html"}
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.text, self.tags, self.links = "", set(), []
+        self.feed((folder / "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def small(seeds=(0,), **changes):
+    return plan(["a", "b"], ["noise"], seeds, counts=(30, 6, 100), **changes)
+
+
+def pooled(*folders):
+    return studies_of(map(read_results, folders), "best-val-loss")
+
+
+def table3(folder):
+    return pd.read_csv(folder / "tables" / "table3.csv")
+
+
+def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tmp_path):
+    write_run(tmp_path / "whole", plan([*NAMES, "concept_learner"], ["noise", "noise@1"], [0, 1, 2]))
+    copy = shutil.copytree(
+        tmp_path / "whole", tmp_path / "copy", ignore=shutil.ignore_patterns("trials", "*.json")
+    )
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", SCRIPT, copy], capture_output=True, encoding="utf-8"
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Table 3.")
+    assert "Warning" not in done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "pandas" in imported
+    assert not imported & {"torch", "ray"}
+
+    assert {name for name in Storage(copy).files() if not name.endswith(".parquet")} == OUTPUTS
+    assert Image.open(io.BytesIO((copy / "figure5.png").read_bytes())).width >= 1200
+    assert (copy / "figure5.pdf").read_bytes().startswith(b"%PDF")
+    page = Page(copy)
+    assert all(link.startswith(("#", "data:")) for link in page.links)
+    assert not page.tags & {"script", "c"}
+    for expected in (
+        *NAMES,
+        "cover seeds only",
+        "the 20 tests",
+        "paper 0.794 ± 0.013",
+        "Severity",
+        "torch 2.11.0",
+    ):
+        assert expected in page.text
+
+
+def test_outputs_follow_the_trials_and_are_kept_while_current(tmp_path):
+    manifest = small()
+    write_run(tmp_path, manifest, lambda trial: None, gathered=False)
+    assert "missing 2 of 2 planned trials" in write_outputs(tmp_path)
+    assert "No trial has finished" in Page(tmp_path).text
+
+    written = (tmp_path / "report.html").stat().st_mtime_ns
+    assert "missing 2 of 2" in write_outputs(tmp_path)
+    assert (tmp_path / "report.html").stat().st_mtime_ns == written
+
+    (tmp_path / "figure5.pdf").unlink()
+    write_outputs(tmp_path)
+    assert (tmp_path / "figure5.pdf").exists()
+
+    write_record(Storage(tmp_path), manifest.trials[0], simulate(manifest, manifest.trials[0], 0.37))
+    assert "0.370" in write_outputs(tmp_path)
+    for expected in ("0.370", "missing 1 of 2", "claims nothing"):
+        assert expected in Page(tmp_path).text
+
+
+def test_a_trial_newer_than_results_parquet_is_seen_even_if_another_was_removed(tmp_path):
+    manifest = small()
+    write_run(tmp_path, manifest, lambda trial: 0.5 if trial.model == "a" else None)
+    shutil.rmtree(tmp_path / "trials" / "a")
+    write_record(Storage(tmp_path), manifest.trials[1], simulate(manifest, manifest.trials[1], 0.25))
+    assert read_results(tmp_path).results[["model", "test_acc"]].to_numpy().tolist() == [["b", 0.25]]
+
+
+def test_another_rule_leaves_the_runs_own_tables_alone(tmp_path, capsys):
+    write_run(tmp_path, small(), lambda trial: 0.8)
+    assert main(["report", str(tmp_path), "--select", "last"]) == 0
+    assert not (tmp_path / "tables").exists()
+    assert set(Storage(tmp_path / "reports" / "last").files()) == OUTPUTS
+    rows = table3(tmp_path / "reports" / "last")
+    assert (set(rows["selection"]), set(rows["test_acc_mean"])) == ({"last"}, {0.75})
+    assert f"{tmp_path}/reports/last/report.html" in capsys.readouterr().err
+
+
+def test_replacing_a_runs_own_report_is_announced_and_undone_by_the_next_sweep(tmp_path, capsys):
+    write_run(tmp_path, small(), lambda trial: None)
+    assert main(["report", str(tmp_path), "--select", "last", "--out", str(tmp_path)]) == 0
+    assert "replaces its own" in capsys.readouterr().err
+    write_outputs(tmp_path)
+    assert set(table3(tmp_path)["selection"]) == {"best-val-loss"}
+    assert "the last epoch" not in Page(tmp_path).text
+
+
+def test_like_runs_are_pooled_and_a_shared_trial_counts_once(tmp_path):
+    first = write_run(tmp_path / "first", small([0, 1]), lambda trial: [0.5, 0.6][trial.seed])
+    second = write_run(tmp_path / "second", small([1, 2]), lambda trial: {1: 0.99, 2: 0.7}[trial.seed])
+    (study,) = pooled(first, second)
+    table = tables.table3(study)
+    assert [entry.text for entry in table.rows[0][4:]] == ["0.600 ± 0.100", "3"]
+    assert "counts once, from the first (2 left out)" in table.caption
+
+
+def test_runs_that_differ_from_each_other_are_not_pooled_through_a_third(tmp_path):
+    weights = [None, WeightsInfo("x", "1" * 64), WeightsInfo("y", "2" * 64)]
+    runs = [write_run(tmp_path / str(n), small([n], imagenet_weights=w)) for n, w in enumerate(weights)]
+    assert [study.seeds for study in pooled(*runs)] == [[0, 1], [2]]
+
+
+def test_unlike_runs_are_side_by_side_and_never_averaged(tmp_path):
+    first = write_run(tmp_path / "first", small(), lambda trial: 0.5)
+    second = write_run(tmp_path / "second", small([1], precision="bfloat16"), lambda trial: 0.9)
+    assert main(["report", str(first), str(second), f"{first}/../first"]) == 0
+    out = first / "reports" / "with-second"
+    assert [set(table3(out / f"study-{n}")["test_acc_mean"]) for n in (1, 2)] == [{0.5}, {0.9}]
+    assert "| a | 0.500 (n = 1) | 0.900 (n = 1) |" in (out / "tables" / "side_by_side.md").read_text("utf-8")
+    assert "--precision: float32 -> bfloat16" in Page(out).text
+    assert "Pooled" not in Page(out).text
+    assert not (first / "report.html").exists()
+
+
+def test_figures_plot_means_and_sample_standard_deviations(tmp_path):
+    scores = {"noise@1": [0.2, 0.3, 0.4], "noise@0.5": [0.5, 0.7, 0.9], "small": [0.6] * 3}
+    manifest = plan(["a"], list(scores), range(3), counts=(30, 6, 100))
+    (study,) = pooled(write_run(tmp_path, manifest, lambda t: scores[t.complication][t.seed]))
+    with canvas.style(study):
+        means, bars = figures.figure5(study).axes[0].lines[:2]
+        (severity,) = figures.severity(study).axes
+        sizes = figures.against_parameters(study).axes
+    assert means.get_ydata() == pytest.approx([0.3, 0.7, 0.6])
+    assert bars.get_ydata().reshape(3, 3)[:, :2] == pytest.approx(
+        np.array([[0.2, 0.4], [0.5, 0.9], [0.6, 0.6]])
+    )
+    assert severity.lines[0].get_xydata() == pytest.approx(np.array([[0.5, 0.7], [1, 0.3]]))
+    assert sizes[1].lines[0].get_xydata() == pytest.approx(np.array([[420_000, 0.7]]))
+
+
+def test_models_with_one_title_stay_apart(tmp_path):
+    manifest = small()
+    models = {name: replace(model, title="Deep\nSets") for name, model in manifest.models.items()}
+    (study,) = pooled(write_run(tmp_path, replace(manifest, models=models)))
+    assert list(study.models.values()) == ["Deep Sets [a]", "Deep Sets [b]"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (shutil.rmtree, "is not a run"),
+        (lambda run: (run / "epochs.parquet").unlink(), "has no epochs.parquet"),
+        (lambda run: (run / "predictions.parquet").write_bytes(b"PAR1"), "predictions.parquet is damaged"),
+        (
+            lambda run: shutil.copy(run / "results.parquet", run / "epochs.parquet"),
+            "epochs.parquet is damaged",
+        ),
+        (
+            lambda run: shutil.copy(write_run(run / "x", small([7])) / "epochs.parquet", run),
+            "lists a/noise/0",
+        ),
+        (lambda run: (run / "tables").write_text(""), "cannot write the report"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(tmp_path, capsys, spoil, expected):
+    spoil(write_run(tmp_path / "run", small()))
+    assert main(["report", str(tmp_path / "run")]) == 2
+    printed = capsys.readouterr()
+    assert expected in printed.err
+    assert not printed.out

@@ -1,0 +1,236 @@
+import csv
+import io
+import shutil
+import statistics
+import subprocess
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from fake_runs import plan, write_run
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from sassy_ray.analysis import captions, paper, shortcut, tables
+from sassy_ray.analysis.formats import Entry, Table, as_csv, as_latex, as_markdown, as_text
+from sassy_ray.analysis.study import Study, studies_of
+from sassy_ray.runs.manifest import WeightsInfo
+from sassy_ray.runs.results import read_results
+from sassy_ray.runs.trial import SELECTIONS
+
+NAMES = ["a_b & <c> 100%", "=1+1", "$x$", "a|b", r"[1] \input{x} ~^#", "*a* `b` --", "模型 é λ þ"]
+
+
+def load(folder, selection="best-val-loss"):
+    (study,) = studies_of([read_results(folder)], selection)
+    return study
+
+
+def given_scores(folder, scores, seeds=3):
+    """A study under noise from each model's accuracies, by seed from 0."""
+    manifest = plan(list(scores), ["noise"], range(seeds), counts=(30, 6, 1000))
+    return load(write_run(folder, manifest, lambda t: dict(enumerate(scores[t.model])).get(t.seed)))
+
+
+def read_csv(table):
+    return list(csv.DictReader(io.StringIO(as_csv(table))))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return write_run(
+        tmp_path_factory.mktemp("run"), plan(complications=["confounder", "skew"], seeds=[0, 5, 25])
+    )
+
+
+def test_cells_match_values_worked_out_by_hand(tmp_path):
+    study = given_scores(tmp_path, {"a": [0.778, 0.804, 0.830], "b": [0.5, 0.6, 0.9]})
+    a, b = as_markdown(tables.table3(study)).splitlines()[4:6]
+    assert a.endswith("| **0.804 ± 0.026** | 3 |")
+    assert b.endswith("| 0.667 ± 0.208 | 3 |")
+
+
+@pytest.mark.parametrize(("selection", "epoch"), list(zip(SELECTIONS, (2, 3, 4), strict=True)))
+def test_each_rule_reports_its_own_epoch(run, selection, epoch):
+    epochs = pd.read_parquet(run / "epochs.parquet").query(f"epoch == {epoch}")
+    rows = read_csv(tables.table3(load(run, selection)))
+    assert len(rows) == 8
+    assert f"({selection})" in rows[0]["caption"]
+    for row in rows:
+        trials = epochs[(epochs["model"] == row["model"]) & (epochs["complication"] == row["complication"])]
+        for metric in ("train_acc", "val_acc", "test_acc"):
+            assert float(row[f"{metric}_mean"]) == pytest.approx(statistics.mean(trials[metric]))
+            assert float(row[f"{metric}_std"]) == pytest.approx(statistics.stdev(trials[metric]))
+
+
+def test_the_default_rule_agrees_with_results_parquet(run):
+    results = pd.read_parquet(run / "results.parquet")
+    expected = {(row.model, row.complication, row.seed): row.test_acc for row in results.itertuples()}
+    assert {trial: outcome["test_acc"] for trial, outcome in load(run).outcomes.items()} == expected
+
+
+def test_means_that_print_the_same_are_both_bold(tmp_path):
+    study = given_scores(tmp_path, {"a": [0.8, 0.8, 0.801], "b": [0.8, 0.8, 0.8], "c": [0.799] * 3})
+    assert [row[4].bold for row in tables.table3(study).rows] == [True, True, False]
+
+
+def test_an_unfinished_table_says_what_is_missing(tmp_path):
+    table = tables.table3(given_scores(tmp_path, {"a": [0.9], "b": [0.5, 0.6, 0.7], "c": []}))
+    assert [[entry.text for entry in row[4:]] for row in table.rows] == [
+        ["0.900", "1 of 3"],
+        ["0.600 ± 0.100", "3"],
+        ["–", "0 of 3"],
+    ]
+    assert table.rows[0][0].text == "Noise (1/3) †"
+    assert "provisional" in table.notes[0]
+    assert table.notes[1] == (
+        "Unfinished: missing 5 of 9 planned trials. "
+        "a under Noise (1/3): seeds 1, 2; c under Noise (1/3): seeds 0, 1, 2."
+    )
+    assert [(row["test_acc_mean"], row["test_acc_std"]) for row in read_csv(table)[::2]] == [
+        ("0.9", ""),
+        ("", ""),
+    ]
+
+
+def test_a_long_list_of_missing_trials_is_cut_short_with_a_count(tmp_path):
+    study = given_scores(tmp_path, {"a": [0.9], "b": [], "c": [0.5]})
+    assert captions.missing_note(study, most=1).endswith(
+        "a under Noise (1/3): seeds 1, 2; and 5 other trials."
+    )
+
+
+def test_a_ragged_plan_is_not_an_unfinished_one(tmp_path):
+    manifest = plan(["a", "b"], ["confounder", "noise"], [0])
+    table = tables.table3(load(write_run(tmp_path, replace(manifest, trials=manifest.trials[:3]))))
+    assert [row[4].bold for row in table.rows] in ([True, False, False], [False, True, False])
+    assert "Unfinished" not in as_text(table)
+
+
+def test_table1_writes_counts_as_the_paper_does(run):
+    assert [(row[3].text, row[4].text) for row in tables.table1(load(run)).rows] == list(
+        paper.TABLE1.values()
+    )
+    counts = [0, 999, 1000, 39_053, 999_499, 999_500, 1_250_000_000]
+    assert list(map(tables.short_count, counts)) == ["0", "999", "1.00K", "39.1K", "999K", "1.00M", "1.25B"]
+
+
+def test_table2_keeps_quoted_figures_apart_from_measured_ones(run):
+    table = tables.table2(load(run))
+    results = pd.read_parquet(run / "results.parquet")
+    ours = results.query("model == 'concept_learner' and complication == 'confounder'")["test_acc"]
+    assert [(row[1].text, row[3].text) for row in table.rows[3:]] == [
+        ("Stammer et al. 2021 (quoted)", "0.817 ± 0.031"),
+        ("SaSSY paper (quoted)", "0.804 ± 0.026"),
+        ("This run", f"{statistics.mean(ours):.3f} ± {statistics.stdev(ours):.3f}"),
+    ]
+    assert [row["quoted"] for row in read_csv(table)] == ["True", "True", "False"] * 2
+
+
+def test_groups_match_the_predictions(run):
+    study = load(run, "last")
+    images = pd.read_parquet(run / "predictions.parquet").query(
+        "model == 'pure_resnet18' & complication == 'confounder' & split == 'test' & selection == 'last'"
+    )
+    images = images.assign(right=images["label"] == images["prediction"])
+
+    def cell(rows):
+        by_seed = rows.groupby("seed")["right"].mean()
+        return f"{by_seed.mean():.3f} ± {by_seed.std():.3f}"
+
+    holds, broken = (images[images["confounder_holds"].isin([state])] for state in (True, False))
+    worst = broken.groupby("label")["right"].mean().idxmin()
+    row = shortcut.by_confounder(study).rows[0]
+    assert [entry.text for entry in row[2:5]] == [
+        cell(holds),
+        cell(broken),
+        cell(broken[broken["label"] == worst]),
+    ]
+    assert row[4].aside == f"Class {worst}, broken (75)"
+    assert shortcut.by_group(study).rows[0][-1].text == cell(images[images["label"] == 2])
+    expected = pd.crosstab(images["label"], images["prediction"], normalize="index").to_numpy()
+    assert shortcut.confusion(study, (paper.PURE, "confounder")) == pytest.approx(expected)
+
+
+def test_without_scene_graphs_the_groups_are_the_classes(tmp_path):
+    manifest = plan(["a"], ["noise"], [0], counts=(70, 7, 70), classes=7)
+    study = load(write_run(tmp_path, manifest, scene_graphs=False))
+    assert shortcut.by_group(study).header[2:] == [f"Class {label} (10)" for label in range(7)]
+    assert shortcut.by_confounder(study).header[2:] == ["Worst group", "n"]
+
+
+def departures(data=(), selection="best-val-loss", **changes):
+    manifest = plan(**{"epochs": 50, "counts": (9000, 2250, 2250)} | changes)
+    manifest = replace(manifest, data=replace(manifest.data, **{"name": "CLEVR-Hans3.zip"} | dict(data)))
+    return captions.departures(Study(["run"], manifest, selection, {}, 0, pd.DataFrame()))
+
+
+def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
+    assert departures(preset="smoke", slot_weights=WeightsInfo("copy.pt", paper.SLOT_DIGEST)) == []
+    assert departures(models=[paper.CONCEPT], imagenet_weights=WeightsInfo("none", "none")) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"data": {"rendered": True}}, "rendered scenes"),
+        ({"data": {"name": "mine"}}, "not known to be CLEVR-Hans3"),
+        ({"classes": 7}, "7 classes"),
+        ({"counts": (9000, 2250, 60)}, "9,000 / 2,250 / 60 images"),
+        ({"epochs": 2}, "shortened to 2 epochs"),
+        ({"slot_weights": WeightsInfo("published", "0" * 64)}, "not the published ones"),
+        ({"imagenet_weights": WeightsInfo("none", "none")}, "random start"),
+        ({"imagenet_weights": WeightsInfo("timm/resnet18.a1_in1k", "1" * 64)}, "timm/resnet18.a1_in1k"),
+        ({"precision": "bfloat16"}, "bfloat16"),
+        ({"seeds": [0, 5]}, "seeds 0, 5, not"),
+        ({"selection": "last"}, "the last epoch"),
+    ],
+)
+def test_each_departure_from_the_paper_is_named(changes, expected):
+    (found,) = departures(**changes)
+    assert expected in found
+
+
+printable = st.text(st.characters(codec="ascii") | st.sampled_from("é模±"), min_size=1).filter(
+    lambda text: text.isprintable() and text == text.strip()
+)
+
+
+@given(st.sampled_from(NAMES) | printable)
+def test_any_name_stays_text_in_markdown_and_csv(name):
+    table = Table("T", "c", ["Model", "n"], [[Entry(name), Entry("1")]], records=[{"model": name, "n": 1}])
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(as_markdown(table))
+    cell, count = [token.children for token in tokens if token.type == "inline"][-2:]
+    assert [(child.type, child.content) for child in cell + count] == [("text", name), ("text", "1")]
+    assert read_csv(table)[0]["model"] == ("'" + name if name[0] in "=+-@" else name)
+
+
+def test_terminal_text_fits_100_columns_and_drops_nothing(tmp_path):
+    text = as_text(
+        tables.table3(given_scores(tmp_path, {"[red]x[/red] :smile:": [0.5], "Q" * 150: [0.75]}, 1))
+    )
+    assert max(map(len, text.splitlines())) <= 100
+    assert "[red]x[/red] :smile:" in text
+    assert "* 0.750" in text
+    assert text.count("Q") == 150
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
+)
+def test_latex_compiles_with_any_names_and_over_several_pages(tmp_path):
+    manifest = plan(NAMES, paper.COMPLICATIONS, [0], counts=(9, 3, 3))
+    study = load(write_run(tmp_path / "run", manifest, lambda t: None if t.model == NAMES[4] else 0.7))
+    body = "".join(
+        as_latex(build(study), build.__name__) for build in (tables.table1, tables.table2, tables.table3)
+    )
+    assert r"\begin{longtable}" in body
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert compiled.returncode == 0, compiled.stdout
+    text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, encoding="utf-8")
+    for shown in ("b & <c> 100%", "=1+1", "$x$", "a|b", r"[1] \input{x}", "(U+6A21)"):
+        assert shown in text
