@@ -32,3 +32,18 @@ def reference():
     if not folder:
         pytest.skip("SASSY_REFERENCE_DIR is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """18 / 9 / 9 images with scene graphs. Tests must not change it."""
+    from toy_data import write_dataset
+
+    return write_dataset(tmp_path_factory.mktemp("data") / "toy")
+
+
+@pytest.fixture(scope="session")
+def slot_file(tmp_path_factory):
+    from small_study import write_slot_weights
+
+    return write_slot_weights(tmp_path_factory.mktemp("weights") / "slots.safetensors")

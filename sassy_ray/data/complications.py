@@ -38,7 +38,7 @@ class Complication:
             raise InputError(f"the strength of {self.name} must be from {low:g} to {high:g}, not {strength}.")
         return Condition((Part(self, float(strength) + 0.0),))
 
-    def __add__(self, other: Complication | Condition) -> Condition:
+    def __add__(self, other: str | Complication | Condition) -> Condition:
         return self @ self.strength + other
 
 
@@ -72,7 +72,7 @@ class Condition:
 
     parts: tuple[Part, ...]
 
-    def __add__(self, other: Complication | Condition) -> Condition:
+    def __add__(self, other: str | Complication | Condition) -> Condition:
         parts = self.parts + as_condition(other).parts
         if len({part.complication.name for part in parts}) < len(parts):
             raise InputError(f"{Condition(parts).name} names a complication twice.")
@@ -109,6 +109,8 @@ def as_condition(given: str | Complication | Condition, known: Mapping[str, Comp
         return given
     if isinstance(given, Complication):
         return given @ given.strength
+    if not isinstance(given, str):
+        raise InputError(f"a complication must be a name or a Complication, not {given!r}.")
     known = {**BUILT_IN_COMPLICATIONS, **known}
     # A user's name may itself hold + or @, so match the longest known name before splitting.
     given = given.strip()

@@ -1,7 +1,7 @@
 """One trial, from its newest checkpoint to its record."""
 
 import socket
-import time
+from time import monotonic
 
 import numpy as np
 import pyarrow as pa
@@ -31,22 +31,22 @@ class Job:
         storage, training = self.plan.storage, self.trainer.training
         checkpoints.restore(storage, self.trial, self.trainer, self.warnings.append)
         self.curves = Curves(storage, self.trial, vars(training) | {"precision": self.trainer.precision})
-        self.saved = time.monotonic()
+        self.saved = monotonic()
 
     def checkpoint(self) -> None:
         checkpoints.save(self.plan.storage, self.trial, self.trainer)
-        self.saved = time.monotonic()
+        self.saved = monotonic()
 
     def advance(self, seconds: float) -> bool:
         """Train whole epochs until `seconds` have passed. Returns whether the trial has finished."""
-        trainer, until = self.trainer, time.monotonic() + seconds
+        trainer, until = self.trainer, monotonic() + seconds
         while not trainer.finished:
             epoch_seconds = trainer.run_epoch()["seconds"]
             # By time and not by epoch, since on a GPU an epoch is quicker than a checkpoint.
-            at_risk = time.monotonic() - self.saved + epoch_seconds
+            at_risk = monotonic() - self.saved + epoch_seconds
             if at_risk >= MARGIN * self.checkpoint_seconds and not trainer.finished:
                 self.checkpoint()
-            if time.monotonic() >= until:
+            if monotonic() >= until:
                 break
         self.curves.update(trainer.history, trainer.finished)
         if trainer.finished:

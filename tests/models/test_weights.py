@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torchvision.models import resnet18
+
+from sassy_ray import InputError
+from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.models.classifier import Classifier
+from sassy_ray.models.weights import imagenet_weights, slot_weights
+from sassy_ray.sources import is_hub_model
+
+
+def test_the_same_tensors_have_one_digest_however_they_were_saved(slot_file, tmp_path):
+    state = load_file(slot_file)
+    torch.save(state, tmp_path / "plain")
+    torch.save(
+        {"weights": {f"module.{name}": value for name, value in state.items()}}, tmp_path / "wrapped.pt"
+    )
+    assert len({slot_weights(str(path)).digest for path in (slot_file, *tmp_path.iterdir())}) == 1
+    save_file(state | {"mu": state["mu"] + 1e-3}, tmp_path / "other")
+    assert slot_weights(str(tmp_path / "other")).digest != slot_weights(str(slot_file)).digest
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"mu": torch.zeros(1, 1, 32)}, r"mu has shape \(1, 1, 32\), not \(1, 1, 64\)"),
+        ({"mu": torch.full((1, 1, 64), torch.nan)}, "mu holds NaN"),
+        ({"extra": torch.zeros(1)}, "extra is unexpected"),
+        ({"mu": None}, "mu is missing"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(slot_file, tmp_path, change, message):
+    state = {name: value for name, value in (load_file(slot_file) | change).items() if value is not None}
+    save_file(state, tmp_path / "bad")
+    with pytest.raises(InputError, match=f"--slot-weights .*bad does not fit Slot Attention: {message}"):
+        slot_weights(str(tmp_path / "bad"))
+
+
+@pytest.mark.parametrize("length", [0, 5, 1000, 1_000_000])
+def test_a_truncated_file_is_refused(slot_file, tmp_path, length):
+    (tmp_path / "cut").write_bytes(slot_file.read_bytes()[:length])
+    with pytest.raises(InputError, match="cut is damaged"):
+        slot_weights(str(tmp_path / "cut"))
+
+
+def test_pickled_code_does_not_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"weights": Touch()}, tmp_path / "pickled.pt")
+    for load in (slot_weights, imagenet_weights):
+        with pytest.raises(InputError, match="more than plain tensors"):
+            load(str(tmp_path / "pickled.pt"))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_every_resnet_starts_from_the_imagenet_weights_but_for_its_head(tmp_path):
+    stock = resnet18()
+    torch.save(stock.state_dict(), tmp_path / "resnet.pth")
+    weights = imagenet_weights(str(tmp_path / "resnet.pth")).load()
+    for name in ("pure_resnet18", "perceptual_resnet18", "reasoning_resnet18"):
+        model = Classifier(BUILT_IN_MODELS[name], 3, seed=0)
+        model.start_from(None, weights)
+        (resnet,) = model.resnets()
+        assert torch.equal(resnet.layer4[1].conv2.weight, stock.layer4[1].conv2.weight)
+        assert resnet.fc.out_features in (3, 190)
+
+
+def test_a_mistyped_file_is_not_taken_for_a_hub_model():
+    assert is_hub_model("timm/resnet18.a1_in1k")
+    assert not any(map(is_hub_model, ["weights/resnet.pth", "./resnet", "../a", "/a/b", "a/b/c", "none"]))
+    with pytest.raises(InputError, match="--imagenet-weights: there is no file"):
+        imagenet_weights("weights/resnet.pth")

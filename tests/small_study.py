@@ -1,0 +1,114 @@
+"""A study that trains in moments, for tests that need real runs. It is also a script, like a user's."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import torch
+from safetensors.torch import save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+
+from sassy_ray import Architecture, Grid, main
+from sassy_ray.models.slot_attention import SlotAttention
+
+UNREPEATABLE = ["seconds", "node"]
+
+
+class Colours(nn.Module):
+    """Has batch norm and dropout, the two things that make resuming hard."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, classes)
+        )
+
+    def forward(self, images):
+        if self.training:
+            time.sleep(float(os.environ.get("STEP_PAUSE", 0)))  # leaves a test time to interrupt
+        return self.layers(images.mean((2, 3)))
+
+
+colours = Architecture("colours", reasoner=Colours)
+grid = Grid(models=[colours], complications=["confounder", "noise"], seeds=[0])
+
+
+def write_slot_weights(path, seed=0):
+    """Untrained, but set so that some rows of a table are present and some are not."""
+    torch.manual_seed(seed)
+    model = SlotAttention()
+    with torch.no_grad():
+        presence = model(torch.rand(1, 3, 128, 128))[..., 0].logit()
+        model.head[-1].bias[0] -= presence.median()
+    save_file(model.state_dict(), path)
+    return path
+
+
+def numbers(run):
+    """All that must repeat bit for bit."""
+    tables = {}
+    for name in ("results", "epochs", "predictions"):
+        table = pd.read_parquet(Path(run, f"{name}.parquet")).drop(columns=UNREPEATABLE, errors="ignore")
+        table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+        tables[name] = table.sort_values(["model", "complication", "seed"], kind="stable", ignore_index=True)
+    return tables
+
+
+def assert_same_numbers(run, other):
+    for ours, theirs in zip(numbers(run).values(), numbers(other).values(), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def logged(folder, tag="loss/val"):
+    """(step, value) as TensorBoard reads them, with nothing purged."""
+    events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    return [(event.step, event.value) for event in events.Scalars(tag)]
+
+
+def assert_curves_match_parquet(run):
+    for (model, complication, seed), rows in numbers(run)["epochs"].groupby(
+        ["model", "complication", "seed"]
+    ):
+        expected = list(zip(rows.epoch, rows.val_loss.astype("float32"), strict=True))
+        assert logged(Path(run, "tensorboard", model, complication, str(seed))) == expected
+
+
+def start(*arguments, script=__file__, **environment):
+    """A sweep in a process group of its own, as a terminal would start it."""
+    return subprocess.Popen(
+        [sys.executable, script, *map(str, arguments)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def wait_until(condition, process=None, limit=300):
+    deadline = time.monotonic() + limit
+    while not (value := condition()):
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def descendants_alive(process):
+    """What a sweep from `start` has started and is still running: all of it shares the sweep's session."""
+    alive = []
+    for other in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE:
+                alive.append(other)
+    return alive
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(grid))

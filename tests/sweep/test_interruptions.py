@@ -1,0 +1,108 @@
+"""Sweeps in processes of their own, stopped as users and machines stop them."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+import small_study
+from small_study import assert_curves_match_parquet, assert_same_numbers, descendants_alive, start, wait_until
+
+from sassy_ray import main
+from sassy_ray.runs.manifest import read_manifest
+from sassy_ray.runs.status import trial_statuses
+from sassy_ray.runs.storage import Storage
+
+
+def arguments(data, out):
+    return ["--preset=smoke", f"--data={data}", f"--out={out}", "--epochs=60", "--checkpoint-seconds=0"]
+
+
+def finish(process):
+    output = process.communicate(timeout=600)[0]
+    assert "Traceback" not in output, output
+    wait_until(lambda: not descendants_alive(process), limit=120)
+    return process.returncode, output
+
+
+def running_epoch(run):
+    storage = Storage(run)
+    statuses = trial_statuses(storage, manifest).values() if (manifest := read_manifest(storage)) else ()
+    return max((status.epoch for status in statuses if status.state == "running"), default=0)
+
+
+def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
+    calm, run, reached = tmp_path / "calm", tmp_path / "run", 0
+    assert main(small_study.grid, arguments(toy, calm)) == 0
+    for stop, status in [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]:
+        sweep = start(*arguments(toy, run), STEP_PAUSE="0.7")
+        try:
+            wait_until(lambda: running_epoch(run) > reached, sweep)  # noqa: B023
+            assert main(small_study.grid, arguments(toy, run)) == 2
+            assert (
+                f"in use by a sweep on {os.uname().nodename} (process {sweep.pid})" in capsys.readouterr().err
+            )
+        finally:
+            (os.killpg if stop == signal.SIGINT else os.kill)(
+                sweep.pid, stop
+            )  # Ctrl-C reaches the whole group
+        returned, output = finish(sweep)
+        assert returned == status and (stop == signal.SIGKILL or "same command again" in output), output
+        statuses = trial_statuses(Storage(run), read_manifest(Storage(run))).values()
+        assert {status.state for status in statuses} == {"waiting"}
+        assert max(status.epoch for status in statuses) > reached
+        reached = max(status.epoch for status in statuses)
+        run = run.rename(tmp_path / f"moved after {stop.name}")
+    assert main(small_study.grid, arguments(toy, run)) == 0
+    assert_same_numbers(run, calm)
+    assert_curves_match_parquet(run)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+def test_a_local_sweep_connects_to_loopback_only_and_leaves_the_home_alone(toy, slot_file, tmp_path):
+    trace, home = tmp_path / "trace", tmp_path / "home"
+    home.mkdir()
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-o",
+        trace,
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+    ]
+    if subprocess.run([*strace, "true"], capture_output=True).returncode:
+        pytest.skip("strace may not trace here")
+    sweep = [sys.executable, "-m", "sassy_ray", "sweep", "--preset=smoke", f"--data={toy}", "--out=run"]
+    sweep += [f"--slot-weights={slot_file}", "--models=concept_learner", "--complications=noise"]
+    environment = os.environ | {"HOME": str(home), "MPLCONFIGDIR": os.environ["SASSY_CACHE_DIR"]}
+    subprocess.run([*strace, *sweep], cwd=tmp_path, env=environment, check=True)
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not [path for path in home.iterdir() if "ray" in path.name]
+
+
+@pytest.mark.slow
+def test_the_same_command_continues_after_a_full_disk(toy, tmp_path):
+    private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
+    (tmp_path / "disk").mkdir()
+    mount = "mount -t tmpfs -o size=190k tmpfs disk"
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*private, mount], cwd=tmp_path, capture_output=True).returncode
+    ):
+        pytest.skip("a small file system cannot be mounted here")
+    sweep = shlex.join([sys.executable, small_study.__file__, *arguments(toy, "disk/run")])
+    script = (
+        f"{mount}; {sweep}; echo status $?; mount -o remount,size=99m disk && {sweep} && cp -r disk/run run"
+    )
+    ran = subprocess.run([*private, script], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0 and "status 1" in ran.stdout, ran.stderr
+    assert "the disk is full" in ran.stderr and "Traceback" not in ran.stderr
+    assert main(small_study.grid, arguments(toy, tmp_path / "calm")) == 0
+    assert_same_numbers(tmp_path / "run", tmp_path / "calm")
+    assert_curves_match_parquet(tmp_path / "run")

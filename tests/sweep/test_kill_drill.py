@@ -1,0 +1,80 @@
+"""SIGKILL at random moments. `SASSY_DRILL_KILLS=20` makes it the long drill, and `SASSY_DRILL_SEED` varies it."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import pytest
+from small_study import assert_curves_match_parquet, assert_same_numbers, descendants_alive, start, wait_until
+
+SCRIPT = Path(__file__).parents[2] / "sweeps" / "full_grid.py"
+GRID = [
+    "--preset=smoke",
+    "--models",
+    "concept_learner",
+    "reasoning_resnet18",
+    "--complications",
+    "noise",
+    "skew",
+]
+SETTINGS = ["--epochs=12", "--checkpoint-seconds=0"]
+# Where a kill lands: on a write in that folder, or with None at any time. Early ones hit the preparation.
+EARLY = ["cache/scenes", "cache/datasets-1", None, "cache/bank"]
+LATER = ["run/trials", None, "run/trials", "run"]
+
+
+def sweep(folder):
+    return start(
+        *GRID, *SETTINGS, "--out", folder / "run", script=SCRIPT, SASSY_CACHE_DIR=str(folder / "cache")
+    )
+
+
+def writes_in(folder):
+    """Files and folders that are being written, or were when the last kill came."""
+    return {
+        (root, name)
+        for root, folders, files in os.walk(folder)
+        for name in folders + files
+        if ".partial" in name
+    }
+
+
+def kill_at_random(process, folder, rng):
+    """Returns False if the sweep ended first."""
+    deadline = time.monotonic() + (rng.uniform(0.5, 20) if folder is None else 30)
+    stale = writes_in(folder) if folder else set()
+    wanted, seen = 1 if folder is None or "cache" in folder.parts[-2] else rng.randint(1, 6), set()
+    while process.poll() is None and time.monotonic() < deadline and len(seen) < wanted:
+        seen |= writes_in(folder) - stale if folder else set()
+        time.sleep(0.002)
+    process.kill()
+    output = process.communicate()[0]
+    assert process.returncode in (0, -9) and "Traceback" not in output, output
+    print(
+        f"status {process.returncode}, during a write: {len(seen) >= wanted}, after: {output.splitlines()[-1:]}"
+    )
+    wait_until(lambda: not descendants_alive(process), limit=120)
+    return process.returncode != 0
+
+
+@pytest.mark.slow
+def test_kills_at_random_moments_change_nothing(tmp_path):
+    rng = random.Random(int(os.environ.get("SASSY_DRILL_SEED", 0)))
+    kills = int(os.environ.get("SASSY_DRILL_KILLS", 5))
+    calm = sweep(tmp_path / "calm")
+    assert calm.wait() == 0, calm.stdout.read()
+    while kills:
+        folder, records = tmp_path / f"{kills} kills to go", {}
+        for place in EARLY + LATER * 2:
+            if not kills or not kill_at_random(sweep(folder), place and folder / place, rng):
+                break
+            kills -= 1
+            for record in folder.glob("run/trials/*/*/*/record.parquet"):
+                records.setdefault(record, record.stat().st_mtime_ns)
+        last = sweep(folder)
+        assert last.wait() == 0, last.stdout.read()
+        assert all(record.stat().st_mtime_ns == written for record, written in records.items())
+        assert_same_numbers(folder / "run", tmp_path / "calm" / "run")
+        assert_curves_match_parquet(folder / "run")
+        assert not writes_in(folder / "run") and not list(folder.rglob("checkpoint-*"))

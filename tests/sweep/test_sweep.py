@@ -1,0 +1,242 @@
+"""Whole sweeps on a real local Ray, which this module's tests share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import ray
+import torch
+from small_study import Colours, assert_curves_match_parquet, colours, numbers, write_slot_weights
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+from toy_data import write_dataset
+
+import sassy_ray
+from sassy_ray import Architecture, Complication, Grid, InputError, load_model, main
+from sassy_ray.cli import main as sassy
+from sassy_ray.sweep import cluster
+
+ODD = "a_b & <c> 100%"
+
+
+def swap(train, share, rng):
+    return train.relabel(train.pick(share, rng), 0)
+
+
+GRID = Grid(
+    models=["concept_learner", "pure_resnet18", Architecture(ODD, reasoner=Colours)],
+    complications=["noise", Complication("=1+1", swap) + "small@2/3"],
+    seeds=[0],
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_ray(session_cache):
+    with cluster.connected(None):
+        yield
+
+
+@pytest.fixture(scope="module")
+def options(toy, slot_file):
+    return {"preset": "smoke", "data": toy, "slot_weights": slot_file}
+
+
+@pytest.fixture(scope="module")
+def finished(local_ray, options, tmp_path_factory):
+    outcome = sassy_ray.run(GRID, out=tmp_path_factory.mktemp("runs") / "first run é", **options)
+    assert not outcome.failed
+    return Path(outcome.out)
+
+
+@pytest.fixture
+def moved(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "moved")
+
+
+def words(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+def stamps(run):
+    return {path: path.stat().st_mtime_ns for path in run.glob("trials/*/*/*/*")}
+
+
+def statuses(run, capsys):
+    capsys.readouterr()
+    assert sassy(["status", str(run), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_sweep_writes_every_output(finished):
+    tables = [f"tables/table{number}.{kind}" for number in "123" for kind in ("md", "tex", "csv")]
+    for name in (*tables, "figure5.png", "figure5.pdf", "report.html", "manifest.json"):
+        assert (finished / name).stat().st_size
+    results, epochs, predictions = numbers(finished).values()
+    assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * 3)
+    assert set(results.complication) == {"noise", "=1+1+small@2/3"} and ODD in set(results.model)
+    assert sorted(set(results.train_images)) == [12, 18]
+    best = epochs.loc[epochs.groupby(["model", "complication", "seed"]).val_loss.idxmin()]
+    assert results.test_acc.tolist() == best.test_acc.tolist()
+    assert results.selected_epoch.tolist() == best.epoch.tolist()
+    (launch,) = json.loads((finished / "manifest.json").read_text())["launches"]
+    assert launch["versions"]["ray"] == ray.__version__
+    assert not (finished / "leases").exists() and not list(finished.rglob("checkpoint-*"))
+
+
+def test_tensorboard_has_each_trials_settings(finished):
+    events = EventAccumulator(str(finished / "tensorboard/concept_learner/noise/0")).Reload()
+    content = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert (settings["complication"].string_value, settings["epochs"].number_value) == ("noise", 2)
+    assert {"acc/train", "acc/val", "acc/test", "selected/test_acc"} <= set(events.Tags()["scalars"])
+
+
+def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "connected", lambda address: pytest.fail("nothing is left to train"))
+    before, data = stamps(moved), shutil.copytree(options["data"], tmp_path / "other name")
+    for lost in ("results.parquet", "tables/table3.md"):
+        (moved / lost).unlink()
+    assert main(GRID, words(options | {"out": moved, "data": data})) == 0
+    printed = capsys.readouterr()
+    assert (
+        printed.out.startswith("Table 3") and str(moved) in printed.out and "6 done, 0 to do" in printed.err
+    )
+    assert stamps(moved) == before and (moved / "tables/table3.md").exists()
+
+
+def test_a_larger_grid_runs_only_what_is_new_and_no_trial_depends_on_the_others(finished, moved, options):
+    redone = moved / "trials/concept_learner/noise/0/record.parquet"
+    redone.write_bytes(redone.read_bytes()[:-20])
+    before = {path: stamp for path, stamp in stamps(moved).items() if path.parent != redone.parent}
+    more = Grid(["oracle_concept_learner", "concept_learner"], ["skew", "noise"], [3, 0])
+    assert not sassy_ray.run(more, out=moved, **options).failed
+    assert before.items() <= stamps(moved).items()
+    old, new = numbers(finished)["epochs"], numbers(moved)["epochs"]
+    assert len(new) == 2 * (6 + 8 - 1) and len(old.merge(new)) == len(old)
+
+
+class Changed(Colours):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (lambda folder: {"epochs": 3}, "epochs of concept_learner: 2 -> 3"),
+        (
+            lambda folder: {"lr": 0.5, "models": ["oracle_concept_learner"]},
+            "lr of concept_learner: 0.001 -> 0.5",
+        ),
+        (lambda folder: {"precision": "bfloat16"}, "--precision: float32 -> bfloat16"),
+        (lambda folder: {"data": write_dataset(folder / "toy", seed=1)}, r"--data: toy \(\w+\) -> toy"),
+        (
+            lambda folder: {"slot_weights": write_slot_weights(folder / "new", 1)},
+            "--slot-weights: slots.* -> new",
+        ),
+        (lambda folder: {"models": [Architecture(ODD, reasoner=lambda n: Changed(n))]}, "code of model a_b"),
+        (
+            lambda folder: {"complications": [Complication("=1+1", lambda t, s, r: t) + "small@2/3"]},
+            "code of complication =1",
+        ),
+    ],
+)
+def test_unlike_trials_are_refused_with_the_difference(finished, options, tmp_path, change, shown):
+    before = (finished / "manifest.json").read_bytes()
+    changed = options | change(tmp_path)
+    grid = Grid(changed.pop("models", GRID.models), changed.pop("complications", GRID.complications), [1])
+    with pytest.raises(InputError, match=shown):
+        sassy_ray.run(grid, out=finished, **changed)
+    assert (finished / "manifest.json").read_bytes() == before
+
+
+def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(options, tmp_path, capsys):
+    def troubled(trouble):
+        class Troubled(Colours):
+            steps = 0
+
+            def forward(self, images):
+                self.steps += self.training
+                if self.steps == 3 and not (tmp_path / "mended").exists():
+                    with (tmp_path / trouble).open("a") as attempts:
+                        attempts.write("x")
+                    if trouble == "memory":
+                        raise torch.OutOfMemoryError("CUDA out of memory")
+                    if trouble == "nan":
+                        return super().forward(images) * torch.nan
+                    if (tmp_path / trouble).read_text() == "x":
+                        os._exit(1)
+                return super().forward(images)
+
+        return Architecture(trouble, reasoner=Troubled)
+
+    typo = Architecture("typo", reasoner=lambda classes: Colours(classes + 1))
+    grid = Grid([*map(troubled, ("nan", "memory", "killed")), typo, colours], ["noise"], [0])
+    run = tmp_path / "run"
+    arguments = words(options | {"out": run, "epochs": 4, "checkpoint_seconds": 0})
+    assert main(grid, arguments) == 1
+    printed = capsys.readouterr()
+    assert "failed: nan/noise/0: the train loss is nan in epoch 3" in printed.err
+    assert "raise --gpus-per-trial" in printed.err and (tmp_path / "memory").read_text() == "x"
+    assert "killed/noise/0 lost its worker" in printed.err and "Traceback" not in printed.err
+    assert "Table 3" in printed.out
+    states = {row["model"]: (row["state"], row["epoch"]) for row in statuses(run, capsys)}
+    assert states == dict.fromkeys(["nan", "memory"], ("failed", 2)) | {
+        "typo": ("failed", 0)
+    } | dict.fromkeys(["killed", "colours"], ("done", 4))
+
+    (tmp_path / "mended").touch()
+    corrected = Architecture("typo", reasoner=Colours)  # allowed, as nothing came of the old code
+    assert main(Grid([*grid.models[:3], corrected, colours], ["noise"], [0]), arguments) == 0
+    assert {row["state"] for row in statuses(run, capsys)} == {"done"} and not list(run.rglob("failure.txt"))
+    assert numbers(run)["epochs"].drop(columns="model").value_counts().tolist() == [5] * 4
+    assert_curves_match_parquet(run)
+
+
+@pytest.mark.parametrize("model", ["pure_resnet18", ODD])
+def test_a_loaded_model_repeats_the_runs_predictions(finished, toy, model):
+    rows = pd.read_parquet(finished / "predictions.parquet").query(
+        "model == @model and complication == 'noise' and selection == 'best-val-loss' and split == 'test'"
+    )
+    predictions = load_model(finished, model, "noise@1/3").predict(
+        toy / "test/images" / i for i in rows.image
+    )
+    assert [p["label"] for p in predictions] == rows.prediction.tolist()
+    assert [max(p["probabilities"]) for p in predictions] == pytest.approx(rows.confidence.tolist(), abs=1e-4)
+
+
+def test_predict_needs_only_the_run_folder(moved, toy, empty_cache):
+    images = [str(path) for path in sorted((toy / "val/images").iterdir())[::4]]
+    command = [sys.executable, "-m", "sassy_ray", "predict", moved, "--model", "concept_learner"]
+    printed = json.loads(subprocess.check_output([*command, "--complication", "noise", "--json", *images]))
+    assert [p["image"] for p in printed] == images and {"shape", "color"} <= set(printed[0]["objects"][0])
+    assert sum(printed[0]["probabilities"]) == pytest.approx(1)
+    (alone,) = load_model(moved, "concept_learner", "noise").predict(images[1])
+    assert alone["probabilities"] == pytest.approx(printed[1]["probabilities"], abs=1e-5)
+
+
+def test_someone_elses_code_runs_only_when_trusted(moved, empty_cache):
+    with pytest.raises(InputError, match="--trust-code"):
+        load_model(moved, ODD, "noise")
+    assert load_model(moved, ODD, "noise", trust_code=True).image_size == 32
+    assert isinstance(load_model(moved, GRID.models[2], "noise").reasoner, Colours)
+    with pytest.raises(InputError, match="not what trained it"):
+        load_model(moved, Architecture(ODD, reasoner=Changed), "noise")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--model pure_resnet --complication noise", "Did you mean pure_resnet18"),
+        ("--model pure_resnet18", "unknown complication 'confounder'"),
+        ("--model pure_resnet18 --complication noise --seed 9", "Seeds for that pair: 0"),
+        ("--model pure_resnet18 --complication noise", "absent.png"),
+    ],
+)
+def test_predict_says_what_is_wrong(finished, capsys, arguments, message):
+    assert sassy(["predict", str(finished), "absent.png", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err

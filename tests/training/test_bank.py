@@ -1,0 +1,59 @@
+import numpy as np
+import torch
+
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS
+from sassy_ray.models.pixels import network_input
+from sassy_ray.models.slot_attention import SlotAttention, binarise
+from sassy_ray.models.weights import load_slot_attention
+from sassy_ray.runs.trial import Trial
+from sassy_ray.training.bank import slot_noise, unpack
+
+NOISY = Trial("concept_learner", "noise", 5)
+SLOT_MODELS = ["concept_learner", "reasoning_resnet18"]
+
+
+def tables(plan, trial, split="train"):
+    return plan.bank.read(split, trial.seed, plan.chosen(trial, split), plan.edits(trial))
+
+
+def test_the_encoder_runs_once_for_each_distinct_image(planned, empty_cache, monkeypatch):
+    encoded, encode = [], SlotAttention.encode
+    monkeypatch.setattr(
+        SlotAttention, "encode", lambda m, images: encoded.append(len(images)) or encode(m, images)
+    )
+    everything = {"models": SLOT_MODELS, "complications": list(BUILT_IN_COMPLICATIONS), "seeds": [0, 5]}
+    planned(**everything)
+    assert sum(encoded) == 36 + 2 * 6  # every image, and each seed's six noised ones
+    planned(**everything)
+    assert sum(encoded) == 36 + 2 * 6
+
+
+def test_the_bank_holds_what_the_plain_model_gives_for_each_draw(planned):
+    plan = planned(models=["concept_learner"], complications=["noise"], seeds=[5])
+    chosen, images = plan.chosen(NOISY), plan.dataset.images("train", 128)
+    inputs = network_input(torch.from_numpy(np.stack([chosen.image(images, row) for row in chosen.rows])))
+    noise = torch.from_numpy(slot_noise(5, "train", chosen.rows.tolist(), 2))
+    model, banked = load_slot_attention(plan.bank.weights), unpack(torch.from_numpy(tables(plan, NOISY)))
+    for epoch in range(2):
+        torch.testing.assert_close(banked[epoch], binarise(model(inputs, noise[:, epoch])), atol=1e-5, rtol=0)
+    assert 0.05 < (banked[..., 0] > 0).float().mean() < 0.95
+
+
+def test_draws_differ_by_seed_and_epoch_and_complications_share_them(planned):
+    plan = planned(models=["concept_learner"], complications=list(BUILT_IN_COMPLICATIONS), seeds=[0, 5])
+    base = Trial("concept_learner", "confounder", 5)
+    clean = tables(plan, base)
+    assert (clean[0] != clean[1]).any((1, 2)).all()
+    assert (clean != tables(plan, base._replace(seed=0))).any((2, 3)).all()
+    assert ((tables(plan, NOISY) != clean).any((0, 2, 3)) == plan.chosen(NOISY).edited()).all()
+    small = base._replace(complication="small")
+    assert (tables(plan, small) == clean[:, plan.chosen(small).rows]).all()
+    assert len(tables(plan, base, "val")) == 1
+
+
+def test_tables_do_not_depend_on_the_rest_of_the_grid(planned, tmp_path, monkeypatch):
+    monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "alone"))
+    alone = tables(planned(models=["concept_learner"], complications=["noise"], seeds=[5]), NOISY)
+    monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "together"))
+    together = planned(models=SLOT_MODELS, complications=["noise@0.5", "small", "noise"], seeds=[1, 5, 0])
+    assert (tables(together, NOISY) == alone).all()

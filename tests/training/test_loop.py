@@ -1,0 +1,163 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from small_study import colours
+from torch.nn import functional as F
+
+from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS
+from sassy_ray.models.classifier import Classifier
+from sassy_ray.runs.trial import Trial, selected_epoch
+from sassy_ray.seeding import derive, stream
+from sassy_ray.settings import Training
+from sassy_ray.training.feeds import MappedImages, ResidentImages, TrueTables
+from sassy_ray.training.loop import Diverged, Trainer, batches, learning_rate
+
+CPU = torch.device("cpu")
+
+
+def train(trainer):
+    while not trainer.finished:
+        trainer.run_epoch()
+    return [{name: row[name] for name in row if name not in ("seconds", "time")} for row in trainer.history]
+
+
+@pytest.mark.parametrize("name", ["pure_resnet18", "perceptual_resnet18", "oracle_concept_learner"])
+def test_learns_from_images_or_scene_graphs(planned, name):
+    plan = planned(models=[name], epochs=30 if name.startswith("oracle") else 12, lr=3e-4, batch_size=9)
+    history = train(plan.trainer(Trial(name, "confounder", 0), CPU))
+    assert history[-1]["train_loss"] < history[0]["train_loss"] / 2
+    assert max(row["val_acc"] for row in history) > 0.85
+
+
+@pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
+def test_learns_from_a_perfect_perception(planned, name):
+    plan, trial = planned(models=["oracle_concept_learner"]), Trial("oracle_concept_learner", "confounder", 0)
+    feeds = plan.trainer(trial, CPU).feeds
+    model = Classifier(BUILT_IN_MODELS[name], 3, seed=0)
+    history = train(Trainer(model, feeds, Training(60, 1e-3, 18), cosine=True, seed=0))
+    assert np.mean([row["train_acc"] for row in history[-10:]]) > 0.7
+
+
+@pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
+def test_frozen_weights_stay_frozen_and_the_rest_moves(planned, slot_file, name):
+    trainer = planned(models=[name]).trainer(Trial(name, "confounder", 0), CPU)
+    before = {key: value.clone() for key, value in trainer.model.reasoner.state_dict().items()}
+    train(trainer)
+    after = trainer.selected_weights()
+    for key, value in load_file(slot_file).items():
+        assert torch.equal(after[f"perception.slot_attention.{key}"], value)
+    assert (
+        sum(not torch.equal(after[f"reasoner.{key}"], value) for key, value in before.items())
+        > len(before) * 0.8
+    )
+
+
+@pytest.mark.parametrize("name", list(BUILT_IN_MODELS))
+def test_the_same_seed_gives_the_same_numbers(planned, name):
+    plan = planned(models=[name], complications=["noise"], seeds=[0, 5])
+    first, other, again = (train(plan.trainer(Trial(name, "noise", seed), CPU)) for seed in (0, 5, 0))
+    assert first == again != other
+
+
+def test_complications_leave_val_and_test_untouched(planned):
+    plan = planned(models=[colours, "concept_learner"], complications=list(BUILT_IN_COMPLICATIONS))
+    for model in plan.models:
+        base, *others = (plan.trainer(Trial(model, name, 0), CPU).feeds for name in plan.conditions)
+        for feeds in others:
+            for split in ("val", "test"):
+                assert torch.equal(feeds[split][torch.arange(9)], base[split][torch.arange(9)])
+                assert feeds[split].labels.tolist() == plan.dataset.split(split).labels.tolist()
+
+
+def test_the_loop_against_a_textbook_one(planned):
+    plan = planned(models=[colours], complications=["mislabel"], epochs=4, batch_size=8, lr=0.01)
+    trial = Trial("colours", "mislabel", 0)
+    history = train(plan.trainer(trial, CPU))
+
+    def pixels(split):
+        return torch.tensor(plan.dataset.images(split, 32)).permute(0, 3, 1, 2) / 127.5 - 1
+
+    model, labels = Classifier(colours, 3, seed=0), torch.tensor(plan.chosen(trial).labels)
+    adam = torch.optim.Adam(model.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 4, 1e-6)
+    for epoch, row in enumerate(history):
+        torch.manual_seed(derive(0, "dropout", epoch))
+        loss_sum = right = 0
+        for batch in torch.tensor(stream(0, "order", epoch).permutation(18)).split(8):
+            logits = model.train()(pixels("train")[batch])
+            loss = F.cross_entropy(logits, labels[batch])
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+            loss_sum += loss.item() * len(batch)
+            right += (logits.argmax(1) == labels[batch]).sum().item()
+        assert row["lr"] == pytest.approx(schedule.get_last_lr()[0])
+        schedule.step()
+        assert (row["train_loss"], row["train_acc"]) == pytest.approx((loss_sum / 18, right / 18), rel=1e-4)
+        # Loosely: a bias before batch norm has a gradient of pure rounding error, which Adam amplifies.
+        test_loss = F.cross_entropy(
+            model.eval()(pixels("test")), torch.tensor(plan.dataset.split("test").labels)
+        )
+        assert row["test_loss"] == pytest.approx(test_loss.item(), rel=0.03)
+
+
+def test_only_pure_resnet_keeps_its_rate_constant():
+    assert [name for name, model in BUILT_IN_MODELS.items() if not model.cosine] == ["pure_resnet18"]
+    assert learning_rate(Training(), False, 49) == 1e-4
+
+
+@given(st.integers(2, 300), st.integers(2, 130))
+def test_batches_hold_every_image_and_never_just_one(images, size):
+    parts = batches(torch.arange(images), size)
+    assert torch.cat(parts).tolist() == list(range(images))
+    assert all(2 <= len(part) <= size + 1 for part in parts)
+
+
+def test_a_last_batch_of_one_does_not_crash_batch_norm(planned):
+    plan = planned(models=["reasoning_resnet18"], batch_size=17)
+    assert len(train(plan.trainer(Trial("reasoning_resnet18", "confounder", 0), CPU))) == 2
+
+
+def test_selection_rules_take_the_earliest_best_and_ignore_test():
+    columns = {"val_loss": [3, 1, 1, 2], "val_acc": [0, 0.5, 0.9, 0.9], "test_acc": [1, 0, 0, 0]}
+    history = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    assert [selected_epoch(history, rule) for rule in ("best-val-loss", "best-val-acc", "last")] == [2, 3, 4]
+
+
+def test_a_loss_that_is_not_a_number_stops_the_trial(planned):
+    with pytest.raises(Diverged, match="loss is (nan|inf)"):
+        train(planned(models=[colours], lr=1e37).trainer(Trial("colours", "confounder", 0), CPU))
+
+
+def test_bfloat16_is_used_only_on_request(planned):
+    trial = Trial("oracle_concept_learner", "confounder", 0)
+    exact, rounded = (
+        train(planned(models=[trial.model], precision=precision).trainer(trial, CPU))[0]["val_loss"]
+        for precision in (None, "bfloat16")
+    )
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.1)
+
+
+@pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])
+def test_the_gpus_image_feed_gives_what_the_cpus_does(planned, complication):
+    plan = planned(models=[colours], complications=[complication])
+    chosen, images = plan.chosen(Trial("colours", complication, 0)), plan.dataset.images("train", 32)
+    batch = torch.randperm(len(chosen))
+    assert torch.equal(ResidentImages(images, chosen, CPU)[batch], MappedImages(images, chosen, CPU)[batch])
+
+
+def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
+    plan = planned(models=["oracle_concept_learner"], complications=["small"])
+    chosen, true = plan.chosen(Trial("", "small", 0)), plan.dataset.split("train").tables
+    feed, seen = TrueTables(true, chosen, CPU, 0, "train"), []
+    for epoch in range(2):
+        feed.start_epoch(epoch)
+        seen.append(feed[torch.arange(len(chosen))].tolist())
+        assert [sorted(table) for table in seen[-1]] == [
+            sorted(table) for table in true[chosen.rows].tolist()
+        ]
+    assert seen[0] != seen[1]
