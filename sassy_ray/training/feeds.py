@@ -32,7 +32,7 @@ class Feed(ABC):
 class MappedImages(Feed):
     """For a CPU: reads the shared memory map, and edits images as they are asked for."""
 
-    scoring_batch = 32
+    scoring_batch = 64
 
     def __init__(self, images: np.ndarray, chosen: TrainingSet, device: torch.device) -> None:
         super().__init__(chosen, device)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -9,16 +10,20 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.data.training_set import TrainingSet
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.models.fast_resnet import FastConv
 from sassy_ray.models.fast_set_transformer import CoinDropout
 from sassy_ray.models.resnet import ReasoningResNet18, ResNet18
 from sassy_ray.models.set_transformer import SetTransformer
+from sassy_ray.settings import Training
+from sassy_ray.training.feeds import MappedImages, TrueTables
+from sassy_ray.training.loop import Trainer
 
 INPUTS = {
-    "pure_resnet18": (3, 3, 64, 64),
-    "perceptual_resnet18": (3, 3, 36, 32),
+    "pure_resnet18": (2, 3, 64, 32),
+    "perceptual_resnet18": (3, 3, 36, 24),
     "reasoning_resnet18": (6, 10, 19),
     "concept_learner": (6, 10, 19),
 }
@@ -117,6 +122,29 @@ def test_bfloat16_trains(name):
 def test_a_reasoner_after_another_perception_takes_any_number_of_rows(reasoner, rows):
     plain = nn.Sequential(nn.Identity(), reasoner(3)).double()
     assert_same_pass(accelerate(plain), plain, torch.rand(3, rows, 19).double())
+
+
+@pytest.mark.parametrize("name", ["pure_resnet18", "reasoning_resnet18", "concept_learner"])
+def test_training_goes_on_bit_for_bit_from_a_saved_state(name):
+    chosen, cpu, rng = TrainingSet.whole(np.arange(4) % 3, 3), torch.device("cpu"), np.random.default_rng(0)
+    if BUILT_IN_MODELS[name].sees_pixels:
+        feed = MappedImages(rng.integers(0, 256, (4, 32, 32, 3), np.uint8), chosen, cpu)
+    else:
+        feed = TrueTables(rng.random((4, 10, 19), np.float32), chosen, cpu, 0, "train")
+    feeds = dict.fromkeys(("train", "val", "test"), feed)
+    whole, resumed = (
+        Trainer(Classifier(BUILT_IN_MODELS[name], 3, 0), feeds, Training(epochs=2), cosine=True, seed=0)
+        for _ in range(2)
+    )
+    whole.run_epoch()
+    # As a file gives them back: contiguous, whatever their layout in training.
+    saved = {key: value.clone(memory_format=torch.contiguous_format) for key, value in whole.state().items()}
+    resumed.restore(saved, list(whole.history))
+    whole.run_epoch()
+    resumed.run_epoch()
+    ours, expected = resumed.state(), whole.state()
+    assert ours.keys() == expected.keys()
+    assert all(torch.equal(ours[key], expected[key]) for key in expected)
 
 
 class Subclass(SetTransformer):

@@ -1,0 +1,107 @@
+"""The study in plain PyTorch, in the manner of its reference code.
+
+A DataLoader decodes the PNGs in every epoch, the frozen Slot Attention runs on every batch, and ResNet18 and
+Adam are as they come. It is spared the complications, logging, and keeping its best weights.
+"""
+
+from itertools import cycle, islice
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+from torchvision.models import resnet18
+from workload import CLASSES, Counts
+
+from sassy_ray.models.set_transformer import SetTransformer
+from sassy_ray.models.slot_attention import SlotAttention, binarise
+from sassy_ray.objects import FEATURES, SLOTS
+from sassy_ray.settings import Training
+
+
+class Pictures(Dataset):
+    """`count` labelled images, going round the folder's files as often as that takes."""
+
+    def __init__(self, folder: Path, count: int, size: int) -> None:
+        self.files = list(islice(cycle(sorted(folder.glob("*.png"))), count))
+        steps = [transforms.Resize((size, size)), transforms.ToTensor(), transforms.Normalize(0.5, 0.5)]
+        self.transform = transforms.Compose(steps)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        file = self.files[index]
+        return self.transform(Image.open(file).convert("RGB")), int(file.name.split("_")[3])
+
+
+class Perception(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.slot_attention = SlotAttention().requires_grad_(False)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        return binarise(self.slot_attention(images))
+
+
+class AsImage(nn.Module):
+    def forward(self, tables: Tensor) -> Tensor:
+        return torch.stack([tables] * 3, 1)
+
+
+MODELS = {
+    "pure_resnet18": lambda: [resnet18(num_classes=CLASSES)],
+    "perceptual_resnet18": lambda: [
+        resnet18(num_classes=SLOTS * FEATURES),
+        nn.Unflatten(1, (SLOTS, FEATURES)),
+        SetTransformer(CLASSES),
+    ],
+    "reasoning_resnet18": lambda: [Perception(), AsImage(), resnet18(num_classes=CLASSES)],
+    "concept_learner": lambda: [Perception(), SetTransformer(CLASSES)],
+}
+
+
+class Baseline:
+    def __init__(
+        self, name: str, folder: Path, counts: Counts, training: Training, device: torch.device, workers: int
+    ) -> None:
+        self.device, self.model = device, nn.Sequential(*MODELS[name]()).to(device)
+        self.optimizer = torch.optim.Adam(
+            [p for p in self.model.parameters() if p.requires_grad], training.lr
+        )
+        self.loaders = {
+            split: DataLoader(
+                Pictures(folder / split / "images", count, training.image_size),
+                training.batch_size,
+                shuffle=split == "train",
+                num_workers=workers,
+                persistent_workers=workers > 0,
+                pin_memory=device.type == "cuda",
+            )
+            for split, count in counts._asdict().items()
+        }
+
+    def run_epoch(self) -> dict[str, list[float]]:
+        """Train, then score val and test. Returns each split's summed loss and number of right answers."""
+        # Free of our demand that cuDNN give the same sums every time.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=False, allow_tf32=False):
+            return {split: self._run(loader, split == "train") for split, loader in self.loaders.items()}
+
+    def _run(self, loader: DataLoader, learn: bool) -> list[float]:
+        self.model.train(learn)
+        totals = torch.zeros(2, device=self.device)
+        for batch in loader:
+            images, labels = (part.to(self.device, non_blocking=True) for part in batch)
+            with torch.set_grad_enabled(learn):
+                logits = self.model(images)
+                loss = F.cross_entropy(logits, labels)
+            if learn:
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.optimizer.step()
+            totals += torch.stack([loss.detach() * len(labels), (logits.argmax(1) == labels).sum()])
+        return totals.tolist()

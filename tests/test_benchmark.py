@@ -1,0 +1,104 @@
+"""The benchmark's bookkeeping, on a row small enough to run in a moment. Nothing here depends on a timing."""
+
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, as_condition
+from sassy_ray.data.dataset import prepare
+from sassy_ray.models.classifier import Classifier
+from sassy_ray.models.tap_products import TapProducts
+from sassy_ray.models.weights import Weights
+from sassy_ray.settings import Training
+from sassy_ray.training.bank import Bank
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    baseline, floor, ours, rows, workload = map(
+        importlib.import_module, ["baseline", "floor", "ours", "rows", "workload"]
+    )
+
+CPU = torch.device("cpu")
+TINY = workload.Row.of(workload.Counts(9, 6, 6), (0, 5), Training(epochs=2, batch_size=4))
+
+
+def test_the_papers_row_has_the_complications_real_sizes():
+    row = workload.paper_row()
+    assert (row.trials, row.edited) == (25, 5 * 3000)
+    assert row.trained == 5 * (9000 + 9000 + 7000 + 3000 + 9000)
+    assert row.sample() == (7400, 2250, 2250)
+    assert row.scale(row.sample()) == 25 * 50
+    part = row.sample(128)
+    assert (part.val + part.test) * row.scale(part) == pytest.approx(25 * 50 * 4500, rel=0.005)
+
+
+def test_the_bank_samples_add_up_to_what_a_sweep_would_order(tmp_path, empty_cache):
+    workload.write_images(tmp_path / "images", TINY.counts)
+    with Image.open(next(tmp_path.glob("images/train/images/*"))) as image:
+        assert (image.size, image.mode) == ((480, 320), "RGBA")
+    dataset = prepare(tmp_path / "images", [])
+    labels = dataset.split("train").labels
+    needs = [
+        (seed, as_condition(name).training_set(labels, 3, seed), f"{name} {seed}")
+        for name in BUILT_IN_COMPLICATIONS
+        for seed in TINY.seeds
+    ]
+
+    def work(scaled_orders):
+        """Images to encode, by whether they are trained on and by the seeds that draw on them."""
+        totals = {}
+        for order, scale in scaled_orders:
+            kind = (order.shard.split == "train", len(order.seeds), order.edited_by is not None)
+            totals[kind] = totals.get(kind, 0) + len(order.shard.rows) * scale
+        return totals
+
+    ordered = Bank(dataset, Weights("none", "0"), draws=2).orders(needs)
+    assert work(ours.bank_samples(dataset, TINY, 2)) == work((order, 1) for order in ordered)
+
+
+@pytest.mark.parametrize("name", baseline.MODELS)
+def test_the_baseline_is_the_same_architecture(name):
+    with torch.device("meta"):
+        plain = torch.nn.Sequential(*baseline.MODELS[name]())
+        model = Classifier(BUILT_IN_MODELS[name], 3, 0)
+    sizes = [sorted((p.shape, p.requires_grad) for p in each.parameters()) for each in (plain, model)]
+    assert sizes[0] == sizes[1]
+
+
+def test_flops_include_products_made_in_place():
+    maps, weight = torch.ones(5, 2, 1, 2), torch.ones(7, 2, 3, 3)
+    # Two output cells, each reading two input cells.
+    assert floor.flops(lambda: TapProducts.apply(maps, weight, (1, 1), (1, 1))) == 2 * (2 * 2) * 5 * 2 * 7
+
+
+def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
+    def one_second(device, work):
+        work()
+        return 1.0
+
+    monkeypatch.setattr(rows, "clock", one_second)
+    monkeypatch.setattr(rows, "paper_row", lambda: TINY)
+    monkeypatch.setattr(rows, "configure", lambda *_: CPU)
+    monkeypatch.setattr(rows, "tune_allocator", lambda: None)
+    monkeypatch.setattr(floor, "product_rate", lambda *_: 1e9)
+    rows.main(["--json", "--rounds", "1", "--models", "pure_resnet18", "concept_learner"])
+    report = json.loads(capsys.readouterr().out)
+
+    # Two seeds of 9 + 9 + 7 + 3 + 9 images for two epochs, timed 4 at a time, or 7 for the average epoch.
+    batches, epochs = 148 / 4, 148 / 7
+    preparation, bank = 21 / (4 + 3 + 3), (9 + 12 + 6) / 3
+    assert report["speedup"] == pytest.approx(
+        {
+            "pure_resnet18": batches / (preparation + batches),
+            "concept_learner": batches / (preparation + bank + epochs),
+        }
+    )
+    assert all(row["floor_hours"] > 0 for row in report["rows"].values())
+    text = rows.as_text(report)
+    assert "scaled" in text
+    assert f"{report['speedup']['concept_learner']:.3g}x" in text
