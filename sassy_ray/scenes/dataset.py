@@ -97,7 +97,7 @@ def _render_splits(root: Path, sizes: dict[str, int], seed: int, rules: Rules, t
     info = {"renderer_version": RENDERER_VERSION, "seed": seed, "rules": asdict(rules)}
     total = sum(sizes.values())
     # The tracer releases the GIL, so threads fill the cores and share one compilation.
-    pool = ThreadPoolExecutor(threads or config.NUMBA_NUM_THREADS)
+    pool = ThreadPoolExecutor(threads or config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     try:
         with progress(f"Rendering {total} scenes", total) as advance:
             for split, size in sizes.items():

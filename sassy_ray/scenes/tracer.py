@@ -6,6 +6,7 @@ Vectors are tuples, which Numba keeps in registers.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -25,15 +26,11 @@ NOTHING = -1
 FLOOR_ALBEDO = 0.8
 FAR = 1e3
 
-_inner = njit(
-    fastmath=True,
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    _nrt=False,
-    forceinline=True,
-)
-_entry = njit(fastmath=True, error_model="numpy", nogil=True, cache=True, _nrt=False)
+# Nothing here allocates, so Numba's reference counting is off; helpers get no wrappers, to compile sooner.
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inner = njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
+_entry = njit(nogil=True, cache=True, **_OPTIONS)
 
 
 @_inner

@@ -1,0 +1,78 @@
+"""`sassy perceive`: score Slot Attention weights against scene graphs."""
+
+import argparse
+import json
+from pathlib import Path
+
+from sassy_ray.errors import InputError
+
+PICTURE_FORMATS = (".png", ".pdf", ".svg")
+PICTURE_ROWS = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="CLEVR, CLEVR-Hans or rendered scenes: a folder, zip file or download",
+    )
+    parser.add_argument("--split", choices=("train", "val", "test"), default="test", help="(default: test)")
+    parser.add_argument(
+        "--slot-weights", default="bundled", metavar="W", help="bundled (the default), published or a file"
+    )
+    parser.add_argument(
+        "--draws",
+        type=int,
+        default=5,
+        metavar="N",
+        help="draws of initial slots to average over (default: 5)",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of those draws (default: 0)")
+    parser.add_argument("--limit", type=int, metavar="N", help="score only N images, spread over the split")
+    parser.add_argument(
+        "--draw",
+        type=Path,
+        metavar="FILE",
+        help=f"also draw {PICTURE_ROWS} images with their slots' attention, into a new PNG, PDF or SVG file",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
+
+
+def run(options: argparse.Namespace) -> int:
+    for name in ("draws", "limit"):
+        if (value := getattr(options, name)) is not None and value < 1:
+            raise InputError(f"--{name} is {value}; it must be at least 1.")
+    picture = options.draw.expanduser() if options.draw else None
+    if picture and picture.suffix.lower() not in PICTURE_FORMATS:
+        raise InputError(f"--draw {picture}: the name must end in one of {', '.join(PICTURE_FORMATS)}.")
+    if picture and picture.exists():
+        raise InputError(f"--draw {picture} exists. Name a new file, or remove it first.")
+
+    from sassy_ray.models.weights import load_slot_attention, slot_weights
+    from sassy_ray.objects import PRESENCE
+    from sassy_ray.pretraining.examples import load_examples
+    from sassy_ray.pretraining.scoring import mean_score, perceive
+    from sassy_ray.terminal import progress, say
+
+    weights = slot_weights(options.slot_weights)
+    model = load_slot_attention(weights)
+    examples = load_examples(options.data, options.split, limit=options.limit)
+    with progress(f"Perceiving {len(examples)} images", len(examples)) as advance:
+        tables = perceive(model, examples.images, options.draws, options.seed, advance)
+    scores = mean_score(tables, examples.tables)
+    objects = int(examples.tables[..., PRESENCE].sum())
+    if options.json:
+        about = {"data": options.data, "split": options.split, "images": len(examples), "objects": objects}
+        about |= {"slot_weights": weights.name, "slot_weights_digest": weights.digest}
+        print(json.dumps(about | {"draws": options.draws, "seed": options.seed} | scores, indent=2))
+    else:
+        print(f"{weights.name} weights on {options.data}, {options.split} split")
+        print(f"{len(examples)} images, {objects} objects; draws averaged: {options.draws}\n")
+        for name, share in scores.items():
+            print(f"{name:<20}{share:.3f}")
+    if picture:
+        from sassy_ray.pretraining.drawing import draw
+
+        draw(model, examples, PICTURE_ROWS, options.seed, picture)
+        say(f"Drew {picture}")
+    return 0

@@ -1,0 +1,1 @@
+"""Train Slot Attention on scene graphs, and score what it perceives."""
