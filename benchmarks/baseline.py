@@ -4,9 +4,11 @@ A DataLoader decodes the PNGs in every epoch, the frozen Slot Attention runs on 
 Adam are as they come. It is spared the complications, logging, and keeping its best weights.
 """
 
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
+import timing
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -67,8 +69,9 @@ MODELS = {
 
 class Baseline:
     def __init__(
-        self, name: str, folder: Path, counts: Counts, training: Training, device: torch.device, workers: int
+        self, name: str, folder: Path, counts: Counts, training: Training, device: torch.device
     ) -> None:
+        on_gpu = device.type == "cuda"  # on a CPU, training has the one core to itself
         self.device, self.model = device, nn.Sequential(*MODELS[name]()).to(device)
         self.optimizer = torch.optim.Adam(
             [p for p in self.model.parameters() if p.requires_grad], training.lr
@@ -78,17 +81,17 @@ class Baseline:
                 Pictures(folder / split / "images", count, training.image_size),
                 training.batch_size,
                 shuffle=split == "train",
-                num_workers=workers,
-                persistent_workers=workers > 0,
-                pin_memory=device.type == "cuda",
+                num_workers=timing.cores() if on_gpu else 0,
+                multiprocessing_context="fork" if on_gpu else None,
+                persistent_workers=on_gpu,
+                pin_memory=on_gpu,
             )
             for split, count in counts._asdict().items()
         }
 
     def run_epoch(self) -> dict[str, list[float]]:
         """Train, then score val and test. Returns each split's summed loss and number of right answers."""
-        # Free of our demand that cuDNN give the same sums every time.
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=False, allow_tf32=False):
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             return {split: self._run(loader, split == "train") for split, loader in self.loaders.items()}
 
     def _run(self, loader: DataLoader, learn: bool) -> list[float]:
@@ -105,3 +108,13 @@ class Baseline:
                 self.optimizer.step()
             totals += torch.stack([loss.detach() * len(labels), (logits.argmax(1) == labels).sum()])
         return totals.tolist()
+
+
+_kept = cache(Baseline)
+
+
+def time_epoch(name: str, folder: Path, counts: Counts, training: Training, device: torch.device) -> float:
+    """The seconds that one more epoch takes. The baseline's process keeps each model between calls."""
+    if device.type == "cpu":
+        torch.set_num_threads(1)
+    return timing.clock(device, _kept(name, folder, counts, training, device).run_epoch)

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
+import timing
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workload import Row
 
 from sassy_ray.training.loop import Trainer
 
-Clock = Callable[[Callable[[], object]], float]  # the seconds that some work takes
 
-
-def product_rate(device: torch.device, clock: Clock) -> float:
+def product_rate(device: torch.device) -> float:
     """FLOPs a second, the best of a few tries."""
     side = 1024 if device.type == "cpu" else 8192
     matrix = torch.rand(side, side, device=device)
-    return 2 * side**3 / min(clock(lambda: matrix @ matrix) for _ in range(8))
+    return 2 * side**3 / min(timing.clock(device, lambda: matrix @ matrix) for _ in range(8))
 
 
 def flops(work: Callable[[], object]) -> int:

@@ -34,13 +34,17 @@ def prepare_afresh(folder: Path, size: int) -> None:
         prepare(folder, [size])
 
 
+def fill(bank: Bank, order: Order, device: torch.device) -> None:
+    bank.store(order, bank.compute(order, device))
+
+
 def filled_bank(dataset: Dataset, row: Row, scratch: Path, device: torch.device) -> Bank:
     """A bank that holds the first seed's tables. Its weights are untrained, which costs the same."""
     save_file(SlotAttention().state_dict(), scratch / "slots.safetensors")
     weights = slot_weights(str(scratch / "slots.safetensors"))
     bank = Bank(dataset, weights, row.training.epochs, on_gpu=device.type == "cuda")
     for order in bank.orders([(row.seeds[0], TrainingSet.whole(dataset.split("train").labels, CLASSES), "")]):
-        bank.store(order, bank.compute(order, device))
+        fill(bank, order, device)
     return bank
 
 

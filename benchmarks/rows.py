@@ -8,30 +8,34 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest.mock import patch
 
+import baseline
 import floor
 import ours
+import timing
 import torch
-from baseline import Baseline
 from workload import Row, paper_row, write_images
 
 from sassy_ray.architectures import BUILT_IN_MODELS, PAPER_MODELS
 from sassy_ray.data.dataset import prepare
 from sassy_ray.terminal import progress
 from sassy_ray.training.allocator import tune_allocator
-from sassy_ray.training.bank import SHARD, Bank, Order
+from sassy_ray.training.bank import SHARD
 from sassy_ray.training.device import configure, device_name
 
+BANK_IMAGES = 12  # in each sample of the bank on a CPU, which takes images one at a time
 PATIENCE = 480  # seconds; no round starts that would end later, so that a slow machine finishes too
 CPU_TERMS = (
-    "Each side has one core: one PyTorch thread and no loader processes, as a sweep runs one trial on each "
-    "core. Times are processor time, with every thread counted. Both sides share our allocator settings."
+    "Each side has one core: a process of its own with one PyTorch thread and no loader processes, as a "
+    "sweep runs one trial on each core. Times are processor time, with every thread counted."
 )
 GPU_TERMS = (
     "Each side runs one trial at a time on the whole GPU, in float32 without TF32, and may use every core. "
@@ -43,7 +47,7 @@ GPU_TERMS = (
 class Piece:
     """Some work that is timed once in each round."""
 
-    run: Callable[[], object]
+    timer: Callable[[], float]  # does the work, and returns its seconds
     scale: float  # how many times a row does this much
     seconds: list[float] = field(default_factory=list)
 
@@ -61,19 +65,9 @@ class Contest:
     flops: float  # ours, for the whole row
 
 
-def clock(device: torch.device, work: Callable[[], object]) -> float:
-    if device.type == "cpu":
-        started = time.process_time()
-        work()
-        return time.process_time() - started
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    work()
-    torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def set_up(models: list[str], row: Row, scratch: Path, device: torch.device) -> dict[str, Contest]:
+def set_up(
+    models: list[str], row: Row, scratch: Path, device: torch.device, plain: Executor
+) -> dict[str, Contest]:
     on_cpu, folder, size = device.type == "cpu", scratch / "images", row.training.image_size
     # Where an epoch takes seconds, it is timed whole. Elsewhere one batch stands for it.
     whole = row.sample()
@@ -81,46 +75,51 @@ def set_up(models: list[str], row: Row, scratch: Path, device: torch.device) -> 
     stored = row.sample(row.training.batch_size * (1 if on_cpu else 4))
     write_images(folder, stored)
     dataset = prepare(folder, [size])
-    preparation = Piece(partial(ours.prepare_afresh, folder, size), sum(row.counts) / sum(stored))
 
-    def fill(bank: Bank, order: Order) -> None:
-        bank.store(order, bank.compute(order, device))
+    def our_piece(work: Callable[[], object], scale: float) -> Piece:
+        return Piece(partial(timing.clock, device, work), scale)
 
-    bank, banking = None, []
+    def time_baseline(name: str) -> float:
+        return plain.submit(baseline.time_epoch, name, folder, part, row.training, device).result()
+
+    preparation = our_piece(partial(ours.prepare_afresh, folder, size), sum(row.counts) / sum(stored))
+    bank, banking, bank_flops = None, [], 0.0
     if not all(BUILT_IN_MODELS[name].sees_pixels for name in models):
         bank = ours.filled_bank(dataset, row, scratch, device)
-        samples = ours.bank_samples(dataset, row, 12 if on_cpu else SHARD)
-        banking = [Piece(partial(fill, bank, order), scale) for order, scale in samples]
-    bank_flops = sum(floor.flops(piece.run) * piece.scale for piece in banking)
+        for order, scale in ours.bank_samples(dataset, row, BANK_IMAGES if on_cpu else SHARD):
+            work = partial(ours.fill, bank, order, device)
+            banking.append(our_piece(work, scale))
+            bank_flops += floor.flops(work) * scale
 
     contests = {}
     for name in models:
-        architecture = BUILT_IN_MODELS[name]
-        pixels = architecture.sees_pixels
-        baseline = Baseline(name, folder, part, row.training, device, workers=0 if on_cpu else cores())
-        trainer = ours.trainer(architecture, dataset, bank, row, part if pixels else whole, device)
-        training = Piece(trainer.run_epoch, row.scale(part if pixels else whole))
+        pixels = BUILT_IN_MODELS[name].sees_pixels
+        counts = part if pixels else whole
+        trainer = ours.trainer(BUILT_IN_MODELS[name], dataset, bank, row, counts, device)
+        training = our_piece(trainer.run_epoch, row.scale(counts))
         contests[name] = Contest(
-            Piece(baseline.run_epoch, row.scale(part)),
+            Piece(partial(time_baseline, name), row.scale(part)),
             {"preparation": [preparation], "bank": [] if pixels else banking, "training": [training]},
             floor.training_flops(trainer, row) + (0 if pixels else bank_flops),
         )
     return contests
 
 
-def measure(models: list[str], row: Row, rounds: int, device: torch.device) -> dict[str, Any]:
+def measure(
+    models: list[str], row: Row, rounds: int, device: torch.device, plain: Executor
+) -> dict[str, Any]:
     """The report. Each row is charged in full for the preparation and bank that a sweep's rows share."""
     deadline, rates = time.monotonic() + PATIENCE, []
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, SASSY_CACHE_DIR=scratch):
-        contests = set_up(models, row, Path(scratch), device)
+        contests = set_up(models, row, Path(scratch), device, plain)
         turns = [[c.baseline, *(p for stage in c.ours.values() for p in stage)] for c in contests.values()]
         pieces = list({id(piece): piece for turn in turns for piece in turn}.values())
         with progress("Timing", rounds * len(pieces)) as advance:
             for _ in range(rounds):
                 started = time.monotonic()
-                rates.append(floor.product_rate(device, partial(clock, device)))
+                rates.append(floor.product_rate(device))
                 for piece in pieces:
-                    piece.seconds.append(clock(device, piece.run))
+                    piece.seconds.append(piece.timer())
                     advance(1)
                 pieces.reverse()  # so that neither side always goes first
                 if 2 * time.monotonic() - started > deadline:
@@ -140,16 +139,13 @@ def measure(models: list[str], row: Row, rounds: int, device: torch.device) -> d
 
 def summarise(contest: Contest, rate: float) -> dict[str, Any]:
     stages = {name: sum(median(piece.hours()) for piece in stage) for name, stage in contest.ours.items()}
-    baseline, total, lowest = (
-        median(contest.baseline.hours()),
-        sum(stages.values()),
-        contest.flops / rate / 3600,
-    )
+    theirs, total = median(contest.baseline.hours()), sum(stages.values())
+    lowest = contest.flops / rate / 3600
     by_round = zip(*(piece.hours() for stage in contest.ours.values() for piece in stage), strict=True)
     return {
-        "speedup": baseline / total,
+        "speedup": theirs / total,
         "speedup_by_round": [b / sum(o) for b, o in zip(contest.baseline.hours(), by_round, strict=True)],
-        "baseline_hours": baseline,
+        "baseline_hours": theirs,
         "our_hours": total,
         "our_hours_by_stage": stages,
         "flops": contest.flops,
@@ -169,13 +165,9 @@ def method(row: Row, rounds: int, rate: float, device: torch.device) -> str:
     )
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def hardware(device: torch.device) -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    host = f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {cores()} cores"
+    host = f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {timing.cores()} cores"
     return host if device.type == "cpu" else f"{device_name(device)}; {host}"
 
 
@@ -206,8 +198,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, help="timings of each piece")
     parser.add_argument("--json", action="store_true", help="print a JSON object, not a table")
     options = parser.parse_args(arguments)
-    tune_allocator()
-    report = measure(list(dict.fromkeys(options.models)), paper_row(), options.rounds, configure(1, 1.0))
+    with ProcessPoolExecutor(1, get_context("spawn")) as plain:
+        plain.submit(os.getpid).result()  # started now, the baseline's process inherits none of our settings
+        tune_allocator()
+        models = list(dict.fromkeys(options.models))
+        report = measure(models, paper_row(), options.rounds, configure(1, 1.0), plain)
     print(json.dumps(report, indent=2) if options.json else as_text(report))
 
 

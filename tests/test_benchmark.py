@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,8 @@ from sassy_ray.training.bank import Bank
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    baseline, floor, ours, rows, workload = map(
-        importlib.import_module, ["baseline", "floor", "ours", "rows", "workload"]
+    baseline, floor, ours, rows, timing, workload = map(
+        importlib.import_module, ["baseline", "floor", "ours", "rows", "timing", "workload"]
     )
 
 CPU = torch.device("cpu")
@@ -81,7 +82,8 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
         work()
         return 1.0
 
-    monkeypatch.setattr(rows, "clock", one_second)
+    monkeypatch.setattr(timing, "clock", one_second)
+    monkeypatch.setattr(rows, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))  # to share the clock
     monkeypatch.setattr(rows, "paper_row", lambda: TINY)
     monkeypatch.setattr(rows, "configure", lambda *_: CPU)
     monkeypatch.setattr(rows, "tune_allocator", lambda: None)
