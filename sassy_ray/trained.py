@@ -78,7 +78,7 @@ def load_model(
 ) -> TrainedModel:
     """A trial's model at its lowest validation loss, on the CPU and in evaluation mode.
 
-    A user's own model is rebuilt from the source kept in the run, unless its Architecture is passed.
+    A user's own model is rebuilt from the code kept in the run, unless its Architecture is passed.
     """
     storage = Storage(run)
     manifest = require_manifest(storage)
@@ -87,7 +87,9 @@ def load_model(
         raise InputError(f"{trial} has not finished in {storage}. `sassy status` tells where it stands.")
     info = manifest.models[trial.model]
     if not isinstance(model, str):
-        if model_code(model) != info.code:
+        # Fingerprints compare only within the version of Python that trained the model.
+        comparable = info.code is None or storage.read(archive.file(model.name)) is not None
+        if comparable and model_code(model) != info.code:
             raise InputError(
                 f"the code of {trial.model} is not what trained it. Pass its name to use the run's."
             )

@@ -10,7 +10,6 @@ from sassy_ray.grid import Grid
 from sassy_ray.settings import PRECISIONS, PRESETS
 from sassy_ray.sweep.options import Options, make_request
 from sassy_ray.terminal import say
-from sassy_ray.usercode.archive import stop_if_reviving
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +71,6 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
 
 def main(grid: Grid, argv: Sequence[str] | None = None) -> int:
     """Run a grid with the options of `sassy sweep`, from `argv` or the command line, to an exit status."""
-    stop_if_reviving(grid)
     parser = argparse.ArgumentParser(
         description="Train this study's grid, or continue it.", allow_abbrev=False
     )

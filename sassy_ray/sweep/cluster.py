@@ -13,6 +13,7 @@ from unittest import mock
 
 import ray
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
 
 from sassy_ray.cache import cache_dir
 from sassy_ray.errors import InputError
@@ -64,6 +65,9 @@ def _start_locally(stack: ExitStack) -> None:
         "SASSY_CACHE_DIR": str(cache_dir()),
     }
     stack.enter_context(environment(loopback))
+    tokens = AuthenticationTokenLoader.instance()  # it would keep one token for the life of the process
+    tokens.reset_cache()
+    stack.callback(tokens.reset_cache)
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read on import
     stack.callback(ray.shutdown)
     # PYTHONUSERBASE keeps `pip install --user` packages in sight of processes whose home is the scratch one.

@@ -11,7 +11,6 @@ from sassy_ray.errors import InputError
 from sassy_ray.grid import Grid
 from sassy_ray.runs import manifest as manifest_file
 from sassy_ray.runs.lease import Lease
-from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import read_records, tidy
 from sassy_ray.runs.results import write_results
 from sassy_ray.runs.storage import Storage
@@ -20,8 +19,6 @@ from sassy_ray.sweep.agreement import existing_run
 from sassy_ray.sweep.notices import announce
 from sassy_ray.sweep.options import Options, Request, make_request
 from sassy_ray.terminal import say
-from sassy_ray.usercode import archive
-from sassy_ray.usercode.definitions import users_modules
 
 if TYPE_CHECKING:
     from sassy_ray.training.plan import Plan
@@ -36,7 +33,6 @@ class Outcome:
 
 def run(grid: Grid, **options: Any) -> Outcome:
     """Train the trials of a grid that its run is missing. The options are those of `sassy sweep`."""
-    archive.stop_if_reviving(grid)
     return sweep(make_request(grid, Options(**options)))
 
 
@@ -67,7 +63,7 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     failed: dict[Trial, str] = {}
     if missing:
         try:
-            failed = _train(request, plan, existing, missing, lease)
+            failed = _train(request, plan, missing, lease)
         except KeyboardInterrupt:
             if not lease.lost and (manifest := manifest_file.read_manifest(storage)):
                 write_results(storage, manifest, read_records(storage, manifest.trials))
@@ -83,16 +79,16 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     return Outcome(str(storage), write_outputs(storage.location), dict(causes))
 
 
-def _train(
-    request: Request, plan: "Plan", existing: Manifest | None, missing: list[Trial], lease: Lease
-) -> dict[Trial, str]:
+def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -> dict[Trial, str]:
     """Returns the cause of each failure. Nothing enters the run until every check has passed."""
     from sassy_ray.sweep import provenance
     from sassy_ray.sweep.cluster import connected
     from sassy_ray.sweep.nodes import probe_storage
+    from sassy_ray.sweep.preparation import users_code
     from sassy_ray.sweep.resources import describe_cluster, trial_resources
     from sassy_ray.sweep.tuning import run_trials
     from sassy_ray.sweep.workload import workload
+    from sassy_ray.usercode import archive
 
     work = workload(plan, missing)
     examples = provenance.examples(plan, request.axes.seeds[0])
@@ -100,9 +96,9 @@ def _train(
         resources = trial_resources({name: plan.models[name] for name, _, _ in missing}, request.options)
         probe_storage(plan.storage, lease.file)
         for name, model in plan.models.items():
-            code = plan.manifest.models[name].code
-            if code and not (existing and name in existing.models and existing.models[name].code == code):
-                archive.store(plan.storage, name, archive.sources(users_modules(model)))
+            if plan.manifest.models[name].code:
+                with users_code(f"pickling the model {name} for the workers"):
+                    archive.store(plan.storage, model)
         launches = [*plan.manifest.launches, provenance.launch(describe_cluster())]
         plan.storage.write(manifest_file.FILE, replace(plan.manifest, launches=launches).to_json())
         plan.storage.write("examples.parquet", examples)

@@ -1,5 +1,6 @@
 """What a user should know before the trials start."""
 
+from sassy_ray.pretraining.bundled import BUNDLED_REAL_SCORE
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.settings import PRESETS, Rendered
 from sassy_ray.sweep.options import Request
@@ -32,8 +33,6 @@ def announce(request: Request, manifest: Manifest, missing: int) -> None:
         say(notice)
     uses_slots = any(model.perception == "slots" for model in request.axes.models.values())
     if uses_slots and request.settings.slot_weights == "bundled" and not manifest.data.rendered:
-        from sassy_ray.pretraining.bundled import BUNDLED_REAL_SCORE
-
         warn(
             "the bundled Slot Attention weights were trained on rendered scenes. On real CLEVR-Hans3 images "
             f"their object_accuracy is {BUNDLED_REAL_SCORE:.2f}; --slot-weights published was made for those."

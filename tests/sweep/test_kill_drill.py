@@ -1,4 +1,4 @@
-"""SIGKILL at random moments. `SASSY_DRILL_KILLS=20` makes it the long drill, and `SASSY_DRILL_SEED` varies it."""
+"""SIGKILL at random moments. `SASSY_DRILL_KILLS=20` lengthens the drill, and `SASSY_DRILL_SEED` varies it."""
 
 import os
 import random
@@ -52,7 +52,7 @@ def kill_at_random(process, folder, rng):
     output = process.communicate()[0]
     assert process.returncode in (0, -9) and "Traceback" not in output, output
     print(
-        f"status {process.returncode}, during a write: {len(seen) >= wanted}, after: {output.splitlines()[-1:]}"
+        f"status {process.returncode}, in a write: {len(seen) >= wanted}, after: {output.splitlines()[-1:]}"
     )
     wait_until(lambda: not descendants_alive(process), limit=120)
     return process.returncode != 0

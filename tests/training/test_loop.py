@@ -129,7 +129,7 @@ def test_selection_rules_take_the_earliest_best_and_ignore_test():
 
 
 def test_a_loss_that_is_not_a_number_stops_the_trial(planned):
-    with pytest.raises(Diverged, match="loss is (nan|inf)"):
+    with pytest.raises(Diverged, match=r"loss is (nan|inf)"):
         train(planned(models=[colours], lr=1e37).trainer(Trial("colours", "confounder", 0), CPU))
 
 
