@@ -33,7 +33,7 @@ def draw(model: SlotAttention, examples: Examples, count: int, seed: int, path: 
             axis.imshow(image / 255 * (0.15 + 0.85 * weights[..., None]), aspect=2 / 3)
             seen, expected = _words(slot), _words(wanted)
             title = f"{seen} ({slot[PRESENCE]:.2f})" + ("" if seen == expected else f"\ntrue: {expected}")
-            axis.set_title(title, fontsize=7, color="black" if seen == expected else "crimson")
+            axis.set_title(title, fontsize=6.5, color="black" if seen == expected else "crimson")
         for axis in axes:
             axis.set_axis_off()
     try:
