@@ -32,7 +32,7 @@ def progress(title: str, total: float | None, done: float = 0) -> Iterator[Calla
     """Show a bar with the time left, or occasional lines in a log. Yields `advance(amount)`."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     bar = Progress(*columns, TimeRemainingColumn(), console=console, disable=not console.is_terminal)
-    task = bar.add_task(title, total=total, completed=done)
+    task = bar.add_task(title, total=total, completed=int(done))
     started = logged = time.monotonic()
 
     def advance(amount: float) -> None:

@@ -80,7 +80,7 @@ def load_slot_attention(weights: Weights) -> SlotAttention:
     with torch.random.fork_rng(devices=[]):
         model = SlotAttention()
     model.load_state_dict(weights.load())
-    model.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.convolutions.to(memory_format=torch.channels_last)
     return model.requires_grad_(False).eval()
 
 

@@ -1,6 +1,7 @@
 """Fills the slot bank in parallel, before the trials that read it."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import ray
@@ -47,7 +48,7 @@ def fill_bank(
     task = ray.remote(_compute).options(num_cpus=1, num_gpus=GPU_SHARE * bank.on_gpu)
     batches = [orders[start : start + step] for start in range(0, len(orders), step)]
     pending = {task.remote(bank, batch, depot): batch for batch in batches}
-    lost = {}
+    lost: dict[Path, Failure] = {}
     with progress("Filling the slot bank", sum(map(_size, orders))) as advance:
         while pending:
             ready, _ = ray.wait(list(pending), timeout=2)

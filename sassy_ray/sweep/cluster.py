@@ -9,17 +9,18 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from sassy_ray.cache import cache_dir
 from sassy_ray.errors import InputError
 
 REAL_HOME = "SASSY_REAL_HOME"
-QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class Outcome:
     out: str  # the run's folder or URI
     table: str  # Table 3, as text
-    failed: dict[tuple[str, str, int], str]  # the cause, by (model, complication, seed)
+    failed: dict[Trial, str]  # the cause, by (model, complication, seed)
 
 
 def run(grid: Grid, **options: Any) -> Outcome:
@@ -76,7 +76,7 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     records = read_records(storage, manifest.trials) if missing else records
     write_results(storage, manifest, records)
     causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
-    return Outcome(str(storage), write_outputs(storage.location), dict(causes))
+    return Outcome(str(storage), write_outputs(storage.location), causes)
 
 
 def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -> dict[Trial, str]:

@@ -12,7 +12,11 @@ def count(number: int, noun: str) -> str:
 
 
 def grid_size(request: Request) -> str:
-    models, conditions, seeds = map(len, request.axes)
+    models, conditions, seeds = (
+        len(request.axes.models),
+        len(request.axes.conditions),
+        len(request.axes.seeds),
+    )
     axes = f"{count(models, 'model')} x {count(conditions, 'complication')} x {count(seeds, 'seed')}"
     return f"{count(models * conditions * seeds, 'trial')} ({axes})"
 

@@ -71,7 +71,7 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
         existing = without_untried_code(storage, existing, manifest)
         refuse_differences(storage, existing, manifest)
         manifest = existing.extended(manifest)
-    bank = slots and Bank(dataset, slots, settings.slot_draws)
+    bank = Bank(dataset, slots, settings.slot_draws) if slots else None
     return Plan(storage, manifest, models, conditions, dataset, bank, imagenet)
 
 
