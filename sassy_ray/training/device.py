@@ -2,9 +2,12 @@
 
 import torch
 
+from sassy_ray.training.allocator import tune_allocator
+
 
 def configure(threads: int, gpu_fraction: float) -> torch.device:
     """Fix the threads and the arithmetic. Given a share of a GPU, cap its memory and return it."""
+    tune_allocator()
     torch.set_num_threads(threads)
     if not (gpu_fraction and torch.cuda.is_available()):
         return torch.device("cpu")
