@@ -1,15 +1,23 @@
 """How much of a node each trial asks for, and whether any node can ever give it."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import psutil
 import ray
+import yaml
 
 from sassy_ray.architectures import Architecture
 from sassy_ray.errors import InputError
+from sassy_ray.sweep.notices import count
 from sassy_ray.sweep.options import Options
-from sassy_ray.terminal import LOG_EVERY, say
+from sassy_ray.terminal import LOG_EVERY, say, warn
+
+JOIN_SECONDS = 15 * 60  # enough for a lab's machine to install PyTorch; after that it counts as switched off
 
 
 class Resources(NamedTuple):
@@ -27,27 +35,76 @@ def live_nodes() -> list[Resources]:
     return [_resources(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
-def possible_nodes() -> list[Resources]:
-    """The nodes that are there, and the kinds that the autoscaler may add."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    return live_nodes() + [_resources(group.resources) for group in groups if group.max_count]
+def autoscaler_config() -> dict[str, Any]:
+    """What this cluster's autoscaler was started with. Empty if there is none on this machine.
+
+    Neither version of the autoscaler tells Ray its node types, so this finds its process and reads its file.
+    """
+    ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        for option, _, file in (word.partition("=") for word in words if ours in words):
+            if option == "--autoscaling-config":
+                with suppress(OSError, psutil.Error):
+                    return yaml.safe_load(Path(process.cwd(), Path(file).expanduser()).read_text())
+    return {}
 
 
-def trial_resources(models: Mapping[str, Architecture], options: Options) -> dict[str, Resources]:
-    """Each model's request. By default trials use GPUs if the cluster has or can get any."""
-    nodes = possible_nodes()
-    has_gpus = any(node.gpus for node in nodes)
-    requests = {}
-    for name, model in models.items():
-        gpus = model.gpu_fraction * has_gpus if options.gpus_per_trial is None else options.gpus_per_trial
-        requests[name] = Resources(options.cpus_per_trial or model.cpus, gpus)
-        if not any(requests[name].fits(node) for node in nodes):
-            raise InputError(
-                f"a trial of {name} asks for {requests[name]}, and no node can give that: they have "
-                f"{'; '.join(map(str, sorted(set(nodes))))}. Lower --cpus-per-trial or --gpus-per-trial."
+def possible_nodes(config: Mapping[str, Any]) -> tuple[list[Resources], int]:
+    """The nodes that are up or that the autoscaler may add, and how many others are expected.
+
+    Those others are a lab's listed machines, whose resources nobody knows until they join.
+    """
+    nodes, most = live_nodes(), config.get("max_workers", math.inf)
+    if listed := config.get("provider", {}).get("worker_ips"):
+        return nodes, max(0, min(len(listed), most) + 1 - len(nodes))
+    for name, kind in config.get("available_node_types", {}).items():
+        if most and kind.get("max_workers", name != config.get("head_node_type")):
+            nodes.append(_resources(kind.get("resources", {})))
+    return nodes, 0
+
+
+def trial_resources(
+    models: Mapping[str, Architecture], options: Options, wait: bool = True
+) -> dict[str, Resources]:
+    """Each model's request. By default trials use GPUs if the cluster has or can get any.
+
+    Where the answer depends on machines that have yet to join, this waits for them, or else guesses.
+    """
+    config, started, due = autoscaler_config(), time.monotonic(), 0.0
+    while True:
+        nodes, absent = possible_nodes(config)
+        has_gpus = any(node.gpus for node in nodes)
+        requests = {name: _request(model, options, has_gpus) for name, model in models.items()}
+        unmet = [name for name, request in requests.items() if not any(map(request.fits, nodes))]
+        undecided = options.gpus_per_trial is None and not has_gpus
+        if not (absent and (unmet or undecided)):
+            break
+        if not wait:
+            return requests
+        if not unmet and time.monotonic() - started > JOIN_SECONDS:
+            warn(f"{count(absent, 'listed worker')} did not join, so trials will not use GPUs.")
+            break
+        if time.monotonic() >= due:
+            due = time.monotonic() + LOG_EVERY
+            reason = (
+                f"as no node so far has {requests[unmet[0]]} for a trial."
+                if unmet
+                else "to see whether there are GPUs. To start now without, pass --gpus-per-trial 0."
             )
+            say(f"Waiting for {count(absent, 'listed worker')} to join, {reason}")
+        time.sleep(1)
+    if unmet:
+        raise InputError(
+            f"a trial of {unmet[0]} asks for {requests[unmet[0]]}, and no node can give that: they have "
+            f"{'; '.join(map(str, sorted(set(nodes))))}. Lower --cpus-per-trial or --gpus-per-trial."
+        )
     return requests
+
+
+def _request(model: Architecture, options: Options, has_gpus: bool) -> Resources:
+    gpus = model.gpu_fraction * has_gpus if options.gpus_per_trial is None else options.gpus_per_trial
+    return Resources(options.cpus_per_trial or model.cpus, gpus)
 
 
 class WaitNotice:

@@ -1,0 +1,44 @@
+# A cluster of your own Linux machines, over ssh, with the run in a folder that they all mount.
+# Replace every EDIT. docs/clusters.md says what the machines need, and what has been tested.
+#
+#   python cluster/versions.py
+#   ray up cluster-lab.yaml --no-config-cache
+#   ray exec cluster-lab.yaml --tmux 'python sweeps/full_grid.py'
+#   ray down cluster-lab.yaml
+
+cluster_name: sassy-lab
+auth_mode: token
+
+provider:
+  type: local
+  head_ip: EDIT-head-address
+  worker_ips: [EDIT-worker-address]
+
+auth:
+  ssh_user: EDIT-user
+  ssh_private_key: ~/.ssh/EDIT-key # Ray copies it to the head, so make one for this alone
+
+file_mounts:
+  ~/sassy-node/checkout: .
+rsync_exclude: [/.venv, /runs, __pycache__, .*_cache, .hypothesis]
+
+initialization_commands: []
+setup_commands:
+  - >-
+    SASSY_PRESET=paper
+    SASSY_OUT='/EDIT-shared-folder/paper'
+    SASSY_ENV=~/sassy-node/env
+    bash ~/sassy-node/checkout/cluster/setup.sh
+head_setup_commands: []
+worker_setup_commands: []
+# `ray stop` ends all of this user's Ray processes on the machine.
+head_start_ray_commands:
+  - ray stop
+  # Ray's newer autoscaler never starts the workers of a `local` provider.
+  - >-
+    RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --include-dashboard=false --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

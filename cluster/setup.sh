@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Makes a node ready. `ray up` runs it on each, with SASSY_ENV, SASSY_PRESET and SASSY_OUT from the YAML.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+node=$(dirname "$checkout")
+versions=$checkout/build/versions.txt
+
+if [[ ! -f $versions ]]; then
+    echo "error: build/versions.txt is missing. Run 'python cluster/versions.py', then 'ray up' again." >&2
+    exit 2
+fi
+
+# A lab's machines may share one home.
+exec 9>"$node/setup.lock"
+flock 9
+
+if ! "$SASSY_ENV/bin/python" "$checkout/cluster/versions.py" --check 2>/dev/null; then
+    if [[ -e $SASSY_ENV && $SASSY_ENV != "$node"/* ]]; then
+        echo "error: $SASSY_ENV does not have the versions in $versions." >&2
+        echo "Install them there, or set SASSY_ENV to $node/env and let this script do so." >&2
+        exit 2
+    fi
+    PATH=$PATH:$node/uv
+    if ! command -v uv >/dev/null; then
+        curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$node/uv sh
+    fi
+    uv venv --clear --python "$(sed -n 's/^# python //p' "$versions")" "$SASSY_ENV"
+    # Ray's autoscaler and TensorBoard reach AWS through boto3.
+    uv pip install --python "$SASSY_ENV/bin/python" --constraint "$versions" --editable "$checkout" boto3
+fi
+
+cat >"$node/activate" <<END
+export PATH=${SASSY_ENV@Q}/bin:\$PATH
+export PYTHONPATH=${checkout@Q}\${PYTHONPATH:+:\$PYTHONPATH}
+export SASSY_PRESET=${SASSY_PRESET@Q} SASSY_OUT=${SASSY_OUT@Q} RAY_ADDRESS=auto
+if [[ \$- == *i* && \$PWD -ef \$HOME ]]; then cd ${checkout@Q}; fi
+END
+line="[ ! -f ${node@Q}/activate ] || . ${node@Q}/activate"
+grep -qxF "$line" ~/.bashrc 2>/dev/null || printf '\n%s\n' "$line" >>~/.bashrc
