@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import site
+import socket
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from sassy_ray.cache import cache_dir
@@ -43,8 +44,11 @@ def connected(address: str | None) -> Iterator[None]:
 
 def _join(address: str) -> None:
     try:
+        # Where nothing listens, Ray itself would go on trying for minutes.
+        host, _, port = services.canonicalize_bootstrap_address_or_die(address).rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
         ray.init(address, **QUIET)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
         raise InputError(
             f"--address {address}: cannot join a Ray cluster there: {error}\n"
             "To run on this machine alone, pass --address local."

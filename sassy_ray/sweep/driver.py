@@ -55,6 +55,8 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
 
     # Read again: until the lease was ours, another sweep could add to the run.
     existing = existing_run(storage, request.settings)
+    if request.address and not existing:  # a new run's data may take long to download
+        _check_cluster(request, storage, lease)
     plan = make_plan(request, storage, existing)
     records = read_records(storage, plan.manifest.trials)
     missing = [trial for trial in request.axes.trials if trial not in records]
