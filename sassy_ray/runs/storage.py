@@ -1,6 +1,7 @@
 """A run's folder, on a local or shared disk or at a URI, with writes that are whole or absent."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from os import PathLike
@@ -48,16 +49,21 @@ class Storage:
         """A file's content, or None if there is no such file."""
         system, root = self._root
         try:
-            with system.open_input_file(f"{root}/{name}") as file:
-                return file.read()
+            while True:
+                with system.open_input_file(f"{root}/{name}") as file:
+                    content = file.read()
+                # An object's size and its bytes are two requests, and it may be replaced between them.
+                if not self.is_remote or system.get_file_info(f"{root}/{name}").size == len(content):
+                    return content
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def write(self, name: str, content: bytes) -> None:
         system, root = self._root
-        if self.is_remote:  # an object appears only once its upload is complete
-            with system.open_output_stream(f"{root}/{name}", compression=None) as file:
-                file.write(content)
+        if self.is_remote:
+            # Closing the stream publishes whatever it holds, so the upload runs where Ctrl-C cannot cut it.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(_upload, system, f"{root}/{name}", content).result()
             return
         try:
             with atomic(Path(root, name)) as scratch:
@@ -84,3 +90,8 @@ class Storage:
         selector = fs.FileSelector(f"{root}/{folder}".rstrip("/"), allow_not_found=True, recursive=recursive)
         found = system.get_file_info(selector)
         return sorted(info.path[len(root) + 1 :] for info in found if info.type == fs.FileType.File)
+
+
+def _upload(system: fs.FileSystem, path: str, content: bytes) -> None:
+    with system.open_output_stream(path, compression=None) as file:
+        file.write(content)

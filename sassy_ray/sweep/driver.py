@@ -81,6 +81,17 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     return Outcome(str(storage), write_outputs(storage.location), causes)
 
 
+def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:
+    """Refuse a dead address, a request that no node can meet, or storage that a node cannot see."""
+    from sassy_ray.sweep.cluster import connected
+    from sassy_ray.sweep.nodes import probe_storage
+    from sassy_ray.sweep.resources import trial_resources
+
+    with connected(request.address), _sigterm_as_interrupt():
+        trial_resources(request.axes.models, request.options, wait=False)
+        probe_storage(storage, lease.file)
+
+
 def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -> dict[Trial, str]:
     """Returns the cause of each failure. Nothing enters the run until every check has passed."""
     from sassy_ray.sweep import provenance

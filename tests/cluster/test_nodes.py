@@ -1,0 +1,188 @@
+"""Sweeps on a real Ray with a real autoscaler, whose head has nothing to offer trials."""
+
+import json
+import secrets
+import shutil
+import tempfile
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+
+RAY_START = ["-m", "ray.scripts.scripts", "start", "--block", "--object-store-memory=100000000"]
+ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+NO_SSH = {"disable_node_updaters": True, "disable_launch_config_check": True}
+CLOUD = {
+    "max_workers": 1,
+    "provider": {"type": "fake_multinode", "use_node_id_as_ip": True} | NO_SSH,
+    "head_node_type": "ray.head.default",
+    "available_node_types": {
+        "ray.head.default": {"node_config": {}, "resources": {}, "max_workers": 0},
+        "gpu": {
+            "node_config": {},
+            "resources": {"CPU": 5, "GPU": 1, "object_store_memory": 100_000_000},
+            "max_workers": 1,
+        },
+    },
+}
+COMMON = {
+    "cluster_name": "test",
+    "idle_timeout_minutes": 60,
+    "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+} | {
+    f"{kind}_commands": []
+    for kind in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    )
+}
+
+
+class Cluster:
+    def __init__(self, machines, port):
+        self.machines, self.port, self.address = machines, port, f"127.0.0.1:{port}"
+        self.token = secrets.token_hex(32)
+        self.nodes = self.machine()  # where the head and the autoscaler's nodes run
+        self.user = self.machine()  # where sweeps start, with the only copy of the data
+
+    def machine(self):
+        return self.machines(RAY_AUTH_TOKEN=self.token, RAY_enable_worker_prestart="0")
+
+    @contextmanager
+    def head(self, config, ports, **variables):
+        # In the home, this file also keeps Ray from asking cloud metadata addresses where it is.
+        file = self.nodes.home / "ray_bootstrap_config.yaml"
+        file.write_text(json.dumps(COMMON | config))
+        scratch = tempfile.mkdtemp(dir="/tmp")  # Ray's socket paths must be short
+        options = [f"--port={self.port}", f"--temp-dir={scratch}", f"--autoscaling-config={file}"]
+        options += ["--head", "--num-cpus=0", "--num-gpus=0", "--include-dashboard=false", *ANY_PORTS]
+        variables |= {
+            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{ports()}",
+            "AUTOSCALER_METRIC_PORT": str(ports()),
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        }
+        try:
+            with self.nodes.python(
+                *RAY_START, *options, f"--ray-client-server-port={ports()}", PYTHONUNBUFFERED="1", **variables
+            ) as self.program:
+                self.program.until(lambda: "Ray runtime started" in self.program.output)
+                yield self
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def autoscaler(self):
+        children = self.program.process.children()
+        return next(child for child in children if any("autoscaling-config" in w for w in child.cmdline()))
+
+    def sweep(self, out, *options, **keywords):
+        return self.user.sweep("--address", self.address, "--out", out, *options, **keywords)
+
+
+@pytest.fixture(scope="module", params=["v2", pytest.param("v1", marks=pytest.mark.slow)])
+def cloud(request, machines, ports):
+    """Ray's own stand-in for a cloud, which starts each new node as processes on this machine."""
+    cluster = Cluster(machines, ports())
+    provider = CLOUD["provider"] | {"gcs_address": cluster.address, "head_node_id": FAKE_HEAD_NODE_ID}
+    variables = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": str(int(request.param == "v2"))}
+    variables |= dict.fromkeys(
+        ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID
+    )
+    with cluster.head(CLOUD | {"provider": provider}, ports, **variables):
+        yield cluster
+
+
+def files_in(cache):
+    found = [file for file in cache.rglob("*") if file.is_file() and file.suffix != ".lock"]
+    return {file.relative_to(cache): (file.stat().st_ino, file.stat().st_mtime_ns) for file in found}
+
+
+def test_a_request_that_no_node_can_meet_is_refused_before_the_data_is_read(cloud, tmp_path):
+    with cloud.sweep(tmp_path / "run", "--cpus-per-trial", 6, "--data", tmp_path / "absent") as sweep:
+        assert sweep.wait() == 2
+    assert "asks for 6 CPU and 0.25 GPU, and no node can give that" in sweep.output
+    assert "5 CPU and 1 GPU" in sweep.output
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture(scope="module")
+def five_trials(cloud, tmp_path_factory):
+    """What is seen as five trials of a quarter GPU meet a cluster that has yet to add its one GPU."""
+    gates, out = tmp_path_factory.mktemp("gates"), tmp_path_factory.mktemp("shared") / "run"
+
+    def states():
+        with cloud.user.python("-m", "sassy_ray", "status", out, "--json") as status:
+            assert status.wait() == 0
+        return sorted(trial["state"] for trial in json.loads(status.output))
+
+    cloud.autoscaler().suspend()
+    with cloud.sweep(out, "--seeds", *range(5), gates=gates) as sweep:
+        sweep.until(lambda: "Waiting for the cluster" in sweep.output)
+        cloud.autoscaler().resume()
+        sweep.until(lambda: len(list(gates.iterdir())) >= 4 and states().count("running") >= 4)
+        seen = {"states": states(), "cache": files_in(cloud.nodes.cache)}
+        seen["workers"] = [json.loads(file.read_text()) for file in gates.iterdir()]
+        (gates / "open").touch()
+        assert sweep.wait() == 0, sweep.output
+    return seen | {"output": sweep.output, "results": pd.read_parquet(out / "results.parquet")}
+
+
+def test_a_head_without_a_gpu_waits_visibly_for_a_node_with_one(five_trials):
+    assert "to add a node with 1 CPU and 0.25 GPU for a trial. Nodes up: 1." in five_trials["output"]
+
+
+def test_four_trials_share_one_gpu_and_a_fifth_waits(five_trials):
+    assert five_trials["states"] == ["running"] * 4 + ["waiting"]  # though the node has a fifth CPU
+    assert [worker["gpus"] for worker in five_trials["workers"]] == ["0"] * 4
+    assert sorted(five_trials["results"].seed) == list(range(5))
+
+
+def test_a_late_node_gets_the_data_once(cloud, five_trials):
+    assert {worker["cache"] for worker in five_trials["workers"]} == {str(cloud.nodes.cache)}
+    assert five_trials["cache"] and five_trials["cache"] == files_in(cloud.nodes.cache)
+    for name in five_trials["cache"]:
+        assert (cloud.nodes.cache / name).read_bytes() == (cloud.user.cache / name).read_bytes()
+
+
+def test_a_users_model_and_complication_run_on_a_node_that_lacks_their_module(five_trials):
+    assert not any(worker["could_import"] for worker in five_trials["workers"])
+    rows = five_trials["results"][["model", "complication", "train_images"]]
+    assert rows.to_numpy().tolist() == [["mean_colour", "dim", 9]] * 5
+
+
+def test_a_node_that_cannot_see_the_run_is_named_before_training(cloud, five_trials):
+    with cloud.sweep("/proc/self/cwd/unshared") as sweep:  # another folder for each machine
+        assert sweep.wait() == 2
+    assert "the node 127.0.0.1 cannot use /proc/self/cwd/unshared" in sweep.output
+    assert not (cloud.user.folder / "unshared").exists()
+
+
+def test_an_address_where_nothing_listens_is_refused_before_the_data_is_read(machines, ports, tmp_path):
+    address = f"127.0.0.1:{ports()}"
+    with machines().sweep("--address", address, "--data", tmp_path / "absent") as sweep:
+        assert sweep.wait() == 2
+    assert f"--address {address}: cannot join" in sweep.output and "Connection refused" in sweep.output
+
+
+@pytest.mark.slow
+def test_a_lab_head_waits_for_its_listed_worker_and_then_uses_its_gpu(machines, ports, tmp_path):
+    cluster, out = Cluster(machines, ports()), tmp_path / "run"
+    provider = {"type": "local", "head_ip": "127.0.0.1", "worker_ips": ["127.0.0.2"]} | NO_SSH
+    variables = {"RAY_enable_autoscaler_v2": "0", "RAY_TMPDIR": str(tmp_path)}
+    with (
+        cluster.head({"provider": provider}, ports, **variables),
+        cluster.sweep(out, gates=tmp_path) as sweep,
+    ):
+        sweep.until(lambda: "Waiting for 1 listed worker to join" in sweep.output)
+        options = [f"--address={cluster.address}", "--num-cpus=1", "--num-gpus=1", *ANY_PORTS]
+        with cluster.machine().python(*RAY_START, *options):
+            sweep.until(lambda: any(file.stat().st_size for file in tmp_path.glob("*.json")))
+            (tmp_path / "open").touch()
+            assert sweep.wait() == 0, sweep.output
+    assert [json.loads(file.read_text())["gpus"] for file in tmp_path.glob("*.json")] == ["0"]

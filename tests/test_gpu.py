@@ -1,0 +1,173 @@
+"""Training on a real GPU, without Ray. Every test here skips where there is none."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from toy_data import write_dataset
+
+from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.grid import Grid
+from sassy_ray.models.weights import load_slot_attention
+from sassy_ray.runs.records import read_record
+from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import Trial
+from sassy_ray.sweep.options import Options, make_request
+from sassy_ray.sweep.preparation import make_plan
+from sassy_ray.training import checkpoints
+from sassy_ray.training.bank import perceive, slot_noise
+from sassy_ray.training.device import configure
+from sassy_ray.training.job import Job
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+every_model = pytest.mark.parametrize("model", BUILT_IN_MODELS)
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def gpu():
+    return configure(1, 1.0)
+
+
+@pytest.fixture(scope="module")
+def shared_plan(tmp_path_factory):
+    """Its bank is filled on the CPU, so that both devices train on the very same tables."""
+    folder = tmp_path_factory.mktemp("gpu")
+    data = write_dataset(folder / "data", per_class=(12, 4, 4))
+    grid = Grid(models=list(BUILT_IN_MODELS), complications=["noise"])
+    options = Options(preset="smoke", data=data, out=folder / "run", lr=1e-4, batch_size=18)
+    plan = make_plan(make_request(grid, options), Storage(folder / "run"), None)
+    for order in orders(plan):
+        plan.bank.store(order, plan.bank.compute(order, CPU))
+    return plan
+
+
+@pytest.fixture
+def plan(shared_plan, tmp_path):
+    return replace(shared_plan, storage=Storage(tmp_path))
+
+
+def trial_of(model):
+    return Trial(model, "noise", 0)
+
+
+def orders(plan):
+    trial = trial_of("concept_learner")
+    return plan.bank.orders([(trial.seed, plan.chosen(trial), plan.edits(trial))])
+
+
+def with_training(plan, model, **changes):
+    info = plan.manifest.models[model]
+    models = {model: replace(info, training=replace(info.training, **changes))}
+    return replace(plan, manifest=replace(plan.manifest, models=models))
+
+
+def in_bfloat16(plan):
+    return replace(plan, manifest=replace(plan.manifest, precision="bfloat16"))
+
+
+def without_dropout(trainer):
+    """Each device has a generator of its own, so their masks could never agree."""
+    for module in trainer.network.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    return trainer
+
+
+@every_model
+def test_a_trial_runs_to_its_record(plan, gpu, model):
+    job = Job(plan, trial_of(model), gpu, checkpoint_seconds=0)
+    assert job.advance(float("inf"))
+    assert {parameter.device for parameter in job.trainer.network.parameters()} == {gpu}
+    record = read_record(plan.storage, trial_of(model))
+    assert [row["epoch"] for row in record.history] == [1, 2]
+    assert (record.facts["device"] == "cpu") == (gpu == CPU)
+
+
+@every_model
+def test_the_gpu_agrees_with_the_cpu(plan, gpu, model):
+    cpu, cuda = (without_dropout(plan.trainer(trial_of(model), device)) for device in (CPU, gpu))
+    for split in ("train", "val"):  # train has edited images, which a GPU holds in another way
+        wanted = cpu.score(cpu.feeds[split])
+        torch.testing.assert_close(cuda.score(cuda.feeds[split]).cpu(), wanted, rtol=1e-3, atol=1e-3)
+    # Adam turns a rounding error in a gradient near zero into a whole step, so training drifts further.
+    got, wanted = cuda.run_epoch(), cpu.run_epoch()
+    for column in ("train_loss", "val_loss", "test_loss"):
+        assert got[column] == pytest.approx(wanted[column], rel=0.02)
+
+
+@every_model
+def test_a_checkpoint_moves_between_devices(plan, gpu, model):
+    trial = trial_of(model)
+    first = plan.trainer(trial, gpu)
+    first.run_epoch()
+    checkpoints.save(plan.storage, trial, first)
+    wanted = first.score(first.feeds["val"]).cpu()
+    for device in (gpu, CPU):
+        later = plan.trainer(trial, device)
+        checkpoints.restore(plan.storage, trial, later, pytest.fail)
+        torch.testing.assert_close(later.score(later.feeds["val"]).cpu(), wanted, rtol=1e-3, atol=1e-3)
+        assert later.run_epoch()["epoch"] == 2
+
+
+def test_the_bank_agrees_with_the_cpus(plan, gpu):
+    images, noise = np.array(plan.dataset.images("val", 128)), slot_noise(0, "val", range(12), 2)
+    cpu, cuda = (
+        next(perceive(load_slot_attention(plan.bank.weights).to(device), images, [noise])).cpu()
+        for device in (CPU, gpu)
+    )
+    assert torch.isclose(cuda, cpu, atol=1e-2).float().mean() > 0.99
+
+    on_gpu = replace(plan, bank=replace(plan.bank, on_gpu=True))
+    work = orders(on_gpu)
+    assert len(work) == 4  # three splits and the edited images: none is taken from the CPU's files
+    for order in work:
+        wanted, got = np.load(plan.bank.path(order.shard, 0)), on_gpu.bank.compute(order, gpu)[0]
+        assert np.isclose(got, wanted, atol=1e-2).mean() > 0.95  # a near tie may be binarised either way
+
+
+def test_a_trial_cannot_outgrow_its_share_and_is_told_what_to_do(gpu):
+    from sassy_ray.sweep.failures import explain
+
+    total = torch.cuda.get_device_properties(gpu).total_memory
+    torch.cuda.empty_cache()
+    try:
+        configure(1, 0.125)
+        torch.empty(total // 32, dtype=torch.uint8, device=gpu)
+        with pytest.raises(torch.OutOfMemoryError) as raised:
+            torch.empty(total // 4, dtype=torch.uint8, device=gpu)
+        assert "--gpus-per-trial" in explain(raised.value).cause
+        configure(1, 0.5)
+        assert torch.empty(total // 4, dtype=torch.uint8, device=gpu).is_cuda
+    finally:
+        configure(1, 1.0)
+        torch.cuda.empty_cache()
+
+
+@every_model
+def test_bfloat16_is_used_and_stays_near_float32(plan, gpu, model):
+    full, half = (without_dropout(p.trainer(trial_of(model), gpu)) for p in (plan, in_bfloat16(plan)))
+    assert not torch.equal(half.score(half.feeds["val"]), full.score(full.feeds["val"]))
+    assert half.run_epoch()["train_loss"] == pytest.approx(full.run_epoch()["train_loss"], rel=0.1)
+    assert {parameter.dtype for parameter in half.network.parameters()} == {torch.float32}
+
+
+@every_model
+def test_no_training_step_waits_for_the_gpu(plan, gpu, model):
+    """An epoch waits a few times, to send its order and read its scores, however many steps it has."""
+
+    def waits(batch_size):
+        trainer = with_training(plan, model, batch_size=batch_size).trainer(trial_of(model), gpu)
+        trainer.run_epoch()  # the first makes the optimiser's state and the constants
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                trainer.run_epoch()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+    assert 0 < waits(batch_size=4) == waits(batch_size=36)
