@@ -89,8 +89,8 @@ PRESETS = {
         slot_weights="bundled",
         imagenet_weights="timm/resnet18.a1_in1k",
         training={
-            "pure_resnet18": Training(epochs=2, lr=1e-3, batch_size=45, image_size=64),
-            "perceptual_resnet18": Training(epochs=2, lr=1e-3, batch_size=45, image_size=64),
+            "pure_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
+            "perceptual_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
             "reasoning_resnet18": Training(epochs=25, lr=1e-3, batch_size=128),
             "concept_learner": Training(epochs=25, lr=1e-3, batch_size=64),
         },

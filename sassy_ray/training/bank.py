@@ -1,7 +1,7 @@
 """The slot bank: what frozen Slot Attention sees in each image, for every seed and epoch.
 
 The encoder runs once for an image, and then each seed makes its own draws. A draw's noise is fixed by the
-seed, the image and the epoch, and the shapes that it is computed in are fixed by the dataset and the settings.
+seed, the image and the epoch, and the shapes that it is computed in are fixed by the dataset and settings.
 So a table is the same, bit for bit, whatever else is in the grid.
 """
 

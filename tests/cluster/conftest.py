@@ -37,13 +37,13 @@ class Program:
         return self.log.read_text()
 
     def until(self, condition):
-        deadline = time.monotonic() + 400
+        deadline = time.monotonic() + 240
         while not condition():
             assert self.process.poll() is None and time.monotonic() < deadline, self.output
             time.sleep(0.1)
 
     def wait(self):
-        return self.process.wait(400)
+        return self.process.wait(240)
 
     def kill(self):
         if self.process.poll() is None:

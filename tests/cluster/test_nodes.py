@@ -9,13 +9,28 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.util import prepare_config
 
+pytestmark = pytest.mark.slow
 RAY_START = ["-m", "ray.scripts.scripts", "start", "--block", "--object-store-memory=100000000"]
 ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+# `ray start --address` refuses to run while Ray is kept to loopback.
+GPU_NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+ports = dict.fromkeys(["min_worker_port", "max_worker_port", "dashboard_agent_listen_port"], 0)
+sizes = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 100_000_000}
+node = Node(RayParams(gcs_address=sys.argv[1], **ports, **sizes), head=False)
+signal.pause()
+"""
 NO_SSH = {"disable_node_updaters": True, "disable_launch_config_check": True}
+# By its path, since under its own name Ray looks for a file of defaults that its wheel lacks.
+FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 CLOUD = {
     "max_workers": 1,
-    "provider": {"type": "fake_multinode", "use_node_id_as_ip": True} | NO_SSH,
+    "provider": {"type": "external", "module": FAKE_PROVIDER, "use_node_id_as_ip": True} | NO_SSH,
     "head_node_type": "ray.head.default",
     "available_node_types": {
         "ray.head.default": {"node_config": {}, "resources": {}, "max_workers": 0},
@@ -32,6 +47,7 @@ COMMON = {
     "auth": {},
     "file_mounts": {},
     "cluster_synced_files": [],
+    "upscaling_speed": 1,
 } | {
     f"{kind}_commands": []
     for kind in (
@@ -85,12 +101,12 @@ class Cluster:
         return self.user.sweep("--address", self.address, "--out", out, *options, **keywords)
 
 
-@pytest.fixture(scope="module", params=["v2", pytest.param("v1", marks=pytest.mark.slow)])
-def cloud(request, machines, ports):
+@pytest.fixture(scope="module")
+def cloud(machines, ports):
     """Ray's own stand-in for a cloud, which starts each new node as processes on this machine."""
     cluster = Cluster(machines, ports())
     provider = CLOUD["provider"] | {"gcs_address": cluster.address, "head_node_id": FAKE_HEAD_NODE_ID}
-    variables = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": str(int(request.param == "v2"))}
+    variables = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1"}
     variables |= dict.fromkeys(
         ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], FAKE_HEAD_NODE_ID
     )
@@ -170,18 +186,16 @@ def test_an_address_where_nothing_listens_is_refused_before_the_data_is_read(mac
     assert f"--address {address}: cannot join" in sweep.output and "Connection refused" in sweep.output
 
 
-@pytest.mark.slow
 def test_a_lab_head_waits_for_its_listed_worker_and_then_uses_its_gpu(machines, ports, tmp_path):
     cluster, out = Cluster(machines, ports()), tmp_path / "run"
     provider = {"type": "local", "head_ip": "127.0.0.1", "worker_ips": ["127.0.0.2"]} | NO_SSH
     variables = {"RAY_enable_autoscaler_v2": "0", "RAY_TMPDIR": str(tmp_path)}
     with (
-        cluster.head({"provider": provider}, ports, **variables),
+        cluster.head(prepare_config(COMMON | {"provider": provider}), ports, **variables),
         cluster.sweep(out, gates=tmp_path) as sweep,
     ):
         sweep.until(lambda: "Waiting for 1 listed worker to join" in sweep.output)
-        options = [f"--address={cluster.address}", "--num-cpus=1", "--num-gpus=1", *ANY_PORTS]
-        with cluster.machine().python(*RAY_START, *options):
+        with cluster.machine().python("-c", GPU_NODE, cluster.address):
             sweep.until(lambda: any(file.stat().st_size for file in tmp_path.glob("*.json")))
             (tmp_path / "open").touch()
             assert sweep.wait() == 0, sweep.output

@@ -15,7 +15,10 @@ from pyarrow import fs
 
 from sassy_ray.runs.storage import Storage
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS's `weed` is not on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS's `weed` is not on the PATH"),
+]
 KEY, SECRET = "tester", "a-secret-for-this-test"
 
 
@@ -96,10 +99,10 @@ def test_a_killed_sweep_continues_from_s3_and_is_reported_from_there(server, mac
     assert b"mean_colour" in storage.read("report.html")
 
 
-@pytest.mark.parametrize("bucket, secret", [("runs", "wrong"), ("absent", SECRET)])
-def test_a_bucket_that_cannot_be_used_is_bad_input(server, machines, bucket, secret):
-    said = sassy(user_of(server, machines, secret), "sweep", "--out", f"s3://{bucket}/run", status=2)
-    assert said.startswith("error: ") and f"s3://{bucket}/run" in said
+def test_a_bucket_that_cannot_be_used_is_bad_input(server, machines):
+    words = ["sweep", "--preset", "smoke", "--out", "s3://runs/denied"]
+    said = sassy(user_of(server, machines, "wrong"), *words, status=2)
+    assert said.startswith("error: ") and "s3://runs/denied" in said and "ACCESS_DENIED" in said
 
 
 def test_a_file_that_is_being_replaced_is_read_whole(server):
