@@ -36,9 +36,10 @@ head_start_ray_commands:
   - ray stop
   # Ray's newer autoscaler never starts the workers of a `local` provider.
   - >-
+    ulimit -n $(ulimit -Hn);
     RAY_enable_autoscaler_v2=0
     ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
     --include-dashboard=false --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n $(ulimit -Hn); ray start --address=$RAY_HEAD_IP:6379

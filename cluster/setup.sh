@@ -31,9 +31,16 @@ fi
 
 cat >"$node/activate" <<END
 export PATH=${SASSY_ENV@Q}/bin:\$PATH
-export PYTHONPATH=${checkout@Q}\${PYTHONPATH:+:\$PYTHONPATH}
 export SASSY_PRESET=${SASSY_PRESET@Q} SASSY_OUT=${SASSY_OUT@Q} RAY_ADDRESS=auto
 if [[ \$- == *i* && \$PWD -ef \$HOME ]]; then cd ${checkout@Q}; fi
 END
+if [[ $SASSY_ENV != "$node"/* ]]; then # an environment of your own may hold some other checkout
+    echo "export PYTHONPATH=${checkout@Q}\${PYTHONPATH:+:\$PYTHONPATH}" >>"$node/activate"
+fi
+# `ray exec --tmux` reads no .bashrc: it takes the variables of a tmux server, if one is running.
+. "$node/activate"
+for name in SASSY_PRESET SASSY_OUT RAY_ADDRESS ${PYTHONPATH:+PYTHONPATH}; do
+    tmux set-environment -g "$name" "${!name}" 2>/dev/null || true
+done
 line="[ ! -f ${node@Q}/activate ] || . ${node@Q}/activate"
 grep -qxF "$line" ~/.bashrc 2>/dev/null || printf '\n%s\n' "$line" >>~/.bashrc

@@ -20,6 +20,10 @@ def warn(message: str) -> None:
     console.print(f"warning: {message}", style="yellow")
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def duration(seconds: float) -> str:
     """A rounded span of time, such as `45 s`, `12 min` or `3.5 h`."""
     if seconds < 100:

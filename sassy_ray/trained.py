@@ -1,7 +1,7 @@
 """A finished trial's model, loaded from its run and ready for images."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from fractions import Fraction
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from sassy_ray.architectures import BUILT_IN_MODELS, Architecture
-from sassy_ray.data.complications import as_condition
 from sassy_ray.data.images import load_images
 from sassy_ray.errors import InputError, unknown
 from sassy_ray.models.classifier import Classifier, FrozenSlots
 from sassy_ray.models.pixels import network_input
 from sassy_ray.objects import describe
-from sassy_ray.runs.manifest import Manifest, require_manifest
+from sassy_ray.runs.manifest import ComplicationInfo, Manifest, require_manifest
 from sassy_ray.runs.records import WEIGHTS, read_record, trial_file
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
@@ -109,11 +108,22 @@ def _find(manifest: Manifest, model: str, complication: str, seed: int) -> Trial
     if model not in manifest.models:
         raise unknown("model", model, manifest.models)
     if complication not in manifest.complications:
-        with suppress(InputError):
-            complication = as_condition(complication).name  # noise@0.50 is noise@0.5
+        same = (name for name, info in manifest.complications.items() if _spells(complication, name, info))
+        complication = next(same, complication)
     if complication not in manifest.complications:
         raise unknown("complication", complication, manifest.complications)
     if (trial := Trial(model, complication, seed)) not in manifest.trials:
         seeds = [str(other.seed) for other in manifest.trials if other[:2] == trial[:2]]
         raise InputError(f"the run has no trial {trial}. Seeds for that pair: {', '.join(seeds) or 'none'}.")
     return trial
+
+
+def _spells(text: str, name: str, info: ComplicationInfo) -> bool:
+    """Whether `text` is the same condition, as `small+noise@0.50` is `noise@0.5+small`."""
+    usual = {part.name: part.strength for part in info.parts if part.name in name.split("+")}
+    pieces = [piece.partition("@") for piece in text.split("+")]
+    try:
+        asked = [(n.strip(), float(Fraction(s)) if s else usual[n.strip()]) for n, _, s in pieces]
+    except (KeyError, ValueError, ArithmeticError):
+        return False
+    return sorted(asked) == sorted((part.name, part.strength) for part in info.parts)

@@ -68,7 +68,7 @@ def plan(
         training=dict.fromkeys(paper.MODELS, training),
         models={name: model(name) for name in models},
         complications={
-            c.name: ComplicationInfo(c.title, [PartInfo(p.name, s, p.meaning) for p, s in c.parts], None)
+            c.name: ComplicationInfo(c.title, [PartInfo(p.name, s, p.meaning) for p, s in c.parts])
             for c in conditions
         },
         trials=[Trial(*trial) for trial in product(models, [c.name for c in conditions], seeds)],

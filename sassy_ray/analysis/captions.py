@@ -9,16 +9,13 @@ from sassy_ray.analysis.study import Study
 from sassy_ray.runs.manifest import WeightsInfo
 from sassy_ray.runs.trial import DEFAULT_SELECTION
 from sassy_ray.settings import PRESETS, Training
+from sassy_ray.terminal import count
 
 RULES = {
     "best-val-loss": "the epoch of lowest validation loss",
     "best-val-acc": "the epoch of highest validation accuracy",
     "last": "the last epoch",
 }
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
@@ -28,6 +25,11 @@ def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> st
 
 def seeds_text(seeds: list[int]) -> str:
     return f"seed{'s' * (len(seeds) != 1)} {listed(seeds)}"
+
+
+def planned_seeds(study: Study) -> str:
+    fewer = sum(seeds != study.seeds for seeds in study.planned.values())
+    return seeds_text(study.seeds) + (f" (fewer in {fewer} of {len(study.planned)} cells)" if fewer else "")
 
 
 def data_text(study: Study) -> str:
@@ -63,9 +65,11 @@ def provenance(study: Study) -> str:
     pooled = f" Pooled from {listed(study.runs)}." if len(study.runs) > 1 else ""
     if study.repeats:
         pooled += f" A trial in several runs counts once, from the first ({study.repeats} left out)."
+    if any(study.manifest.models[name].code for name in study.models):
+        weights = ", ".join(filter(None, [weights, "any that the study's own models load"]))
     return (
         f"Data: {data_text(study)}. Weights: {weights or 'none pre-trained'}. "
-        f"Protocol: {protocol}; {study.manifest.precision}; {seeds_text(study.seeds)}. "
+        f"Protocol: {protocol}; {study.manifest.precision}; {planned_seeds(study)}. "
         f"Selection: {RULES[study.selection]} ({study.selection}).{pooled}"
     )
 
@@ -110,8 +114,8 @@ def departures(study: Study) -> list[str]:
         found.append(f"ImageNet weights {imagenet.name}, where the paper used torchvision's")
     if run.precision != PRESETS["paper"].precision:
         found.append(f"{run.precision} arithmetic, not {PRESETS['paper'].precision}")
-    if study.seeds != sorted(PRESETS["paper"].seeds):
-        found.append(f"{seeds_text(study.seeds)}, not {listed(PRESETS['paper'].seeds)}")
+    if any(seeds != sorted(PRESETS["paper"].seeds) for seeds in study.planned.values()):
+        found.append(f"{planned_seeds(study)}, not {listed(PRESETS['paper'].seeds)}")
     if study.selection != DEFAULT_SELECTION:
         found.append(f"{RULES[study.selection]}, not {RULES[DEFAULT_SELECTION]}")
     return found

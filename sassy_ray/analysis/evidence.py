@@ -37,8 +37,9 @@ def headline(study: Study, comparisons: Comparisons) -> str:
     won: dict[str, list[str]] = {}
     for complication, title in study.complications.items():
         if winner := _winner(study, complication, comparisons):
-            won.setdefault(study.models[winner], []).append(title)
-    sentences = [f"{model} beats every other model under {captions.listed(won[model], 6)}." for model in won]
+            beaten = [model for model in study.models_under(complication) if model != winner]
+            won.setdefault(f"{study.models[winner]} beats {_rivals(study, beaten)}", []).append(title)
+    sentences = [f"{victory} under {captions.listed(titles, 6)}." for victory, titles in won.items()]
     if not won:
         sentences.append("No model is significantly ahead of all the others under any complication.")
     elif left := len(study.complications) - sum(map(len, won.values())):
@@ -59,12 +60,12 @@ def standings(study: Study, comparisons: Comparisons) -> Table:
         first = max(best, key=lambda model: study.scores((model, complication)).mean())
         cell = (first, complication)
         against = {model: comparisons[first, model, complication] for model in models if model != first}
-        beaten = [study.models[model] for model, comparison in against.items() if comparison.sign > 0]
+        beaten = [model for model, comparison in against.items() if comparison.sign > 0]
         untested = sum(math.isnan(comparison.p) for comparison in against.values())
         if untested == len(against):
             ahead = "too few seeds to test" if against else NOTHING
         else:
-            ahead = "every other model" if len(beaten) == len(against) else captions.listed(beaten) or "none"
+            ahead = _rivals(study, beaten) or "none"
         asides = ["tied"] * (len(best) > 1) + ["provisional"] * (not is_even(study, complication))
         rows.append(
             [
@@ -134,6 +135,13 @@ def _winner(study: Study, complication: str, comparisons: Comparisons) -> str | 
         if {comparisons[model, other, complication].sign for other in models if other != model} == {1}:
             return model
     return None
+
+
+def _rivals(study: Study, beaten: list[str]) -> str:
+    """By name, unless they are all the others: a model may not have been run under this complication."""
+    if len(beaten) == len(study.models) - 1:
+        return "every other model"
+    return captions.listed(study.models[model] for model in beaten)
 
 
 def _standing(key: tuple[str, str, str], comparisons: Comparisons) -> str:

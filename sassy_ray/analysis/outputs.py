@@ -137,6 +137,6 @@ def _fingerprint(studies: Mapping[str, Study]) -> str:
         hasher.update(repr((study.runs, study.selection, study.examples.to_dict("list"))).encode())
         for trial, outcome in study.outcomes.items():
             hasher.update(repr(trial).encode())
-            for values in (*outcome.history.values(), outcome.confusion):
+            for values in (*outcome.history.values(), outcome.answers, outcome.confusion):
                 hasher.update(values.tobytes())
     return hasher.hexdigest()

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sassy_ray.analysis import canvas, captions, evidence, figures, shortcut, tables
 from sassy_ray.analysis.comparisons import Comparisons, compare
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
-from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.study import MOST_CONFUSED, Study
 
 
 def page(studies: Mapping[str, Study], figure5: Mapping[str, bytes], fingerprint: str) -> str:
@@ -71,5 +71,6 @@ def _part(study: Study, comparisons: Comparisons) -> dict[str, Any]:
                 if study.finished((model, complication))
             }
             for complication, heading in study.complications.items()
+            if study.manifest.data.classes <= MOST_CONFUSED
         },
     }

@@ -6,17 +6,17 @@ from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import NOTHING, mean_and_spread
 
-STATES = (", holds", ", broken", "")  # the first axis of `Outcome.confusion`
+STATES = (", holds", ", broken", "")  # the first axis of `Outcome.answers`
 
 
 def group_sizes(study: Study) -> np.ndarray:
     """Test images, (state of the confounder, class). Every trial of a study sees the same ones."""
-    return next(iter(study.outcomes.values())).confusion.sum(axis=2)
+    return next(iter(study.outcomes.values())).answers.sum(axis=2)
 
 
 def confusion(study: Study, cell: Cell) -> np.ndarray:
     """(true class, predicted class): shares of each true class over all seeds. NaN for an absent class."""
-    counts = np.sum([outcome.confusion for outcome in study.finished(cell).values()], axis=(0, 1))
+    counts = np.sum([outcome.confusion for outcome in study.finished(cell).values()], axis=0)
     with np.errstate(invalid="ignore"):
         return counts / counts.sum(axis=1, keepdims=True)
 
@@ -62,7 +62,7 @@ def _groups(sizes: np.ndarray) -> dict[tuple[int, int], str]:
 def _right_answers(study: Study) -> list[tuple[list[Entry], np.ndarray]]:
     """Each cell's row labels and its counts of right answers, (seeds, state, class)."""
     return [
-        ([Entry(heading), Entry(title)], np.array([o.confusion.diagonal(axis1=1, axis2=2) for o in outcomes]))
+        ([Entry(heading), Entry(title)], np.array([o.answers[..., 1] for o in outcomes]))
         for complication, heading in study.complications.items()
         for model, title in study.models.items()
         if (outcomes := study.finished((model, complication)).values())

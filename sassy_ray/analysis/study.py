@@ -14,6 +14,7 @@ from sassy_ray.runs.results import Results
 from sassy_ray.runs.trial import Trial, selected_epoch
 
 Cell = tuple[str, str]  # model, complication
+MOST_CONFUSED = 20  # classes; a larger confusion matrix cannot be read
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Outcome:
 
     history: dict[str, np.ndarray]  # each metric, (epochs,)
     epoch: int  # the selected one, from 1
-    # Test images at that epoch, (confounder holds / is broken / unknown, true class, predicted class).
-    confusion: np.ndarray
+    # Test images at that epoch, (confounder holds / is broken / unknown, true class, wrong / right).
+    answers: np.ndarray
+    confusion: np.ndarray  # (true class, predicted class); empty past MOST_CONFUSED classes
 
     def __getitem__(self, metric: str) -> float:
         return float(self.history[metric][self.epoch - 1])
@@ -117,8 +119,7 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
     wanted = (run.predictions["selection"] == selection) & (run.predictions["split"] == "test")
     test = run.predictions.loc[wanted, [*key, "label", "prediction", "confounder_holds"]]
     holds = (~test["confounder_holds"]).astype("Int8").fillna(2).to_numpy(int)
-    shape = (3, classes, classes)
-    bins = np.ravel_multi_index((holds, test["label"].to_numpy(), test["prediction"].to_numpy()), shape)
+    labels, predicted = test["label"].to_numpy(), test["prediction"].to_numpy()
     test_rows = test.groupby(key, observed=True).indices
 
     outcomes = {}
@@ -131,9 +132,17 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
             )
         history = {name: values[epoch_rows[trial]] for name, values in curves.items()}
         rows = [dict(zip(history, row, strict=True)) for row in zip(*history.values(), strict=True)]
-        confusion = np.bincount(bins[test_rows[trial]], minlength=3 * classes**2).reshape(shape)
-        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), confusion)
+        state, label, prediction = (column[test_rows[trial]] for column in (holds, labels, predicted))
+        answers = _tally((state, label, label == prediction), (3, classes, 2))
+        confusion = (
+            _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.empty((0, 0))
+        )
+        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), answers, confusion)
     return outcomes
+
+
+def _tally(indices: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
+    return np.bincount(np.ravel_multi_index(indices, shape), minlength=np.prod(shape)).reshape(shape)
 
 
 def _distinct(titles: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from sassy_ray.cli import exit_status
 from sassy_ray.grid import Grid
 from sassy_ray.settings import PRECISIONS, PRESETS
 from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.terminal import say
+from sassy_ray.terminal import count, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
         return 0
 
     from sassy_ray.sweep.driver import sweep
-    from sassy_ray.sweep.notices import count, preset_notice
+    from sassy_ray.sweep.notices import preset_notice
 
     outcome = sweep(asked)
     print(outcome.table)

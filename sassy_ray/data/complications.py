@@ -41,6 +41,9 @@ class Complication:
     def __add__(self, other: str | Complication | Condition) -> Condition:
         return self @ self.strength + other
 
+    def __radd__(self, other: str) -> Condition:
+        return as_condition(other) + self
+
 
 class Part(NamedTuple):
     complication: Complication
@@ -77,6 +80,9 @@ class Condition:
         if len({part.complication.name for part in parts}) < len(parts):
             raise InputError(f"{Condition(parts).name} names a complication twice.")
         return Condition(tuple(part for part in parts if part.complication.name != BASE))
+
+    def __radd__(self, other: str) -> Condition:
+        return as_condition(other) + self
 
     @property
     def name(self) -> str:

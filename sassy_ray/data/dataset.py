@@ -214,12 +214,18 @@ def _array_file(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator
 
 def _records(rows: Catalogue, split: str) -> tuple[np.dtype, Iterator[bytes]]:
     """A split's names, labels, flags and tables, as the records of a structured array."""
-    width, tables = 1, True
+    width, tables, scenes, strays = 1, True, 0, 0
     stray: list[dict[str, Any]] = []
     for entry in rows.entries(split):
         width, tables = max(width, len(entry.name)), tables and entry.table is not None
-        if entry.scene and not stray and _breaks_rules(_labelled_scene(entry)):
-            stray = [_labelled_scene(entry)]
+        scenes += bool(entry.scene)
+        if entry.scene and _breaks_rules(_labelled_scene(entry)):
+            strays, stray, name = strays + 1, [_labelled_scene(entry)], entry.name
+    if 0 < strays <= scenes / 5:  # many more, and this is some other dataset
+        terminal.warn(
+            f"{split} follows CLEVR-Hans3's rules but for {terminal.count(strays, 'scene')}, such as {name}, "
+            "so results will not say where its confounders hold."
+        )
     fields = [("name", f"<U{width}"), ("label", "<i8"), ("holds", "i1"), ("table", "<f4", (SLOTS, FEATURES))]
     dtype = np.dtype(fields if tables else fields[:-1])
 

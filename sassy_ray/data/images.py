@@ -22,16 +22,6 @@ BATCH = 16  # items that a thread takes at a time
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_gray_seen: list[File] = []  # the file that load_image warned of
-
-
-def load_image(file: File, size: int) -> np.ndarray:
-    """One image, uint8 (size, size, 3). Only a process's first gray image gets a warning."""
-    (pixels,), gray = _decode(file, [size])
-    if gray and not _gray_seen:
-        _gray_seen.append(file)
-        _warn_gray(file)
-    return pixels
 
 
 def load_images(files: Iterable[File], size: int) -> np.ndarray:

@@ -51,7 +51,15 @@ class Layout:
             if path.lower().endswith(IMAGE_SUFFIXES):
                 yield "image", path
         for path in tree.children(folder):
-            if "scenes" in _json_words(path):
+            if "scenes" in (words := _json_words(path)):
+                named = [name for name, spellings in SPELLINGS.items() if words.intersection(spellings)]
+                if (
+                    named and split not in named
+                ):  # file names repeat across splits, so nothing else would tell
+                    raise InputError(
+                        f"{tree.file(path)} is named for the {named[0]} split but lies in {split}. Move it, "
+                        f"or rename it if it does describe the {split} images."
+                    )
                 yield "merged", path
         if scenes := _child(tree, folder, "scenes"):
             for path in walk(tree, scenes):

@@ -22,7 +22,7 @@ from sassy_ray.errors import InputError
 from sassy_ray.objects import FEATURES, SLOTS, scene_table
 from sassy_ray.sources import DATASETS
 
-MAX_CLASSES = 100_000
+MAX_CLASSES = 10_000
 CLASS_IN_NAME = re.compile(r"classid_(\d+)_", re.IGNORECASE)
 CLASS_FOLDER = re.compile(r"(?:class(?:_?id)?[ _-]?)?(\d+)", re.IGNORECASE)
 

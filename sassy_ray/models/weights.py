@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from sassy_ray.cache import atomic, cache_dir
+from sassy_ray.cache import atomic, cache_dir, file_digest
 from sassy_ray.data.download import download
 from sassy_ray.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
@@ -108,7 +108,9 @@ def imagenet_weights(source: str) -> Weights | None:
     # Older files lack the batch counters, which nothing reads.
     for name in [name for name in state if name.endswith("running_mean")]:
         state[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
-    return _store(source, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
+    # Someone who fetched the paper's file by hand follows the paper too.
+    name = "torchvision" if file_digest(path).startswith(str(TORCHVISION_RESNET.sha256)) else source
+    return _store(name, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
 
 
 def _from_hub(model: str) -> Path:

@@ -7,6 +7,7 @@ least one therefore sees the other. This needs no lock or rename, so it also hol
 import _thread
 import json
 import os
+import signal
 import socket
 import threading
 import time
@@ -113,7 +114,10 @@ class Lease:
         watched = time.monotonic()
         if not other.is_local and other.seems_alive():
             say(f"A sweep on {other.host} holds this run. Waiting up to {TIMEOUT:.0f} s for its heartbeat.")
-        while other.seems_alive() and time.monotonic() - watched < TIMEOUT:
+        least = (
+            0 if other.is_local else 2 * HEARTBEAT
+        )  # an old heartbeat may only be another host's slow clock
+        while time.monotonic() - watched < (TIMEOUT if other.seems_alive() else least):
             if (now := holders(self.storage).get(name)) is None:
                 return
             if other.is_local or now.heartbeat != other.heartbeat:
@@ -133,6 +137,8 @@ class Lease:
             with suppress(OSError):  # a full disk or a network fault: try again at the next beat
                 if self.storage.read(self.file) is None:
                     self.lost = True
-                    _thread.interrupt_main()
+                    # A script's background job ignores SIGINT.
+                    heard = callable(signal.getsignal(signal.SIGINT))
+                    _thread.interrupt_main(signal.SIGINT if heard else signal.SIGTERM)
                     return
                 self._write()

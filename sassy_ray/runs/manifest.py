@@ -1,6 +1,7 @@
 """What made a run. A copy travels in `results.parquet`, so that tables need nothing else."""
 
 import json
+import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -49,13 +50,13 @@ class PartInfo:
     name: str  # without the strength
     strength: float
     meaning: str  # what the strength measures
+    code: str | None = None  # a fingerprint of the user's code; None if built in
 
 
 @dataclass(frozen=True)
 class ComplicationInfo:
     title: str
     parts: list[PartInfo]  # several for a combination
-    code: str | None
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Manifest:
     trials: list[Trial]  # every trial that any sweep on this run has planned
     # One entry for each sweep that trained here: started, versions, git_commit, hardware.
     launches: list[dict[str, Any]] = field(default_factory=list)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # stays the same when the folder moves
 
     def to_json(self) -> bytes:
         return json.dumps({"format": FORMAT} | asdict(self), indent=1).encode()
@@ -143,9 +145,10 @@ class Manifest:
                 yield f"{setting.replace('_', ' ')} of {model}", (value, str(value))
         for name, info in self.models.items():
             yield f"the code of model {name}", (info.code, (info.code or "built in")[:12])
+            yield f"the parameters of model {name}", (info.parameters, f"{info.parameters:,}")
         for name, condition in self.complications.items():
-            yield f"the code of complication {name}", (condition.code, (condition.code or "built in")[:12])
             for part in condition.parts:
+                yield f"the code of complication {part.name}", (part.code, (part.code or "built in")[:12])
                 yield f"the strength of {part.name} in {name}", (part.strength, f"{part.strength:g}")
 
 

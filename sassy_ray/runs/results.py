@@ -97,7 +97,7 @@ def read_results(location: str | PathLike[str]) -> Results:
         assert results is not None
         stored = (results.schema.metadata or {}).get(b"sassy", b"")
         manifest = Manifest.from_json(stored, f"the manifest in {storage}/results.parquet")
-    if results is None or not _listed(results).issuperset(recorded(storage, manifest.trials)):
+    if results is None or not listed_trials(results).issuperset(recorded(storage, manifest.trials)):
         tables = gather(manifest, read_records(storage, manifest.trials))
     else:
         tables = {"results": results}
@@ -128,8 +128,8 @@ def read_table(storage: Storage, name: str) -> pa.Table | None:
         ) from error
 
 
-def _listed(results: pa.Table) -> set[Trial]:
-    return {Trial(**row) for row in results.select(Trial._fields).to_pylist()}
+def listed_trials(results: pa.Table | None) -> set[Trial]:
+    return {Trial(**row) for row in results.select(Trial._fields).to_pylist()} if results else set()
 
 
 def _result(manifest: Manifest, trial: Trial, record: Record) -> dict[str, Any]:

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from sassy_ray.errors import InputError
 from sassy_ray.runs.manifest import FILE, Manifest, read_manifest
-from sassy_ray.runs.records import FAILURE
+from sassy_ray.runs.records import FAILURE, RECORD, recorded, trial_file
+from sassy_ray.runs.results import listed_trials, read_table
 from sassy_ray.runs.storage import Storage
 from sassy_ray.settings import Settings
+from sassy_ray.terminal import count
 
 OUTPUTS = ("results.parquet", "epochs.parquet", "predictions.parquet", "report.html", "figure5.png")
 
@@ -17,6 +19,7 @@ def existing_run(storage: Storage, settings: Settings) -> Manifest | None:
     if manifest:
         asked = replace(manifest, precision=settings.precision, training=dict(settings.training))
         refuse_differences(storage, manifest, asked)
+        _refuse_to_lose_results(storage)
         return manifest
     try:
         found = [name for name in storage.files(recursive=False) if name in OUTPUTS]
@@ -31,17 +34,36 @@ def existing_run(storage: Storage, settings: Settings) -> Manifest | None:
     return None
 
 
+def _refuse_to_lose_results(storage: Storage) -> None:
+    """A sweep rewrites the Parquet files from the records, which a copy of a run may have left behind."""
+    try:
+        listed = listed_trials(read_table(storage, "results"))
+    except InputError:  # damaged, so there is nothing to lose
+        return
+    if lost := sorted(listed - set(recorded(storage, list(listed)))):
+        raise InputError(
+            f"{storage}/results.parquet holds {count(len(lost), 'trial')} whose record is gone, such as "
+            f"{trial_file(lost[0], RECORD)}, and a sweep would write over those results. Restore the trials "
+            "folder, choose another --out, or delete results.parquet to train them again."
+        )
+
+
 def without_untried_code(storage: Storage, existing: Manifest, asked: Manifest) -> Manifest:
     """Let code change while no record or checkpoint comes from it, as when a first attempt fails."""
     folders = {name.rpartition("/")[0] for name in storage.files("trials") if not name.endswith(FAILURE)}
     tried = [trial for trial in existing.trials if f"trials/{trial.path}" in folders]
     models = {name: info for name, info in asked.models.items() if all(t.model != name for t in tried)}
-    complications = {
-        n: info for n, info in asked.complications.items() if all(t.complication != n for t in tried)
+    used = {trial.complication for trial in tried}
+    fixed = {part.name: part.code for name in used for part in existing.complications[name].parts}
+    codes = {part.name: part.code for info in asked.complications.values() for part in info.parts} | fixed
+    conditions = existing.complications | {
+        n: info for n, info in asked.complications.items() if n not in used
     }
-    return replace(
-        existing, models=existing.models | models, complications=existing.complications | complications
-    )
+    complications = {
+        name: replace(info, parts=[replace(p, code=codes.get(p.name, p.code)) for p in info.parts])
+        for name, info in conditions.items()
+    }
+    return replace(existing, models=existing.models | models, complications=complications)
 
 
 def refuse_differences(storage: Storage, existing: Manifest, asked: Manifest) -> None:

@@ -55,7 +55,8 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
 
     # Read again: until the lease was ours, another sweep could add to the run.
     existing = existing_run(storage, request.settings)
-    if request.address and not existing:  # a new run's data may take long to download
+    demanding = request.address or request.options.gpus_per_trial or (request.options.cpus_per_trial or 1) > 1
+    if demanding and not existing:  # a new run's data may take long to download
         _check_cluster(request, storage, lease)
     plan = make_plan(request, storage, existing)
     records = read_records(storage, plan.manifest.trials)
@@ -74,6 +75,8 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     elif plan.manifest != existing:  # a title has changed
         storage.write(manifest_file.FILE, plan.manifest.to_json())
 
+    if lease.lost:
+        raise KeyboardInterrupt
     manifest = manifest_file.require_manifest(storage)
     records = read_records(storage, manifest.trials) if missing else records
     write_results(storage, manifest, records)
@@ -83,11 +86,10 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
 
 def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:
     """Refuse a dead address, a request that no node can meet, or storage that a node cannot see."""
-    from sassy_ray.sweep.cluster import connected
     from sassy_ray.sweep.nodes import probe_storage
     from sassy_ray.sweep.resources import trial_resources
 
-    with connected(request.address), _sigterm_as_interrupt():
+    with _ray(request):
         trial_resources(request.axes.models, request.options, wait=False)
         probe_storage(storage, lease.file)
 
@@ -95,7 +97,6 @@ def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:
 def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -> dict[Trial, str]:
     """Returns the cause of each failure. Nothing enters the run until every check has passed."""
     from sassy_ray.sweep import provenance
-    from sassy_ray.sweep.cluster import connected
     from sassy_ray.sweep.nodes import probe_storage
     from sassy_ray.sweep.preparation import users_code
     from sassy_ray.sweep.resources import describe_cluster, trial_resources
@@ -105,7 +106,7 @@ def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -
 
     work = workload(plan, missing)
     examples = provenance.examples(plan, request.axes.seeds[0])
-    with connected(request.address), _sigterm_as_interrupt():  # again, as Ray puts in its own handler
+    with _ray(request):
         resources = trial_resources({name: plan.models[name] for name, _, _ in missing}, request.options)
         probe_storage(plan.storage, lease.file)
         for name, model in plan.models.items():
@@ -113,9 +114,19 @@ def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -
                 with users_code(f"pickling the model {name} for the workers"):
                     archive.store(plan.storage, model)
         launches = [*plan.manifest.launches, provenance.launch(describe_cluster())]
+        provenance.warn_of_changes(launches)
         plan.storage.write(manifest_file.FILE, replace(plan.manifest, launches=launches).to_json())
         plan.storage.write("examples.parquet", examples)
         return run_trials(plan, work, resources, lease, request.options.checkpoint_seconds)
+
+
+@contextmanager
+def _ray(request: Request) -> Iterator[None]:
+    from sassy_ray.sweep.cluster import connected
+
+    # Ray puts in a handler of its own, and leaves it there.
+    with _sigterm_as_interrupt(), connected(request.address), _sigterm_as_interrupt():
+        yield
 
 
 @contextmanager

@@ -54,6 +54,8 @@ def describe(request: Request) -> str:
     width = max(map(len, facts))
     lines += [f"{name:{width}}  {value}" for name, value in facts.items()]
 
+    if existing:
+        lines += ["", "The sweep itself will also compare the data, weights and code with the run's."]
     downloads = _downloads(request, uses_slots, bool(resnets))
     lines += ["", "Downloads:" if downloads else "Downloads: none"]
     lines += [f"  {what} ({_size(size)})" for what, size in downloads.items()]

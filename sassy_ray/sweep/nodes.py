@@ -1,7 +1,8 @@
 """Makes every node ready for trials: it must see the run, and it gets the head's cache files once."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.sweep.cluster import come_home
 
 PIECE = 16 * 2**20  # bytes in one transfer
+
+
+class UnfitNode(BaseException):
+    """A node would fail every trial in the queue, one after another. No `except Exception` may hide this."""
 
 
 def _on(node: str) -> dict[str, Any]:
@@ -66,6 +71,16 @@ class Depot:
 
     def __init__(self) -> None:
         self.node, self.folder = this_node(), cache_dir()
+
+    @contextmanager
+    def blaming_this_node(self) -> Iterator[None]:
+        """Away from the head, a fault of storage or of the cache is the node's and not the trial's."""
+        try:
+            yield
+        except (OSError, InputError) as error:
+            if this_node() == self.node:
+                raise
+            raise UnfitNode(f"the node {ray.util.get_node_ip_address()} can run no trial: {error}") from None
 
     def fetch(self, paths: Iterable[Path]) -> None:
         """Copy into this node's cache those of the files that it lacks. They are named by their content."""

@@ -4,11 +4,7 @@ from sassy_ray.pretraining.bundled import BUNDLED_REAL_SCORE
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.settings import PRESETS, Rendered
 from sassy_ray.sweep.options import Request
-from sassy_ray.terminal import say, warn
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from sassy_ray.terminal import count, say, warn
 
 
 def grid_size(request: Request) -> str:

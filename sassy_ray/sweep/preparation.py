@@ -46,13 +46,7 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
     imagenet = imagenet_weights(settings.imagenet_weights) if uses_imagenet else None
     dataset = _dataset(settings, list(models.values()))
 
-    known = existing.models if existing else {}
-    infos = {
-        name: replace(known[name], title=model.title or name)
-        if name in known and known[name].code == model_codes[name]
-        else _model_info(model, model_codes[name], settings, dataset.classes)
-        for name, model in models.items()
-    }
+    infos = {name: _model_info(m, model_codes[name], settings, dataset.classes) for name, m in models.items()}
     if not uses_imagenet and any(info.uses_imagenet_weights for info in infos.values()):
         uses_imagenet, imagenet = True, imagenet_weights(settings.imagenet_weights)
 
@@ -108,6 +102,11 @@ def _model_info(architecture: Architecture, code: str | None, settings: Settings
     with users_code(f"building the model {architecture.name}"):
         model = Classifier(architecture, classes, seed=0)
         parameters, trainable = model.parameter_counts()
+        if code and _learned(model) & _learned(Classifier(architecture, classes, seed=0)):
+            raise InputError(
+                f"two builds of the model {architecture.name} share weights, so one trial would start from "
+                "another's training. Build every module inside the function, or `copy.deepcopy` it there."
+            )
     if not trainable:
         raise InputError(f"the model {architecture.name} has no parameters to train.")
     reasoner = type(model.reasoner).__name__
@@ -131,9 +130,15 @@ def _model_info(architecture: Architecture, code: str | None, settings: Settings
     )
 
 
+def _learned(model: Classifier) -> set[int]:
+    """Where the values that training may change lie in memory."""
+    tensors = [*(p for p in model.parameters() if p.requires_grad), *model.buffers()]
+    return {tensor.data_ptr() for tensor in tensors if tensor.numel()}
+
+
 def _complication_info(condition: Condition) -> ComplicationInfo:
-    parts = [PartInfo(part.name, strength, part.meaning) for part, strength in condition.parts]
-    return ComplicationInfo(condition.title, parts, complication_code(condition))
+    parts = [PartInfo(c.name, strength, c.meaning, complication_code(c)) for c, strength in condition.parts]
+    return ComplicationInfo(condition.title, parts)
 
 
 def _weights_info(weights: Weights | None) -> WeightsInfo:

@@ -19,6 +19,7 @@ from sassy_ray.runs.records import parquet_bytes
 from sassy_ray.runs.results import EXAMPLES, read_table
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.preparation import users_code
+from sassy_ray.terminal import warn
 from sassy_ray.training.plan import Plan
 
 PACKAGES = ("sassy-ray", "ray", "torch", "torchvision", "numpy", "scipy", "pillow", "pyarrow")
@@ -32,6 +33,20 @@ def launch(cluster: dict[str, str | int]) -> dict[str, Any]:
         "git_commit": _git_commit(),
         "hardware": {"system": platform.platform(), "processor": _processor()} | cluster,
     }
+
+
+def warn_of_changes(launches: list[dict[str, Any]]) -> None:
+    """Built-in code has no fingerprint, so a change to it can only be pointed out."""
+    before, now = (
+        each["versions"] | {"commit": each["git_commit"]} for each in (launches[-2:][0], launches[-1])
+    )
+    if changes := [
+        f"{name} {before.get(name)} -> {new}" for name, new in now.items() if before.get(name) != new
+    ]:
+        warn(
+            f"this run last trained with other software ({'; '.join(changes)}). If that changes how trials "
+            "train, stop now and use another --out."
+        )
 
 
 def _git_commit() -> str | None:

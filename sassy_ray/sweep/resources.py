@@ -13,9 +13,8 @@ import yaml
 
 from sassy_ray.architectures import Architecture
 from sassy_ray.errors import InputError
-from sassy_ray.sweep.notices import count
 from sassy_ray.sweep.options import Options
-from sassy_ray.terminal import LOG_EVERY, say, warn
+from sassy_ray.terminal import LOG_EVERY, count, say, warn
 
 JOIN_SECONDS = 15 * 60  # enough for a lab's machine to install PyTorch; after that it counts as switched off
 
@@ -82,8 +81,8 @@ def trial_resources(
             break
         if not wait:
             return requests
-        if not unmet and time.monotonic() - started > JOIN_SECONDS:
-            warn(f"{count(absent, 'listed worker')} did not join, so trials will not use GPUs.")
+        if time.monotonic() - started > JOIN_SECONDS:
+            warn(f"{count(absent, 'listed worker')} did not join, so only the nodes that are up count.")
             break
         if time.monotonic() >= due:
             due = time.monotonic() + LOG_EVERY

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from ray import tune
 
-from sassy_ray.runs.records import read_record
+from sassy_ray.runs.records import FAILURE, read_record, trial_file
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.cluster import come_home
 from sassy_ray.sweep.failures import explain
-from sassy_ray.sweep.nodes import Depot, check_storage
+from sassy_ray.sweep.nodes import Depot, UnfitNode, check_storage
 from sassy_ray.sweep.resources import Resources
 from sassy_ray.training.device import configure
 from sassy_ray.training.job import Job
@@ -30,7 +30,7 @@ class Assignment(NamedTuple):
 
 
 class SassyTrainable(tune.Trainable):
-    """Checkpoints go to the run and not to Tune's storage, so that a later sweep finds them too."""
+    """Its `Job` keeps checkpoints in the run, not in Tune's storage, so that a later sweep finds them."""
 
     def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
         come_home()
@@ -52,6 +52,8 @@ class SassyTrainable(tune.Trainable):
                 done = False  # report at once where it starts from
             else:
                 done = self.job.advance(STEP_SECONDS)
+        except UnfitNode as error:
+            result: dict[str, Any] = {"done": True, "unfit_node": str(error)}
         except Exception as error:
             result = {"done": True, "failure": tuple(explain(error))}
         else:
@@ -60,13 +62,6 @@ class SassyTrainable(tune.Trainable):
         if result["done"]:
             self.cleanup()
         return result
-
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        if self.job and self.job.trainer.history:
-            self.job.checkpoint()
-
-    def load_checkpoint(self, checkpoint: object) -> None:
-        self.job = None  # the next step begins from the run's newest checkpoint
 
     def cleanup(self) -> None:
         self.job = None
@@ -77,13 +72,17 @@ class SassyTrainable(tune.Trainable):
     def _begin(self) -> Job | None:
         """None if the trial has finished: its last worker was lost just after it wrote the record."""
         plan, resources, depot, lease_file, checkpoint_seconds = self.assignment
-        check_storage(plan.storage, lease_file)
+        with depot.blaming_this_node():
+            check_storage(plan.storage, lease_file)
+            depot.fetch(plan.dataset.files(None))
         if read_record(plan.storage, self.trial):
             return None
+        plan.storage.delete(trial_file(self.trial, FAILURE))
+        files = plan.files(self.trial)
+        with depot.blaming_this_node():
+            depot.fetch(files)
         cpus, gpus = resources[self.trial.model]
         device = configure(int(cpus), gpus)
-        depot.fetch(plan.dataset.files(None))
-        depot.fetch(plan.files(self.trial))
         job = Job(plan, self.trial, device, checkpoint_seconds)
         if gpus and device.type != "cuda":
             job.warnings.append("Ray gave trials a GPU that PyTorch cannot use, so they run on the CPU.")

@@ -13,6 +13,7 @@ from typing import Any
 from ray import cloudpickle, tune
 from ray.tune.experiment import Trial as TuneTrial
 
+from sassy_ray.errors import InputError
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.records import FAILURE, trial_file
 from sassy_ray.runs.trial import Trial
@@ -20,7 +21,7 @@ from sassy_ray.sweep.banking import fill_bank
 from sassy_ray.sweep.cluster import environment
 from sassy_ray.sweep.display import Display
 from sassy_ray.sweep.failures import WORKER_DIED, Failure, explain
-from sassy_ray.sweep.nodes import Depot
+from sassy_ray.sweep.nodes import Depot, UnfitNode
 from sassy_ray.sweep.resources import Resources, WaitNotice
 from sassy_ray.sweep.trainable import Assignment, SassyTrainable
 from sassy_ray.sweep.workload import Work
@@ -60,7 +61,12 @@ def run_trials(
         for trial, failure in unfed.items():
             follower.fail(trial, failure)
         if trials := [trial for trial in work if trial not in unfed]:
-            _tune(Assignment(plan, resources, depot, lease.file, checkpoint_seconds), trials, follower)
+            try:
+                _tune(Assignment(plan, resources, depot, lease.file, checkpoint_seconds), trials, follower)
+            except UnfitNode as error:
+                raise InputError(
+                    f"{error}\nMend or remove that node, and run the same command again."
+                ) from None
     return follower.failed
 
 
@@ -128,6 +134,8 @@ class Follower(tune.Callback):
     def on_trial_complete(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
+        if fault := trial.last_result.get("unfit_node"):
+            raise UnfitNode(fault)
         if failure := trial.last_result.get("failure"):
             self.fail(_ours(trial), Failure(*failure))
         else:

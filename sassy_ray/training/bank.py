@@ -26,6 +26,7 @@ from sassy_ray.seeding import stream
 
 VERSION = 1  # of what the cache's files hold
 SHARD = 128  # images in a file
+GPU_TABLES = 4096  # drawn at once on a GPU, which bounds its memory whatever the epochs
 PACKED = POSITION.stop + 1  # presence, position, and one number for the four attributes
 
 
@@ -87,7 +88,8 @@ class Bank:
         shard, model = order.shard, load_slot_attention(self.weights).to(device)
         stored = self.dataset.images(shard.split, IMAGE_SIZE)
         parts: dict[int, list[Tensor]] = {seed: [] for seed in order.seeds}
-        for rows in _groups(shard.rows, SHARD if device.type == "cuda" else 1):
+        at_once = max(1, GPU_TABLES // self._draws(shard)) if device.type == "cuda" else 1
+        for rows in _groups(shard.rows, at_once):
             images = [order.edited_by.image(stored, row) if order.edited_by else stored[row] for row in rows]
             noises = (slot_noise(seed, shard.split, rows, self._draws(shard)) for seed in order.seeds)
             for seed, tables in zip(order.seeds, perceive(model, np.stack(images), noises), strict=True):

@@ -25,12 +25,9 @@ class Job:
         self.warnings: list[str] = []
         self.trainer = plan.trainer(trial, device)
         _check_output(self.trainer, plan.dataset.classes)
-        self.restore()
-
-    def restore(self) -> None:
-        storage, training = self.plan.storage, self.trainer.training
-        checkpoints.restore(storage, self.trial, self.trainer, self.warnings.append)
-        self.curves = Curves(storage, self.trial, vars(training) | {"precision": self.trainer.precision})
+        checkpoints.restore(plan.storage, trial, self.trainer, self.warnings.append)
+        settings = vars(self.trainer.training) | {"precision": self.trainer.precision}
+        self.curves = Curves(plan.storage, trial, settings)
         self.saved = monotonic()
 
     def checkpoint(self) -> None:

@@ -39,8 +39,11 @@ class Plan:
 
     def edits(self, trial: Trial) -> str:
         """Names what the trial's complication does to images, for the bank."""
-        info = self.manifest.complications[trial.complication]
-        return digest([(part.name, part.strength) for part in info.parts], info.code, trial.seed)
+        parts = self.manifest.complications[trial.complication].parts
+        # A user's code may read files that its fingerprint cannot see, so its tables serve one run only.
+        codes = [part.code for part in parts if part.code]
+        own = [self.manifest.id, *codes] if codes else None
+        return digest([(part.name, part.strength) for part in parts], own, trial.seed)
 
     def files(self, trial: Trial) -> list[Path]:
         """The cache files that a trial reads, besides `dataset.files(None)`."""

@@ -1,9 +1,10 @@
 """Which parts of a model or a complication decide its results, and so go into its fingerprint."""
 
+from collections.abc import Iterable
 from types import ModuleType
 
 from sassy_ray.architectures import BUILT_IN_MODELS, Architecture
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, Condition
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, Complication, Condition
 from sassy_ray.usercode.fingerprint import Fingerprint
 
 
@@ -12,16 +13,16 @@ def model_code(model: Architecture) -> str | None:
     return None if model is BUILT_IN_MODELS.get(model.name) else Fingerprint(_model(model)).digest
 
 
-def complication_code(condition: Condition) -> str | None:
-    """None if every part is built in."""
-    own = _own_parts(condition)
+def complication_code(complication: Complication) -> str | None:
+    """None for a built-in complication."""
+    own = _own([complication])
     return Fingerprint(own).digest if own else None
 
 
 def users_modules(*definitions: Architecture | Condition) -> dict[str, ModuleType]:
     """The user's modules that these come from."""
     return Fingerprint(
-        [_model(d) if isinstance(d, Architecture) else _own_parts(d) for d in definitions]
+        [_model(d) if isinstance(d, Architecture) else _own(c for c, _ in d.parts) for d in definitions]
     ).modules
 
 
@@ -29,6 +30,5 @@ def _model(model: Architecture) -> tuple:
     return model.perception, model.reasoner, model.cosine
 
 
-def _own_parts(condition: Condition) -> tuple:
-    parts = [part.complication for part in condition.steps]
+def _own(parts: Iterable[Complication]) -> tuple:
     return tuple((c.apply, c.removes_images) for c in parts if c is not BUILT_IN_COMPLICATIONS.get(c.name))

@@ -117,7 +117,8 @@ class Fingerprint:
                 found = [vars(value)[name] for name in names if name in vars(value)]
                 reached += [item for item in found if not any(item is other for other in reached)]
         imported = tuple(_users_file(step.argval) for step in steps if step.opname == "IMPORT_NAME")
-        return function.__code__, function.__defaults__, function.__kwdefaults__, tuple(reached), imported
+        values = function.__defaults__, function.__kwdefaults__, vars(function)
+        return function.__code__, values, tuple(reached), imported
 
     def _class(self, cls: type) -> object:
         members = tuple(

@@ -12,7 +12,8 @@ import pytest
 from fake_runs import plan, simulate, write_run
 from PIL import Image
 
-from sassy_ray.analysis import canvas, figures, tables
+from sassy_ray.analysis import canvas, captions, evidence, figures, tables
+from sassy_ray.analysis.comparisons import compare
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.study import studies_of
 from sassy_ray.cli import main
@@ -205,3 +206,25 @@ def test_bad_input_gets_a_clear_error(tmp_path, capsys, spoil, expected):
     printed = capsys.readouterr()
     assert expected in printed.err
     assert not printed.out
+
+
+def test_a_ragged_plan_says_so_and_claims_no_win_over_models_that_were_not_run(tmp_path):
+    def planned(trial):
+        return trial.complication == "confounder" or (trial.model != "c" and trial.seed != 88)
+
+    whole = plan(["a", "b", "c"], ["confounder", "noise"])
+    ragged = replace(whole, trials=list(filter(planned, whole.trials)))
+    means = {"a": 0.9, "b": 0.6, "c": 0.3}
+    write_run(tmp_path, ragged, lambda t: means[t.model] + t.seed / 5000 * (t.model == "a"))
+    (study,) = pooled(tmp_path)
+    assert evidence.headline(study, compare([study])[0]) == (
+        "a beats every other model under Confounder (base). a beats b under Noise (1/3)."
+    )
+    for text in (captions.provenance(study), captions.departure_note(study)):
+        assert "seeds 0, 5, 25, 42, 88 (fewer in 2 of 5 cells)" in text
+    assert "any that the study's own models load" in captions.provenance(study)
+
+
+def test_many_classes_get_their_groups_but_no_confusion_matrices(tmp_path):
+    write_outputs(write_run(tmp_path, plan(["a"], ["noise"], [0], counts=(300, 300, 300), classes=150)))
+    assert "too many classes" in Page(tmp_path).text and "Class 149" in Page(tmp_path).text

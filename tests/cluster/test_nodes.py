@@ -179,6 +179,15 @@ def test_a_node_that_cannot_see_the_run_is_named_before_training(cloud, five_tri
     assert not (cloud.user.folder / "unshared").exists()
 
 
+def test_a_node_that_cannot_fill_its_cache_stops_the_sweep_and_fails_no_trial(cloud, five_trials, tmp_path):
+    shutil.rmtree(cloud.nodes.cache)
+    cloud.nodes.cache.touch()
+    with cloud.sweep(tmp_path / "run", "--seeds", 0, 1) as sweep:
+        assert sweep.wait() == 2, sweep.output
+    assert "the node 127.0.0.1 can run no trial" in sweep.output and "Traceback" not in sweep.output
+    assert not list(tmp_path.rglob("failure.txt"))
+
+
 def test_an_address_where_nothing_listens_is_refused_before_the_data_is_read(machines, ports, tmp_path):
     address = f"127.0.0.1:{ports()}"
     with machines().sweep("--address", address, "--data", tmp_path / "absent") as sweep:

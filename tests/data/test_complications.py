@@ -138,3 +138,7 @@ def test_mistakes_in_a_users_complication_do_not_pass_silently():
     ):
         with pytest.raises(ValueError, match="edited image"):
             train.edit(everything, edit, rng).image(np.full((3, 4, 4, 3), 9, np.uint8), 0)
+
+
+def test_names_and_objects_combine_in_either_order():
+    assert ("small@0.1" + noise).name == "small@0.1+noise" and ("small" + noise @ 1).name == "small+noise@1"

@@ -98,9 +98,17 @@ def test_the_real_sample(reference, empty_cache):
     assert test.confounder_holds.tolist() == [-1 if flag is None else flag for flag in flags]
 
 
-def test_flags_of_other_rules_are_unknown_unless_rendered(toy):
+@pytest.mark.parametrize("other", ["test", "Training"])
+def test_another_splits_scenes_file_is_refused(toy, other):
+    shutil.copy(merged(toy, "test"), toy / "val" / f"CLEVR_HANS_scenes_{other}.json")
+    with pytest.raises(InputError, match=f"scenes_{other}.json is named for the t.* split but lies in val"):
+        prepare(toy, [])
+
+
+def test_flags_of_other_rules_are_unknown_unless_rendered(toy, capsys):
     edit_scenes(toy, lambda scenes: scenes[-1].update(objects=[]))
     assert prepare(toy, []).split("train").confounder_holds.tolist() == [-1] * 6
+    assert "but for 1 scene, such as CLEVR_Hans_classid_2_000001.png" in capsys.readouterr().err
     flags = [False, True, True, False, None, None]
     edit_scenes(
         toy, lambda scenes: [s.update(confounder_holds=f) for s, f in zip(scenes, flags, strict=True)]

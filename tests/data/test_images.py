@@ -6,9 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sassy_ray.data import images
-from sassy_ray.data.images import in_threads, load_image, load_images
+from sassy_ray.data.images import in_threads, load_images
 from sassy_ray.errors import InputError
+
+
+def load_image(file, size):
+    return load_images([file], size)[0]
+
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 
@@ -45,13 +49,11 @@ def test_formats_keep_their_colour(tmp_path, mode, suffix):
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
-def test_gray_gets_one_warning(tmp_path, capsys, monkeypatch, scale, suffix):
-    monkeypatch.setattr(images, "_gray_seen", [])
+def test_gray_gets_one_warning(tmp_path, capsys, scale, suffix):
     file = tmp_path / f"a.{suffix}"
     Image.fromarray(PIXELS[..., 0] * scale).save(file)
-    for load in (lambda: load_images([file] * 40, 8), lambda: [load_image(file, 8) for _ in range(3)]):
-        assert np.array_equal(load()[-1], PIXELS[..., [0, 0, 0]])
-        assert capsys.readouterr().err.count("is gray") == 1
+    assert np.array_equal(load_images([file] * 40, 8)[-1], PIXELS[..., [0, 0, 0]])
+    assert capsys.readouterr().err.count("is gray") == 1
 
 
 def test_exif_rotation(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -97,3 +98,28 @@ def test_a_run_that_never_began_leaves_no_folder(storage, tmp_path):
     with Lease(storage):
         assert (tmp_path / "run").exists()
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("clock_ahead", [-1e6, 1e6])
+def test_a_live_holder_with_a_wrong_clock_keeps_the_run(storage, monkeypatch, clock_ahead):
+    class Elsewhere(Lease):
+        def _write(self):
+            far = Holder(host="far", space="far", heartbeat=time.time() + clock_ahead)
+            storage.write(self.file, json.dumps(asdict(far)).encode())
+
+    monkeypatch.setattr(lease_module, "HEARTBEAT", 1)
+    with Elsewhere(storage), pytest.raises(InputError, match="in use by a sweep on far"), Lease(storage):
+        pass
+
+
+def test_a_background_job_that_loses_its_lease_stops_too(storage, quick):
+    before = (
+        signal.signal(signal.SIGINT, signal.SIG_IGN),
+        signal.signal(signal.SIGTERM, signal.default_int_handler),
+    )
+    try:
+        with pytest.raises(KeyboardInterrupt), Lease(storage) as lease:
+            wait_until(lambda: storage.delete(lease.file), limit=30)
+    finally:
+        signal.signal(signal.SIGINT, before[0])
+        signal.signal(signal.SIGTERM, before[1])

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.optimize import least_squares
 
 from sassy_ray.cli import main
-from sassy_ray.data.images import load_image
+from sassy_ray.data.images import load_images
 from sassy_ray.data.reader import read_split
 from sassy_ray.scenes import scene, studio
 from sassy_ray.scenes.dataset import builtin, render_dataset
@@ -44,7 +44,7 @@ def test_the_ordinary_reader_loads_it(rendered):
 def test_masks_are_disjoint_visible_and_cover_the_colour_they_name(rendered):
     strongest = {"red": 0, "green": 1, "blue": 2}
     for entry in read_split(rendered, "train"):
-        image, things = load_image(entry.file, 128), entry.scene["objects"]
+        image, things = load_images([entry.file], 128)[0], entry.scene["objects"]
         masks = np.stack([decode_mask(thing["mask"]) for thing in things])
         assert masks.sum(0).max() == 1
         assert masks.sum((1, 2)).min() >= 21

@@ -57,7 +57,8 @@ def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
         assert max(status.epoch for status in statuses) > reached
         reached = max(status.epoch for status in statuses)
         run = run.rename(tmp_path / f"moved after {stop.name}")
-    assert main(small_study.grid, arguments(toy, run)) == 0
+    moved_data = shutil.copytree(toy, tmp_path / "elsewhere" / "toy")
+    assert main(small_study.grid, arguments(moved_data, run)) == 0
     assert_same_numbers(run, calm)
     assert_curves_match_parquet(run)
 

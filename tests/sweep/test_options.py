@@ -13,7 +13,7 @@ from torch import nn
 from sassy_ray import Architecture, Complication, Grid, InputError, main
 from sassy_ray.grid import resolve
 from sassy_ray.settings import Training
-from sassy_ray.sweep import cluster
+from sassy_ray.sweep import cluster, resources
 from sassy_ray.sweep.options import Options, make_request
 
 
@@ -162,3 +162,19 @@ def test_faults_in_a_users_code_name_their_line(capsys, toy):
 def test_mistakes_in_a_grid(make, message):
     with pytest.raises(InputError, match=message):
         resolve(make(), None, None, [0])
+
+
+@pytest.mark.parametrize("shared", [nn.Linear(3, 3), nn.BatchNorm1d(3, affine=False)])
+def test_a_module_that_would_carry_training_between_trials_is_refused(capsys, toy, shared):
+    leaky = Architecture("leaky", reasoner=lambda classes: nn.Sequential(Colours(classes), shared))
+    assert "two builds of the model leaky share weights" in refusal(capsys, "--data", toy, grid=Grid([leaky]))
+
+
+def test_a_listed_worker_that_never_joins_is_given_up(monkeypatch, capsys):
+    monkeypatch.setattr(resources, "autoscaler_config", lambda: {"provider": {"worker_ips": ["off"]}})
+    monkeypatch.setattr(resources, "live_nodes", lambda: [resources.Resources(2, 0)])
+    monkeypatch.setattr(resources, "JOIN_SECONDS", 0)
+    assert resources.trial_resources({"a": colours}, Options()) == {"a": (1, 0)}
+    assert "1 listed worker did not join" in capsys.readouterr().err
+    with pytest.raises(InputError, match="no node can give that"):
+        resources.trial_resources({"a": colours}, Options(cpus_per_trial=3))

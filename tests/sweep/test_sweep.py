@@ -19,7 +19,9 @@ from toy_data import write_dataset
 import sassy_ray
 from sassy_ray import Architecture, Complication, Grid, InputError, load_model, main
 from sassy_ray.cli import main as sassy
+from sassy_ray.runs.manifest import ComplicationInfo, PartInfo
 from sassy_ray.sweep import cluster
+from sassy_ray.trained import _spells
 
 ODD = "a_b & <c> 100%"
 
@@ -124,6 +126,11 @@ class Changed(Colours):
     pass
 
 
+def write_resnet_weights(path):
+    torch.save(sassy_ray.ResNet18(1000).state_dict(), path)
+    return path
+
+
 @pytest.mark.parametrize(
     ("change", "shown"),
     [
@@ -143,6 +150,14 @@ class Changed(Colours):
             lambda folder: {"complications": [Complication("=1+1", lambda t, s, r: t) + "small@2/3"]},
             "code of complication =1",
         ),
+        (
+            lambda folder: {"complications": [Complication("=1+1", lambda t, s, r: t) @ 0.9]},
+            "code of complication =1",
+        ),
+        (
+            lambda folder: {"imagenet_weights": write_resnet_weights(folder / "resnet.pth")},
+            "--imagenet-weights: none.* -> .*resnet",
+        ),
     ],
 )
 def test_unlike_trials_are_refused_with_the_difference(finished, options, tmp_path, change, shown):
@@ -152,6 +167,32 @@ def test_unlike_trials_are_refused_with_the_difference(finished, options, tmp_pa
     with pytest.raises(InputError, match=shown):
         sassy_ray.run(grid, out=finished, **changed)
     assert (finished / "manifest.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("lost", ["trials", "trials/pure_resnet18/noise"])
+def test_results_whose_records_are_gone_are_not_written_over(moved, options, lost):
+    shutil.rmtree(moved / lost)
+    before = (moved / "results.parquet").read_bytes()
+    with pytest.raises(InputError, match="whose record is gone"):
+        sassy_ray.run(GRID, out=moved, seeds=[1], **options)
+    assert (moved / "results.parquet").read_bytes() == before
+
+
+def test_other_software_gets_a_warning_and_is_recorded(moved, options, capsys):
+    manifest = json.loads((moved / "manifest.json").read_text())
+    manifest["launches"][0]["versions"]["torch"] = "0.1"
+    (moved / "manifest.json").write_text(json.dumps(manifest))
+    assert not sassy_ray.run(Grid([colours], ["noise"], [0]), out=moved, **options).failed
+    assert "other software (torch 0.1 -> " in capsys.readouterr().err
+    assert len(json.loads((moved / "manifest.json").read_text())["launches"]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "trials"), [("custom_model", 10), ("severity", 32)])
+def test_the_example_studies_run(script, trials, tmp_path):
+    file = Path(__file__).parents[2] / "sweeps" / f"{script}.py"
+    subprocess.run([sys.executable, file, "--preset", "smoke"], cwd=tmp_path, check=True)
+    assert len(pd.read_parquet(tmp_path / "runs/smoke/results.parquet")) == trials
 
 
 def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(options, tmp_path, capsys):
@@ -184,6 +225,8 @@ def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(optio
     assert "raise --gpus-per-trial" in printed.err and (tmp_path / "memory").read_text() == "x"
     assert "killed/noise/0 lost its worker" in printed.err and "Traceback" not in printed.err
     assert "Table 3" in printed.out
+    assert printed.err.index("failed: nan") < printed.err.index("2 of 5 trials done")  # and not at the end
+    assert sassy(["status", str(run)]) == 0 and "the train loss is nan" in capsys.readouterr().out
     states = {row["model"]: (row["state"], row["epoch"]) for row in statuses(run, capsys)}
     assert states == dict.fromkeys(["nan", "memory"], ("failed", 2)) | {
         "typo": ("failed", 0)
@@ -207,6 +250,15 @@ def test_a_loaded_model_repeats_the_runs_predictions(finished, toy, model):
     )
     assert [p["label"] for p in predictions] == rows.prediction.tolist()
     assert [max(p["probabilities"]) for p in predictions] == pytest.approx(rows.confidence.tolist(), abs=1e-4)
+
+
+def test_any_spelling_of_a_condition_finds_its_trial_and_no_other():
+    parts = [PartInfo("dark", 0.1, ""), PartInfo("small", 0.5, "")]
+    info = ComplicationInfo("", parts)
+    for text in ("dark@0.1+small@1/2", "small@0.50 + dark"):
+        assert _spells(text, "dark+small@0.5", info)
+    for text in ("dark+small", "dark", "dark@0.2+small@0.5", "dark+dark", "dark@x", "dark@1/0"):
+        assert not _spells(text, "dark+small@0.5", info)
 
 
 def test_predict_needs_only_the_run_folder(moved, toy, empty_cache):

@@ -1,7 +1,9 @@
+import os
+
 import numpy as np
 import torch
 
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS
+from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, Complication
 from sassy_ray.models.pixels import network_input
 from sassy_ray.models.slot_attention import SlotAttention, binarise
 from sassy_ray.models.weights import load_slot_attention
@@ -57,3 +59,15 @@ def test_tables_do_not_depend_on_the_rest_of_the_grid(planned, tmp_path, monkeyp
     monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "together"))
     together = planned(models=SLOT_MODELS, complications=["noise@0.5", "small", "noise"], seeds=[1, 5, 0])
     assert (tables(together, NOISY) == alone).all()
+
+
+def test_a_new_run_never_gets_the_tables_of_a_users_earlier_edit(planned, monkeypatch):
+    def dim(train, strength, rng):  # the fingerprint cannot see the variable
+        return train.edit(train.pick(1, rng), lambda image, rng: image * float(os.environ["GAIN"]), rng)
+
+    found = []
+    for gain in "10":
+        monkeypatch.setenv("GAIN", gain)
+        plan = planned(gain, models=["concept_learner"], complications=[Complication("dim", dim)])
+        found.append(tables(plan, Trial("concept_learner", "dim", 0)))
+    assert (found[0] != found[1]).any((0, 2, 3)).all()

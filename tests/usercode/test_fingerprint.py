@@ -128,3 +128,13 @@ print(Fingerprint(reasoner).digest)
         environment = os.environ | {"PYTHONHASHSEED": str(number)}
         digests.append(subprocess.check_output([sys.executable, folder / "study.py"], env=environment))
     assert digests[0] == digests[1] and len(set(digests)) == 3
+
+
+def test_a_functions_attributes_count():
+    def build():
+        return build.width
+
+    digests = set()
+    for build.width in (3, 4, 3):
+        digests.add(Fingerprint(build).digest)
+    assert len(digests) == 2
