@@ -88,11 +88,12 @@ PRESETS = {
         data=Rendered(900, 150, 300),
         slot_weights="bundled",
         imagenet_weights="timm/resnet18.a1_in1k",
+        # Chosen on validation accuracy. A last batch of a few images would upset batch norm.
         training={
             "pure_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
             "perceptual_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
-            "reasoning_resnet18": Training(epochs=25, lr=1e-3, batch_size=128),
-            "concept_learner": Training(epochs=25, lr=1e-3, batch_size=64),
+            "reasoning_resnet18": Training(epochs=15, lr=1e-2, batch_size=50),
+            "concept_learner": Training(epochs=15, lr=1e-3, batch_size=50),
         },
         seeds=(0, 5),
     ),
