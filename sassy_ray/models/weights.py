@@ -99,7 +99,8 @@ def imagenet_weights(source: str) -> Weights | None:
         path = _from_hub(source) if is_hub_model(source) else Path(source).expanduser()
 
     def body() -> torch.nn.Module:
-        model = resnet18()
+        with torch.device("meta"):
+            model = resnet18()
         model.fc = torch.nn.Identity()
         return model
 

@@ -1,5 +1,6 @@
 """A sweep from start to end: take the run, prepare, train what is missing, write the results."""
 
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -50,8 +51,9 @@ def sweep(request: Request) -> Outcome:
 
 
 def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
-    from sassy_ray.analysis.outputs import write_outputs
-    from sassy_ray.sweep.preparation import make_plan
+    with _collector_paused():
+        from sassy_ray.analysis.outputs import write_outputs
+        from sassy_ray.sweep.preparation import make_plan
 
     # Read again: until the lease was ours, another sweep could add to the run.
     existing = existing_run(storage, request.settings)
@@ -118,6 +120,18 @@ def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -
         plan.storage.write(manifest_file.FILE, replace(plan.manifest, launches=launches).to_json())
         plan.storage.write("examples.parquet", examples)
         return run_trials(plan, work, resources, lease, request.options.checkpoint_seconds)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing torch makes no garbage, and looking for it takes a fifth of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager
