@@ -1,0 +1,61 @@
+"""A run of format version 1, with one trial finished and one not. Never regenerate it: it is a promise."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from small_study import assert_curves_match_parquet
+
+from sassy_ray import Grid, load_model
+from sassy_ray.cli import main as sassy
+from sassy_ray.runs.records import read_record
+from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import Trial
+from sassy_ray.sweep.agreement import existing_run
+from sassy_ray.sweep.options import Options, make_request
+from sassy_ray.sweep.preparation import make_plan
+from sassy_ray.training.job import Job
+
+STORED = Path(__file__).parents[1] / "fixtures" / "format1"
+MODEL = "oracle_concept_learner"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(STORED / "run", tmp_path / "run")
+
+
+def plan_for(run):
+    options = Options(preset="smoke", data=STORED / "toy.zip", epochs=200, out=run)
+    request, storage = make_request(Grid([MODEL], ["noise"], [0, 1]), options), Storage(run)
+    return make_plan(request, storage, existing_run(storage, request.settings))
+
+
+def test_its_status_and_tables_are_what_they_were(run, capsys):
+    assert sassy(["status", str(run)]) == 0
+    assert "done     epoch 200/200" in (said := capsys.readouterr().out) and "waiting  epoch 11/200" in said
+    shutil.rmtree(run / "tables")
+    assert sassy(["report", str(run)]) == 0
+    now, then = (pd.read_csv(folder / "tables/table3.csv") for folder in (run, STORED / "run"))
+    numbers = then.select_dtypes("number")
+    pd.testing.assert_frame_equal(now[numbers.columns], numbers)
+
+
+def test_its_weights_give_its_loss(run):
+    val = plan_for(run).dataset.split("val")
+    logits = load_model(run, MODEL, "noise")(torch.tensor(val.tables))
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(val.labels)).item()
+    assert loss == pytest.approx(pd.read_parquet(run / "results.parquet").val_loss[0], rel=1e-3, abs=1e-6)
+
+
+def test_its_unfinished_trial_goes_on_from_its_checkpoint(run):
+    trial = Trial(MODEL, "noise", 1)
+    job = Job(plan_for(run), trial, torch.device("cpu"), checkpoint_seconds=60)
+    before = list(job.trainer.history)
+    assert len(before) == 11 and job.advance(float("inf"))
+    history = read_record(Storage(run), trial).history
+    assert history[:11] == before and len(history) == 200
+    assert history[11]["train_loss"] < history[0]["train_loss"]
+    assert_curves_match_parquet(run)
