@@ -1,4 +1,4 @@
-"""Find, check and load pre-trained weights without running pickled code.
+"""Check and load pre-trained weights without running pickled code.
 
 Whatever form they come in, weights are converted once into a safetensors file in the cache, named by the
 hash of its tensors. That file is what trials load and what a run records.
@@ -15,16 +15,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sassy_ray.cache import atomic, cache_dir, file_digest
-from sassy_ray.data.download import download
 from sassy_ray.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.models.weight_files import imagenet_file, remember, slot_file
 from sassy_ray.sources import (
-    BUNDLED_SLOTS,
-    HUB_FILE,
-    PUBLISHED_SLOTS,
     TORCHVISION_RESNET,
-    cached_hub_file,
-    hub_folder,
     is_hub_model,
 )
 
@@ -44,7 +39,6 @@ PUBLISHED_NAMES = {
     "slot_attention.mlp.": "slot_mlp.",
     "slot_attention.": "",
 }
-NO_NETWORK_NEEDED = "To do without them, pass --imagenet-weights none or --preset smoke."
 
 
 @dataclass(frozen=True)
@@ -64,15 +58,12 @@ class Weights:
 
 def slot_weights(source: str) -> Weights:
     """Slot Attention weights from `published`, `bundled` or a file."""
-    if source == "published":
-        path = download(PUBLISHED_SLOTS)
-    else:
-        path = BUNDLED_SLOTS if source == "bundled" else Path(source).expanduser()
+    path = slot_file(source)
     state = _read(path, "--slot-weights", "published, bundled or a file")
     if "slot_attention.slots_mu" in state:
         state = {_our_name(name): tensor for name, tensor in state.items()}
         state["reinterpret_positions"] = torch.tensor(True)
-    return _store(source, _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention"))
+    return _store(source, path, _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention"))
 
 
 def load_slot_attention(weights: Weights) -> SlotAttention:
@@ -90,13 +81,7 @@ def imagenet_weights(source: str) -> Weights | None:
 
     if source == "none":
         return None
-    if source == "torchvision":
-        try:
-            path = download(TORCHVISION_RESNET)
-        except InputError as error:
-            raise InputError(f"{error} {NO_NETWORK_NEEDED}") from error
-    else:
-        path = _from_hub(source) if is_hub_model(source) else Path(source).expanduser()
+    path = imagenet_file(source)
 
     def body() -> torch.nn.Module:
         with torch.device("meta"):
@@ -111,20 +96,7 @@ def imagenet_weights(source: str) -> Weights | None:
         state[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
     # Someone who fetched the paper's file by hand follows the paper too.
     name = "torchvision" if file_digest(path).startswith(str(TORCHVISION_RESNET.sha256)) else source
-    return _store(name, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
-
-
-def _from_hub(model: str) -> Path:
-    from huggingface_hub import hf_hub_download, hf_hub_url
-
-    try:
-        return cached_hub_file(model) or Path(hf_hub_download(model, HUB_FILE, cache_dir=hub_folder()))
-    except Exception as error:  # the hub's client raises many unrelated types
-        cause = " ".join(str(error.__cause__ or error).split())
-        raise InputError(
-            f"--imagenet-weights {model} is not a file, and {hf_hub_url(model, HUB_FILE)} could not be "
-            f"downloaded: {cause} If you have the weights, pass --imagenet-weights FILE. {NO_NETWORK_NEEDED}"
-        ) from error
+    return _store(name, path, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
 
 
 def _read(path: Path, option: str, choices: str) -> State:
@@ -170,7 +142,7 @@ def _fitted(state: State, build: Callable[[], torch.nn.Module], given: str, netw
     return {name: state[name].to(like.dtype).contiguous().clone() for name, like in wanted.items()}
 
 
-def _store(source: str, state: State) -> Weights:
+def _store(source: str, file: Path, state: State) -> Weights:
     hasher = hashlib.sha256()
     for name in sorted(state):
         hasher.update(name.encode())
@@ -179,4 +151,5 @@ def _store(source: str, state: State) -> Weights:
     if not weights.path.exists():
         with atomic(weights.path) as scratch:
             save_file(state, scratch)
+    remember(file, weights.digest)
     return weights

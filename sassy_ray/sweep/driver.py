@@ -12,11 +12,13 @@ from sassy_ray.errors import InputError
 from sassy_ray.grid import Grid
 from sassy_ray.runs import manifest as manifest_file
 from sassy_ray.runs.lease import Lease
+from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import read_records, tidy
 from sassy_ray.runs.results import write_results
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.agreement import existing_run
+from sassy_ray.sweep.inputs import are_the_runs
 from sassy_ray.sweep.notices import announce
 from sassy_ray.sweep.options import Options, Request, make_request
 from sassy_ray.terminal import say
@@ -51,39 +53,48 @@ def sweep(request: Request) -> Outcome:
 
 
 def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
-    with _collector_paused():
-        from sassy_ray.analysis.outputs import write_outputs
-        from sassy_ray.sweep.preparation import make_plan
+    from sassy_ray.analysis.outputs import write_outputs
 
     # Read again: until the lease was ours, another sweep could add to the run.
-    existing = existing_run(storage, request.settings)
+    manifest = existing_run(storage, request.settings)
+    records = read_records(storage, manifest.trials) if manifest else {}
+    missing = [trial for trial in request.axes.trials if trial not in records]
+    tidy(storage, records)
+    failed: dict[Trial, str] = {}
+    if manifest and not missing and are_the_runs(request, manifest):
+        announce(request, manifest, 0)
+    else:
+        failed = _plan_and_train(request, storage, lease, manifest, missing)
+        manifest = manifest_file.require_manifest(storage)
+        records = read_records(storage, manifest.trials)
+    if lease.lost:
+        raise KeyboardInterrupt
+    write_results(storage, manifest, records)
+    causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
+    return Outcome(str(storage), write_outputs(storage.location), causes)
+
+
+def _plan_and_train(
+    request: Request, storage: Storage, lease: Lease, existing: Manifest | None, missing: list[Trial]
+) -> dict[Trial, str]:
+    with _collector_paused():
+        from sassy_ray.sweep.preparation import make_plan
+
     demanding = request.address or request.options.gpus_per_trial or (request.options.cpus_per_trial or 1) > 1
     if demanding and not existing:  # a new run's data may take long to download
         _check_cluster(request, storage, lease)
     plan = make_plan(request, storage, existing)
-    records = read_records(storage, plan.manifest.trials)
-    missing = [trial for trial in request.axes.trials if trial not in records]
     announce(request, plan.manifest, len(missing))
-    tidy(storage, records)
-    failed: dict[Trial, str] = {}
-    if missing:
-        try:
-            failed = _train(request, plan, missing, lease)
-        except KeyboardInterrupt:
-            if not lease.lost and (manifest := manifest_file.read_manifest(storage)):
-                write_results(storage, manifest, read_records(storage, manifest.trials))
-            say("Run the same command again to continue.")
-            raise
-    elif plan.manifest != existing:  # a title has changed
+    if not missing:  # a title may have changed
         storage.write(manifest_file.FILE, plan.manifest.to_json())
-
-    if lease.lost:
-        raise KeyboardInterrupt
-    manifest = manifest_file.require_manifest(storage)
-    records = read_records(storage, manifest.trials) if missing else records
-    write_results(storage, manifest, records)
-    causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
-    return Outcome(str(storage), write_outputs(storage.location), causes)
+        return {}
+    try:
+        return _train(request, plan, missing, lease)
+    except KeyboardInterrupt:
+        if not lease.lost and (manifest := manifest_file.read_manifest(storage)):
+            write_results(storage, manifest, read_records(storage, manifest.trials))
+        say("Run the same command again to continue.")
+        raise
 
 
 def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:

@@ -6,21 +6,19 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 from sassy_ray.architectures import RESNET_MODELS, Architecture
-from sassy_ray.data.complications import Condition
-from sassy_ray.data.dataset import SPLITS, Dataset, prepare
 from sassy_ray.errors import InputError
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.slot_attention import IMAGE_SIZE
 from sassy_ray.models.weights import Weights, imagenet_weights, slot_weights
-from sassy_ray.runs.manifest import ComplicationInfo, DataInfo, Manifest, ModelInfo, PartInfo, WeightsInfo
+from sassy_ray.runs.manifest import DataInfo, Manifest, ModelInfo, WeightsInfo
 from sassy_ray.runs.storage import Storage
-from sassy_ray.scenes.dataset import builtin
-from sassy_ray.settings import Rendered, Settings
+from sassy_ray.settings import Settings
 from sassy_ray.sweep.agreement import refuse_differences, without_untried_code
+from sassy_ray.sweep.inputs import complication_info, dataset_for
 from sassy_ray.sweep.options import Request
 from sassy_ray.training.bank import Bank
 from sassy_ray.training.plan import Plan
-from sassy_ray.usercode.definitions import complication_code, model_code
+from sassy_ray.usercode.definitions import model_code
 from sassy_ray.usercode.fingerprint import is_users
 
 PART_TITLES = {
@@ -37,14 +35,14 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
     settings, (models, conditions, _) = request.settings, request.axes
     # Before any of the user's code runs, as that may change the values it refers to.
     model_codes = {name: model_code(model) for name, model in models.items()}
-    complications = {name: _complication_info(condition) for name, condition in conditions.items()}
+    complications = {name: complication_info(condition) for name, condition in conditions.items()}
 
     # Weights come before the data, so that a mistake in them costs no long download.
     uses_slots = any(model.perception == "slots" for model in models.values())
     slots = slot_weights(settings.slot_weights) if uses_slots else None
     uses_imagenet = any(name in RESNET_MODELS for name in models)
     imagenet = imagenet_weights(settings.imagenet_weights) if uses_imagenet else None
-    dataset = _dataset(settings, list(models.values()))
+    dataset = dataset_for(settings, list(models.values()))
 
     infos = {name: _model_info(m, model_codes[name], settings, dataset.classes) for name, m in models.items()}
     if not uses_imagenet and any(info.uses_imagenet_weights for info in infos.values()):
@@ -80,22 +78,6 @@ def users_code(what: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         place = next((f for f in reversed(frames) if is_users("", f.filename)), frames[-1])
         raise InputError(f"{what} failed at {place.filename}:{place.lineno}: {error!r}") from error
-
-
-def _dataset(settings: Settings, models: list[Architecture]) -> Dataset:
-    sizes = {IMAGE_SIZE} | {settings.training_for(model).image_size for model in models if model.sees_pixels}
-    if isinstance(settings.data, Rendered):
-        dataset = replace(prepare(builtin(*settings.data), sizes), name="built-in scenes")
-    else:
-        dataset = prepare(settings.data, sizes)
-    for model in models:
-        for split in SPLITS if model.perception == "scene_graphs" else ():
-            if dataset.split(split).tables is None:
-                raise InputError(
-                    f"{model.name} perceives from scene graphs, and the {split} split of {settings.data} "
-                    "does not have one for every image. Add them, or leave the model out with --models."
-                )
-    return dataset
 
 
 def _model_info(architecture: Architecture, code: str | None, settings: Settings, classes: int) -> ModelInfo:
@@ -134,11 +116,6 @@ def _learned(model: Classifier) -> set[int]:
     """Where the values that training may change lie in memory."""
     tensors = [*(p for p in model.parameters() if p.requires_grad), *model.buffers()]
     return {tensor.data_ptr() for tensor in tensors if tensor.numel()}
-
-
-def _complication_info(condition: Condition) -> ComplicationInfo:
-    parts = [PartInfo(c.name, strength, c.meaning, complication_code(c)) for c, strength in condition.parts]
-    return ComplicationInfo(condition.title, parts)
 
 
 def _weights_info(weights: Weights | None) -> WeightsInfo:

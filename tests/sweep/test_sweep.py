@@ -111,6 +111,15 @@ def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path,
     assert stamps(moved) == before and (moved / "tables/table3.md").exists()
 
 
+def test_a_finished_sweep_answers_without_torch_or_ray(moved, options):
+    part = ["sweep", *words(options | {"out": moved}), "--complications=noise", "--models", "concept_learner"]
+    code = f"""
+import sys, sassy_ray.cli
+assert sassy_ray.cli.main({[*part, "pure_resnet18"]}) == 0 and not {{"torch", "ray"}} & set(sys.modules)
+"""
+    assert b"Table 3" in subprocess.check_output([sys.executable, "-c", code])
+
+
 def test_a_larger_grid_runs_only_what_is_new_and_no_trial_depends_on_the_others(finished, moved, options):
     redone = moved / "trials/concept_learner/noise/0/record.parquet"
     redone.write_bytes(redone.read_bytes()[:-20])
@@ -160,10 +169,11 @@ def write_resnet_weights(path):
         ),
     ],
 )
-def test_unlike_trials_are_refused_with_the_difference(finished, options, tmp_path, change, shown):
+@pytest.mark.parametrize("seed", [0, 1], ids=["finished", "new"])
+def test_unlike_trials_are_refused_with_the_difference(finished, options, tmp_path, change, shown, seed):
     before = (finished / "manifest.json").read_bytes()
     changed = options | change(tmp_path)
-    grid = Grid(changed.pop("models", GRID.models), changed.pop("complications", GRID.complications), [1])
+    grid = Grid(changed.pop("models", GRID.models), changed.pop("complications", GRID.complications), [seed])
     with pytest.raises(InputError, match=shown):
         sassy_ray.run(grid, out=finished, **changed)
     assert (finished / "manifest.json").read_bytes() == before
