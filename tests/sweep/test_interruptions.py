@@ -91,7 +91,7 @@ def test_a_local_sweep_connects_to_loopback_only_and_leaves_the_home_alone(toy, 
 def test_the_same_command_continues_after_a_full_disk(toy, tmp_path):
     private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
     (tmp_path / "disk").mkdir()
-    mount = "mount -t tmpfs -o size=190k tmpfs disk"
+    mount = "mount -t tmpfs -o size=440k tmpfs disk"  # room to begin, but not for the trials
     if (
         not shutil.which("unshare")
         or subprocess.run([*private, mount], cwd=tmp_path, capture_output=True).returncode

@@ -54,7 +54,6 @@ def kill_at_random(process, folder, rng):
     print(
         f"status {process.returncode}, in a write: {len(seen) >= wanted}, after: {output.splitlines()[-1:]}"
     )
-    wait_until(lambda: not descendants_alive(process), limit=120)
     return process.returncode != 0
 
 
@@ -64,10 +63,14 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     kills = int(os.environ.get("SASSY_DRILL_KILLS", 5))
     calm = sweep(tmp_path / "calm")
     assert calm.wait() == 0, calm.stdout.read()
+    started = []
     while kills:
         folder, records = tmp_path / f"{kills} kills to go", {}
         for place in EARLY + LATER * 2:
-            if not kills or not kill_at_random(sweep(folder), place and folder / place, rng):
+            if not kills:
+                break
+            started.append(sweep(folder))
+            if not kill_at_random(started[-1], place and folder / place, rng):
                 break
             kills -= 1
             for record in folder.glob("run/trials/*/*/*/record.parquet"):
@@ -78,3 +81,5 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
         assert_same_numbers(folder / "run", tmp_path / "calm" / "run")
         assert_curves_match_parquet(folder / "run")
         assert not writes_in(folder / "run") and not list(folder.rglob("checkpoint-*"))
+    # Only now, since Ray's idle agents take a minute to notice, and a user would not wait for them either.
+    wait_until(lambda: not any(map(descendants_alive, started)), limit=120)
