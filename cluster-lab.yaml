@@ -20,7 +20,7 @@ auth:
 
 file_mounts:
   ~/sassy-node/checkout: .
-rsync_exclude: [/.venv, /runs, __pycache__, .*_cache, .hypothesis]
+rsync_exclude: [/.venv, /runs, /data, __pycache__, .*_cache, .hypothesis]
 
 initialization_commands: []
 setup_commands:

@@ -47,7 +47,7 @@ available_node_types:
 
 file_mounts:
   ~/sassy-node/checkout: .
-rsync_exclude: [/.venv, /runs, __pycache__, .*_cache, .hypothesis]
+rsync_exclude: [/.venv, /runs, /data, __pycache__, .*_cache, .hypothesis]
 
 # Every list is given, since Ray's defaults install a nightly Ray and open the dashboard on all interfaces.
 initialization_commands: []

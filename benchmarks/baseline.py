@@ -18,6 +18,7 @@ from torchvision import transforms
 from torchvision.models import resnet18
 from workload import CLASSES, Counts
 
+from sassy_ray.data.threads import cores
 from sassy_ray.models.set_transformer import SetTransformer
 from sassy_ray.models.slot_attention import SlotAttention, binarise
 from sassy_ray.objects import FEATURES, SLOTS
@@ -81,7 +82,7 @@ class Baseline:
                 Pictures(folder / split / "images", count, training.image_size),
                 training.batch_size,
                 shuffle=split == "train",
-                num_workers=timing.cores() if on_gpu else 0,
+                num_workers=cores() if on_gpu else 0,
                 multiprocessing_context="fork" if on_gpu else None,
                 persistent_workers=on_gpu,
                 pin_memory=on_gpu,

@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from sassy_ray.data.dataset import prepare
+from sassy_ray.data.preparation import prepare
 
 SHARES = {"train": 4, "val": 1, "test": 1}  # sixths, as in CLEVR-Hans3
 THING = {"shape": "cube", "size": "large", "material": "metal", "color": "gray", "3d_coords": [1, 2, 0.7]}

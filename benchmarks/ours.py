@@ -13,7 +13,8 @@ from workload import CLASSES, Counts, Row
 
 from sassy_ray.architectures import Architecture
 from sassy_ray.data.complications import noise
-from sassy_ray.data.dataset import Dataset, prepare
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.preparation import prepare
 from sassy_ray.data.training_set import TrainingSet
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.slot_attention import SlotAttention

@@ -25,7 +25,8 @@ import torch
 from workload import Row, paper_row, write_images
 
 from sassy_ray.architectures import BUILT_IN_MODELS, PAPER_MODELS
-from sassy_ray.data.dataset import prepare
+from sassy_ray.data.preparation import prepare
+from sassy_ray.data.threads import cores
 from sassy_ray.terminal import progress
 from sassy_ray.training.allocator import tune_allocator
 from sassy_ray.training.bank import SHARD
@@ -167,7 +168,7 @@ def method(row: Row, rounds: int, rate: float, device: torch.device) -> str:
 
 def hardware(device: torch.device) -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    host = f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {timing.cores()} cores"
+    host = f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {cores()} cores"
     return host if device.type == "cpu" else f"{device_name(device)}; {host}"
 
 

@@ -1,6 +1,5 @@
 """How both sides are timed."""
 
-import os
 import time
 from collections.abc import Callable
 
@@ -18,7 +17,3 @@ def clock(device: torch.device, work: Callable[[], object]) -> float:
     work()
     torch.cuda.synchronize()
     return time.perf_counter() - started
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

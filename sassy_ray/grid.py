@@ -39,6 +39,10 @@ class Axes(NamedTuple):
     def trials(self) -> list[Trial]:
         return [Trial(*cell) for cell in product(self.models, self.conditions, self.seeds)]
 
+    @property
+    def uses_slots(self) -> bool:
+        return any(model.perception == "slots" for model in self.models.values())
+
 
 def resolve(
     grid: Grid, models: Models | None, complications: Complications | None, seeds: Sequence[int]

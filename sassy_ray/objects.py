@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+IMAGE_SIZE = 128  # the side of the images that Slot Attention reads tables from
 SLOTS = 10
 FEATURES = 19
 ATTRIBUTES = {

@@ -1,15 +1,17 @@
 """The settings that a run's trials share, and the presets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sassy_ray.architectures import PAPER_MODELS, Architecture
 from sassy_ray.errors import InputError, unknown
+from sassy_ray.objects import IMAGE_SIZE
 
 PRECISIONS = ("float32", "bfloat16")
 MOST_EPOCHS = 10_000
+LOWEST_RATE = 1e-6  # where the cosine ends
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Settings:
         """Other architectures train like the paper's one that takes the same input."""
         nearest = "pure_resnet18" if architecture.sees_pixels else "concept_learner"
         return self.training.get(architecture.name, self.training[nearest])
+
+    def image_sizes(self, models: Iterable[Architecture]) -> set[int]:
+        """What the cache must hold. Slot Attention's size is also that of the report's examples."""
+        return {IMAGE_SIZE} | {self.training_for(model).image_size for model in models if model.sees_pixels}
 
     @property
     def slot_draws(self) -> int:

@@ -22,6 +22,7 @@ DATASETS = {
     "clevr-hans3": Remote(f"{_TUDATALIB}/2611/CLEVR-Hans3.zip", None, 2_400_000_000, "--data"),
     "clevr-hans7": Remote(f"{_TUDATALIB}/2618/CLEVR-Hans7.zip", None, 5_500_000_000, "--data"),
 }
+PUBLISHED_COUNTS = {"clevr-hans3": (9000, 2250, 2250), "clevr-hans7": (21000, 5250, 5250)}
 PUBLISHED_SLOTS = Remote(
     "https://raw.githubusercontent.com/ml-research/NeSyConceptLearner/"
     "66dddba1e879359dcefd6685ca3e405c17369c8d/src/logs/slot-attention-clevr-state-3_final",
@@ -34,6 +35,8 @@ TORCHVISION_RESNET = Remote(
 )
 HUB_FILE = "model.safetensors"
 BUNDLED_SLOTS = Path(__file__).parent / "models" / "slot_attention.safetensors"
+# Their object_accuracy from `sassy perceive` on 60 real CLEVR-Hans3 test images. A reference test repeats it.
+BUNDLED_REAL_SCORE = 0.924
 
 
 def is_hub_model(source: str) -> bool:

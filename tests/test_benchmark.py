@@ -11,7 +11,7 @@ from PIL import Image
 
 from sassy_ray.architectures import BUILT_IN_MODELS
 from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, as_condition
-from sassy_ray.data.dataset import prepare
+from sassy_ray.data.preparation import prepare
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.tap_products import TapProducts
 from sassy_ray.models.weights import Weights

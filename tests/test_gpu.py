@@ -15,7 +15,7 @@ from sassy_ray.runs.records import read_record
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.sweep.preparation import make_plan
+from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training import checkpoints
 from sassy_ray.training.bank import perceive, slot_noise
 from sassy_ray.training.device import configure

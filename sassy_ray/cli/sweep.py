@@ -52,18 +52,20 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
         print(describe(asked))
         return 0
 
+    from sassy_ray.runs.storage import Storage
     from sassy_ray.sweep.driver import sweep
     from sassy_ray.sweep.notices import preset_notice
 
     outcome = sweep(asked)
+    shown = str(Storage(outcome.out))  # without a URI's credentials
     print(outcome.table)
-    print(f"\nThe files are in {outcome.out}: report.html, tables/, figure5.png and results.parquet.")
-    print(f"For the curves: tensorboard --logdir {shlex.quote(f'{outcome.out}/tensorboard')}", flush=True)
+    print(f"\nThe files are in {shown}: report.html, tables/, figure5.png and results.parquet.")
+    print(f"For the curves: tensorboard --logdir {shlex.quote(f'{shown}/tensorboard')}", flush=True)
     if notice := preset_notice(asked):
         say(notice)
     if outcome.failed:
         say(
-            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {shlex.quote(outcome.out)}` "
+            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {shlex.quote(shown)}` "
             "tells why, and the same command tries again."
         )
     return 1 if outcome.failed else 0

@@ -52,10 +52,8 @@ class Part(NamedTuple):
     @property
     def strength_text(self) -> str:
         """The shortest text that reads back as the strength, such as `0.5` or `2/3`."""
-        decimal, fraction = (
-            repr(self.strength).removesuffix(".0"),
-            Fraction(self.strength).limit_denominator(99),
-        )
+        decimal = repr(self.strength).removesuffix(".0")
+        fraction = Fraction(self.strength).limit_denominator(99)
         return str(fraction) if len(decimal) > 8 and float(fraction) == self.strength else decimal
 
     @property

@@ -12,7 +12,7 @@ import requests
 
 from sassy_ray import terminal
 from sassy_ray.cache import atomic, cache_dir, digest, file_digest
-from sassy_ray.data.storage import require_room, writing
+from sassy_ray.data.disk import require_room, writing
 from sassy_ray.errors import InputError
 from sassy_ray.sources import Remote
 

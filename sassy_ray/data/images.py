@@ -1,27 +1,19 @@
 """Decoding images as the study does: drop alpha, then resize the whole frame, bilinear."""
 
 import io
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from sassy_ray import terminal
 from sassy_ray.data.files import RESTORE, File, read_bytes
+from sassy_ray.data.threads import in_threads
 from sassy_ray.errors import InputError
 
 MAX_PIXELS = 80_000_000
 MAX_SIZE = 4096  # the side that images are resized to
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-BATCH = 16  # items that a thread takes at a time
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def load_images(files: Iterable[File], size: int) -> np.ndarray:
@@ -41,23 +33,6 @@ def stream_images(files: Iterable[File], sizes: Sequence[int]) -> Iterator[list[
             warned = True
             _warn_gray(file)
         yield resized
-
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-    """Each item with its result, in order. Threads, unlike processes, cannot outlive a kill."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads, items = min(cores, 16), iter(items)
-    pending: deque[Future[list[tuple[Item, Result]]]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        while batch := list(islice(items, BATCH)):
-            pending.append(pool.submit(lambda batch: [(item, work(item)) for item in batch], batch))
-            if len(pending) > 2 * threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _decode(file: File, sizes: Sequence[int]) -> tuple[list[np.ndarray], bool]:

@@ -53,9 +53,8 @@ class Layout:
         for path in tree.children(folder):
             if "scenes" in (words := _json_words(path)):
                 named = [name for name, spellings in SPELLINGS.items() if words.intersection(spellings)]
-                if (
-                    named and split not in named
-                ):  # file names repeat across splits, so nothing else would tell
+                # Image names repeat across splits, so nothing else would tell.
+                if named and split not in named:
                     raise InputError(
                         f"{tree.file(path)} is named for the {named[0]} split but lies in {split}. Move it, "
                         f"or rename it if it does describe the {split} images."

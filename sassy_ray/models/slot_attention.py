@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from sassy_ray.objects import COLUMNS, FEATURES, POSITION, PRESENCE, SLOTS
 
-IMAGE_SIZE = 128
 GRID = 32
 WIDTH = 64
 ITERATIONS = 3

@@ -1,5 +1,6 @@
 """Find the file that a weights option names, and recall what it held. This does not import torch."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from sassy_ray.cache import atomic, cache_dir, file_digest
@@ -33,22 +34,24 @@ def imagenet_file(source: str) -> Path:
         raise InputError(f"{error} {NO_NETWORK_NEEDED}") from error
 
 
-def remember(file: Path, tensors: str) -> None:
-    """Note the digest of the tensors that a file with this content holds."""
-    if recall(file) != tensors:
-        with atomic(_memo(file)) as scratch:
-            scratch.write_text(tensors)
+def remember(content: str, tensors: str) -> None:
+    """Note the digest of the tensors in a file whose own digest is `content`."""
+    with suppress(OSError):
+        if _memo(content).read_text() == tensors:
+            return
+    with atomic(_memo(content)) as scratch:
+        scratch.write_text(tensors)
 
 
 def recall(file: Path) -> str | None:
     try:
-        return _memo(file).read_text()
+        return _memo(file_digest(file)).read_text()
     except OSError:
         return None
 
 
-def _memo(file: Path) -> Path:
-    return cache_dir() / "weights" / f"{file_digest(file)}.holds"
+def _memo(content: str) -> Path:
+    return cache_dir() / "weights" / f"{content}.holds"
 
 
 def _from_hub(model: str) -> Path:

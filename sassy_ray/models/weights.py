@@ -18,10 +18,7 @@ from sassy_ray.cache import atomic, cache_dir, file_digest
 from sassy_ray.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
 from sassy_ray.models.weight_files import imagenet_file, remember, slot_file
-from sassy_ray.sources import (
-    TORCHVISION_RESNET,
-    is_hub_model,
-)
+from sassy_ray.sources import TORCHVISION_RESNET, is_hub_model
 
 State = dict[str, Tensor]
 
@@ -63,7 +60,8 @@ def slot_weights(source: str) -> Weights:
     if "slot_attention.slots_mu" in state:
         state = {_our_name(name): tensor for name, tensor in state.items()}
         state["reinterpret_positions"] = torch.tensor(True)
-    return _store(source, path, _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention"))
+    state = _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention")
+    return _store(source, file_digest(path), state)
 
 
 def load_slot_attention(weights: Weights) -> SlotAttention:
@@ -94,9 +92,10 @@ def imagenet_weights(source: str) -> Weights | None:
     # Older files lack the batch counters, which nothing reads.
     for name in [name for name in state if name.endswith("running_mean")]:
         state[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
+    content = file_digest(path)
     # Someone who fetched the paper's file by hand follows the paper too.
-    name = "torchvision" if file_digest(path).startswith(str(TORCHVISION_RESNET.sha256)) else source
-    return _store(name, path, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
+    name = "torchvision" if content.startswith(str(TORCHVISION_RESNET.sha256)) else source
+    return _store(name, content, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
 
 
 def _read(path: Path, option: str, choices: str) -> State:
@@ -142,7 +141,7 @@ def _fitted(state: State, build: Callable[[], torch.nn.Module], given: str, netw
     return {name: state[name].to(like.dtype).contiguous().clone() for name, like in wanted.items()}
 
 
-def _store(source: str, file: Path, state: State) -> Weights:
+def _store(source: str, content: str, state: State) -> Weights:
     hasher = hashlib.sha256()
     for name in sorted(state):
         hasher.update(name.encode())
@@ -151,5 +150,5 @@ def _store(source: str, file: Path, state: State) -> Weights:
     if not weights.path.exists():
         with atomic(weights.path) as scratch:
             save_file(state, scratch)
-    remember(file, weights.digest)
+    remember(content, weights.digest)
     return weights

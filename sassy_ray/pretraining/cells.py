@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sassy_ray.models.pixels import network_input
-from sassy_ray.models.slot_attention import GRID, IMAGE_SIZE
+from sassy_ray.models.slot_attention import GRID
+from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.pretraining.examples import BACKGROUND
 
 STRIDE = IMAGE_SIZE // GRID

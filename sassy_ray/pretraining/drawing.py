@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from sassy_ray.cache import atomic
 from sassy_ray.errors import InputError
 from sassy_ray.models.pixels import network_input
-from sassy_ray.models.slot_attention import GRID, IMAGE_SIZE, SlotAttention
-from sassy_ray.objects import PRESENCE, SLOTS, describe
+from sassy_ray.models.slot_attention import GRID, SlotAttention
+from sassy_ray.objects import IMAGE_SIZE, PRESENCE, SLOTS, describe
 from sassy_ray.pretraining.examples import Examples
 from sassy_ray.pretraining.losses import assignment, table_costs
 from sassy_ray.pretraining.scoring import slot_noise
@@ -26,7 +26,7 @@ def draw(model: SlotAttention, examples: Examples, count: int, seed: int, path: 
     for row, axes in enumerate(figure.subplots(count, SLOTS + 1, squeeze=False)):
         index = row * len(examples) // count
         image, true = examples.images[index], examples.tables[index]
-        table, attention = _look(model, image, slot_noise(seed, index, 1), true)
+        table, attention = _look(model, image, torch.from_numpy(slot_noise(seed, index, 1)), true)
         axes[0].imshow(image, aspect=2 / 3)
         axes[0].set_title(Path(examples.names[index]).stem[-28:], fontsize=6, parse_math=False)
         for axis, slot, wanted, weights in zip(axes[1:], table, true, attention, strict=True):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from sassy_ray.models.slot_attention import GRID, IMAGE_SIZE, WIDTH, SlotAttention
-from sassy_ray.objects import FEATURES, PRESENCE, SLOTS
+from sassy_ray.models.slot_attention import GRID, WIDTH, SlotAttention
+from sassy_ray.objects import FEATURES, IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.pretraining.cells import STRIDE, cell_shares, jittered
 from sassy_ray.pretraining.examples import BACKGROUND, Examples
 from sassy_ray.pretraining.losses import object_loss

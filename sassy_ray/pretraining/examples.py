@@ -9,8 +9,7 @@ from PIL import Image
 from sassy_ray.data.images import load_images
 from sassy_ray.data.reader import Entry, read_split
 from sassy_ray.errors import InputError
-from sassy_ray.models.slot_attention import IMAGE_SIZE
-from sassy_ray.objects import PRESENCE, SLOTS
+from sassy_ray.objects import IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.scenes.masks import decode_mask
 from sassy_ray.terminal import warn
 

@@ -14,6 +14,7 @@ from sassy_ray.pretraining.losses import hungarian_loss
 from sassy_ray.pretraining.recipes import PaperRecipe
 from sassy_ray.pretraining.stage import Stage
 from sassy_ray.seeding import stream
+from sassy_ray.training.loop import annealed
 
 FINAL_RATE = 1e-5
 # Images in memory at once. Nothing couples a batch's images, so the gradient is the same for any value.
@@ -32,8 +33,7 @@ class PaperStage(Stage):
         self.optimizers = [torch.optim.Adam(self.parameters(), recipe.lr)]
 
     def rate(self, step: int) -> float:
-        final, done = min(FINAL_RATE, self.recipe.lr), step // self.steps_per_epoch / self.recipe.epochs
-        return final + (self.recipe.lr - final) * (1 + math.cos(math.pi * done)) / 2
+        return annealed(self.recipe.lr, FINAL_RATE, step // self.steps_per_epoch, self.recipe.epochs)
 
     def learn(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -25,6 +25,7 @@ from sassy_ray.pretraining.slot_stage import SlotStage
 from sassy_ray.pretraining.stage import Stage, load_checkpoint, save_checkpoint, saved_step
 from sassy_ray.seeding import derive, stream
 from sassy_ray.terminal import progress, say, warn
+from sassy_ray.training.device import configure
 
 WEIGHTS = "slot_attention.safetensors"
 MARKER = ".pretraining"  # the lock, which also marks a folder as ours
@@ -139,4 +140,4 @@ def _validation(data: str) -> Examples | None:
 def _device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: torch finds no GPU. Pass --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    return configure(torch.get_num_threads(), gpu_fraction=0 if name == "cpu" else 1)

@@ -6,25 +6,22 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from sassy_ray.models.pixels import network_input
 from sassy_ray.models.slot_attention import WIDTH, SlotAttention
 from sassy_ray.objects import COLUMNS, POSITION, PRESENCE, SLOTS
 from sassy_ray.pretraining.losses import assignment, table_costs
 from sassy_ray.seeding import stream
+from sassy_ray.training import bank
 
 DISTANCES = (math.inf, 1.0, 0.5, 0.25, 0.125)  # in the scene's units
 SCENE_UNITS = 8  # to one unit of a table's positions
 BATCH = 8
 
 
-def slot_noise(seed: int, image: int, draws: int) -> torch.Tensor:
+def slot_noise(seed: int, image: int, draws: int) -> np.ndarray:
     """An image's initial slots, (draws, 10, 64)."""
-    return torch.from_numpy(
-        stream(seed, "perceive", image).standard_normal((draws, SLOTS, WIDTH), np.float32)
-    )
+    return stream(seed, "perceive", image).standard_normal((draws, SLOTS, WIDTH), np.float32)
 
 
-@torch.no_grad()
 def perceive(
     model: SlotAttention,
     images: np.ndarray,
@@ -33,14 +30,14 @@ def perceive(
     advance: Callable[[float], None] | None = None,
 ) -> np.ndarray:
     """uint8 (n, 128, 128, 3) -> tables, (draws, n, 10, 19)."""
-    tables, device = [], model.mu.device
+    tables: list[torch.Tensor] = []
     for start in range(0, len(images), BATCH):
-        batch = network_input(torch.from_numpy(images[start : start + BATCH]).to(device))
-        noise = torch.stack([slot_noise(seed, start + i, draws) for i in range(len(batch))])
-        tables.append(model.decode(*model.encode(batch), noise.to(device)).cpu())
+        batch = images[start : start + BATCH]
+        noise = np.stack([slot_noise(seed, start + i, draws) for i in range(len(batch))])
+        tables += bank.perceive(model, batch, [noise])
         if advance:
             advance(len(batch))
-    return torch.cat(tables).transpose(0, 1).numpy()
+    return torch.cat(tables).transpose(0, 1).cpu().numpy()
 
 
 def score(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from sassy_ray.cache import atomic
 from sassy_ray.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.training.optimizers import load_moments
 
 FORMAT = 1
 
@@ -84,13 +85,9 @@ def load_checkpoint(path: Path, stage: Stage) -> None:
         {n.removeprefix("module/"): t for n, t in tensors.items() if n.startswith("module/")}
     )
     for number, optimizer in enumerate(stage.optimizers):
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         state: dict[int, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             if key.startswith(f"{number}/"):
                 _, index, name = key.split("/")
-                weight = weights[int(index)]
-                # Fused Adam needs its moments laid out like the weight, which may be channels-last.
-                like = torch.empty_like(weight).copy_(tensor) if tensor.shape == weight.shape else tensor
-                state.setdefault(int(index), {})[name] = like
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+                state.setdefault(int(index), {})[name] = tensor
+        load_moments(optimizer, state)

@@ -114,9 +114,8 @@ class Lease:
         watched = time.monotonic()
         if not other.is_local and other.seems_alive():
             say(f"A sweep on {other.host} holds this run. Waiting up to {TIMEOUT:.0f} s for its heartbeat.")
-        least = (
-            0 if other.is_local else 2 * HEARTBEAT
-        )  # an old heartbeat may only be another host's slow clock
+        # An old heartbeat may only be another host's slow clock.
+        least = 0 if other.is_local else 2 * HEARTBEAT
         while time.monotonic() - watched < (TIMEOUT if other.seems_alive() else least):
             if (now := holders(self.storage).get(name)) is None:
                 return

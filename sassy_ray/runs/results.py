@@ -69,12 +69,10 @@ def gather(manifest: Manifest, records: Mapping[Trial, Record]) -> dict[str, pa.
     """The three tables by file name. `results` is last, so on disk it never lists more than the others."""
     trials = [trial for trial in manifest.trials if trial in records]
     epochs = [trial._asdict() | row for trial in trials for row in records[trial].history]
-    predictions = [_named(trial, records[trial].predictions) for trial in trials] or [
-        PREDICTIONS.empty_table()
-    ]
+    predictions = [_named(trial, records[trial].predictions) for trial in trials]
     results = pa.Table.from_pylist([_result(manifest, trial, records[trial]) for trial in trials], RESULTS)
     return {
-        "predictions": pa.concat_tables(predictions).unify_dictionaries(),
+        "predictions": pa.concat_tables(predictions or [PREDICTIONS.empty_table()]).unify_dictionaries(),
         "epochs": pa.Table.from_pylist(epochs, EPOCHS),
         "results": results.replace_schema_metadata({"sassy": manifest.to_json()}),
     }

@@ -136,21 +136,14 @@ CLEVR_HANS3 = Rules(
 NO_RULES = Rules((ClassRule(()),))  # one class of uniform objects, for pre-training
 
 
-def confounder_flags(scenes: Sequence[Mapping[str, Any]]) -> list[bool | None]:
-    """Whether each scene's confounder holds; None where its class has none, or the rules are not known.
+def is_stray(scene: Mapping[str, Any]) -> bool:
+    """Whether a scene neither says if its confounder holds, as rendered ones do, nor follows CLEVR-Hans3."""
+    rule = dict(enumerate(CLEVR_HANS3.classes)).get(scene["class_id"])
+    return "confounder_holds" not in scene and not (rule and rule.met_by(scene["objects"]))
 
-    Rendered scenes say so themselves. Others are judged by CLEVR-Hans3's rules, if all of them follow those.
-    """
-    rules = dict(enumerate(CLEVR_HANS3.classes))
-    silent = [scene for scene in scenes if "confounder_holds" not in scene]
-    known = all(
-        scene.get("class_id") in rules and rules[scene["class_id"]].met_by(scene.get("objects") or ())
-        for scene in silent
-    )
 
-    def flag(scene: Mapping[str, Any]) -> bool | None:
-        if "confounder_holds" in scene:
-            return scene["confounder_holds"]
-        return rules[scene["class_id"]].confounder_holds(scene["objects"]) if known else None
-
-    return [flag(scene) for scene in scenes]
+def confounder_flag(scene: Mapping[str, Any], among_strays: bool) -> bool | None:
+    """Whether a scene's confounder holds; None if its class has none, or strays leave the rules unknown."""
+    if "confounder_holds" in scene:
+        return scene["confounder_holds"]
+    return None if among_strays else CLEVR_HANS3.classes[scene["class_id"]].confounder_holds(scene["objects"])

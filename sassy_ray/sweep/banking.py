@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from sassy_ray.models.slot_attention import IMAGE_SIZE
+from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.cluster import come_home
 from sassy_ray.sweep.failures import Failure, explain

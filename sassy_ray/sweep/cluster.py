@@ -7,7 +7,7 @@ import shutil
 import site
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from sassy_ray.errors import InputError
 
 REAL_HOME = "SASSY_REAL_HOME"
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+# With no dashboard to read them, these would only take processor time from the trials.
+UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "event_stats": False}
 OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
 
 
@@ -69,7 +71,7 @@ def _start_locally(stack: ExitStack) -> None:
         "RAY_worker_niceness": "0",  # by default, any other program on the machine starves the trials
         "SASSY_CACHE_DIR": str(cache_dir()),
     }
-    stack.enter_context(environment(loopback))
+    stack.enter_context(mock.patch.dict(os.environ, loopback))
     tokens = AuthenticationTokenLoader.instance()  # it would keep one token for the life of the process
     tokens.reset_cache()
     stack.callback(tokens.reset_cache)
@@ -77,12 +79,13 @@ def _start_locally(stack: ExitStack) -> None:
     stack.callback(ray.shutdown)
     # PYTHONUSERBASE keeps `pip install --user` packages in sight of processes whose home is the scratch one.
     home = {"HOME": str(scratch), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-    with environment(home):
+    with mock.patch.dict(os.environ, home):
         ray.init(
             "local",
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             _temp_dir=str(scratch),
+            _system_config=UNWATCHED,
             **QUIET,
         )
 
@@ -91,9 +94,3 @@ def come_home() -> None:
     """In a worker of a local Ray, trade the scratch home for the user's, which has their credentials."""
     if home := os.environ.pop(REAL_HOME, None):
         os.environ["HOME"] = home
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    with mock.patch.dict(os.environ, values):
-        yield

@@ -44,10 +44,8 @@ class Display:
         say(f"{self._counts()} in {duration(time.monotonic() - self._started)}.")
 
     def start(self, trial: Trial) -> None:
-        self.running[trial], self._heard[trial] = (
-            self.work[trial].epochs - self._left[trial],
-            time.monotonic(),
-        )
+        self.running[trial] = self.work[trial].epochs - self._left[trial]
+        self._heard[trial] = time.monotonic()
         self._val_acc.pop(trial, None)
         self._most_at_once = max(self._most_at_once, len(self.running))
 
@@ -93,9 +91,8 @@ class Display:
 
     def _counts(self) -> str:
         done = len(self.work) - len(self._left) - self._failed
-        return f"{done} of {len(self.work)} trials done" + (
-            f", {self._failed} failed" if self._failed else ""
-        )
+        failed = f", {self._failed} failed" if self._failed else ""
+        return f"{done} of {len(self.work)} trials done{failed}"
 
     def _picture(self, summary: str, left: float | None) -> RenderableType:
         spent = time.monotonic() - self._started

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outcome:
-    out: str  # the run's folder or URI
+    out: str  # the run's folder or URI, as it was given
     table: str  # Table 3, as text
     failed: dict[Trial, str]  # the cause, by (model, complication, seed)
 
@@ -71,14 +71,14 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
         raise KeyboardInterrupt
     write_results(storage, manifest, records)
     causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
-    return Outcome(str(storage), write_outputs(storage.location), causes)
+    return Outcome(request.out, write_outputs(storage.location), causes)
 
 
 def _plan_and_train(
     request: Request, storage: Storage, lease: Lease, existing: Manifest | None, missing: list[Trial]
 ) -> dict[Trial, str]:
     with _collector_paused():
-        from sassy_ray.sweep.preparation import make_plan
+        from sassy_ray.sweep.planning import make_plan
 
     demanding = request.address or request.options.gpus_per_trial or (request.options.cpus_per_trial or 1) > 1
     if demanding and not existing:  # a new run's data may take long to download
@@ -111,11 +111,11 @@ def _train(request: Request, plan: "Plan", missing: list[Trial], lease: Lease) -
     """Returns the cause of each failure. Nothing enters the run until every check has passed."""
     from sassy_ray.sweep import provenance
     from sassy_ray.sweep.nodes import probe_storage
-    from sassy_ray.sweep.preparation import users_code
     from sassy_ray.sweep.resources import describe_cluster, trial_resources
     from sassy_ray.sweep.tuning import run_trials
     from sassy_ray.sweep.workload import workload
     from sassy_ray.usercode import archive
+    from sassy_ray.usercode.faults import users_code
 
     work = workload(plan, missing)
     examples = provenance.examples(plan, request.axes.seeds[0])

@@ -5,15 +5,22 @@ from pathlib import Path
 
 from sassy_ray.architectures import RESNET_MODELS
 from sassy_ray.cache import cache_dir
-from sassy_ray.data.dataset import PUBLISHED_COUNTS, peek
 from sassy_ray.data.download import is_downloaded
 from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.preparation import peek
 from sassy_ray.data.reader import read_split
 from sassy_ray.errors import InputError
 from sassy_ray.runs.records import recorded
 from sassy_ray.runs.storage import Storage
-from sassy_ray.settings import Rendered
-from sassy_ray.sources import DATASETS, PUBLISHED_SLOTS, TORCHVISION_RESNET, cached_hub_file, is_hub_model
+from sassy_ray.settings import LOWEST_RATE, Rendered
+from sassy_ray.sources import (
+    DATASETS,
+    PUBLISHED_COUNTS,
+    PUBLISHED_SLOTS,
+    TORCHVISION_RESNET,
+    cached_hub_file,
+    is_hub_model,
+)
 from sassy_ray.sweep.agreement import existing_run
 from sassy_ray.sweep.notices import grid_size, preset_notice
 from sassy_ray.sweep.options import Request
@@ -28,7 +35,7 @@ def describe(request: Request) -> str:
     existing = existing_run(storage, settings)
     done = set(recorded(storage, request.axes.trials)) if existing else set()
     missing = Counter(trial.model for trial in request.axes.trials if trial not in done)
-    uses_slots = any(model.perception == "slots" for model in models.values())
+    uses_slots = request.axes.uses_slots
     resnets = [name for name in models if name in RESNET_MODELS]
     counts = _counts(settings.data)
 
@@ -47,9 +54,10 @@ def describe(request: Request) -> str:
     for name, model in models.items():
         training = settings.training_for(model)
         size = f", {training.image_size}x{training.image_size} images" if model.sees_pixels else ""
+        schedule = f"cosine to {LOWEST_RATE:g}" if model.cosine else "constant"
         facts[name] = (
             f"{training.epochs} epochs, batch {training.batch_size}, Adam at lr {training.lr:g} "
-            f"({'cosine to 1e-06' if model.cosine else 'constant'}){size}"
+            f"({schedule}){size}"
         )
     width = max(map(len, facts))
     lines += [f"{name:{width}}  {value}" for name, value in facts.items()]
@@ -59,10 +67,7 @@ def describe(request: Request) -> str:
     downloads = _downloads(request, uses_slots, bool(resnets))
     lines += ["", "Downloads:" if downloads else "Downloads: none"]
     lines += [f"  {what} ({_size(size)})" for what, size in downloads.items()]
-    sizes = {128} | {
-        settings.training_for(model).image_size for model in models.values() if model.sees_pixels
-    }
-    images = sum(counts) * sum(3 * size**2 for size in sizes)
+    images = sum(counts) * sum(3 * size**2 for size in settings.image_sizes(models.values()))
     bank = uses_slots * len(seeds) * counts[0] * 4 / 3 * settings.slot_draws * TABLE_BYTES
     weights = sum(count * (RESNET_BYTES if name in resnets else 2e6) for name, count in missing.items())
     lines.append(

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 from sassy_ray.architectures import Architecture
 from sassy_ray.data.complications import Condition
-from sassy_ray.data.dataset import SPLITS, Dataset, prepare
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.preparation import prepare
 from sassy_ray.errors import InputError
 from sassy_ray.models.weight_files import imagenet_file, recall, slot_file
 from sassy_ray.runs.manifest import ComplicationInfo, Manifest, PartInfo
 from sassy_ray.scenes.dataset import builtin
-from sassy_ray.settings import Rendered, Settings, Training
+from sassy_ray.settings import Rendered, Settings
 from sassy_ray.sweep.options import Request
 from sassy_ray.usercode.definitions import complication_code, model_code
 
 
 def dataset_for(settings: Settings, models: list[Architecture]) -> Dataset:
-    sizes = {Training().image_size} | {
-        settings.training_for(model).image_size for model in models if model.sees_pixels
-    }
+    sizes = settings.image_sizes(models)
     if isinstance(settings.data, Rendered):
         dataset = replace(prepare(builtin(*settings.data), sizes), name="built-in scenes")
     else:

@@ -89,9 +89,8 @@ class Depot:
             return
         cache_dir().mkdir(parents=True, exist_ok=True)
         read = ray.remote(_read_piece).options(**_on(self.node))
-        with FileLock(
-            cache_dir() / "fetch.lock"
-        ):  # a node's other trials wait, and then find the files there
+        # A node's other trials wait, and then find the files there.
+        with FileLock(cache_dir() / "fetch.lock"):
             for path in missing:
                 if path.exists():
                     continue

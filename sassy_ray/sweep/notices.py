@@ -1,20 +1,16 @@
 """What a user should know before the trials start."""
 
-from sassy_ray.pretraining.bundled import BUNDLED_REAL_SCORE
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.settings import PRESETS, Rendered
+from sassy_ray.sources import BUNDLED_REAL_SCORE
 from sassy_ray.sweep.options import Request
 from sassy_ray.terminal import count, say, warn
 
 
 def grid_size(request: Request) -> str:
-    models, conditions, seeds = (
-        len(request.axes.models),
-        len(request.axes.conditions),
-        len(request.axes.seeds),
-    )
-    axes = f"{count(models, 'model')} x {count(conditions, 'complication')} x {count(seeds, 'seed')}"
-    return f"{count(models * conditions * seeds, 'trial')} ({axes})"
+    models, conditions, seeds = request.axes
+    axes = count(len(models), "model"), count(len(conditions), "complication"), count(len(seeds), "seed")
+    return f"{count(len(request.axes.trials), 'trial')} ({' x '.join(axes)})"
 
 
 def preset_notice(request: Request) -> str | None:
@@ -31,8 +27,7 @@ def preset_notice(request: Request) -> str | None:
 def announce(request: Request, manifest: Manifest, missing: int) -> None:
     if notice := preset_notice(request):
         say(notice)
-    uses_slots = any(model.perception == "slots" for model in request.axes.models.values())
-    if uses_slots and request.settings.slot_weights == "bundled" and not manifest.data.rendered:
+    if request.axes.uses_slots and request.settings.slot_weights == "bundled" and not manifest.data.rendered:
         warn(
             "the bundled Slot Attention weights were trained on rendered scenes. On real CLEVR-Hans3 images "
             f"their object_accuracy is {BUNDLED_REAL_SCORE:.2f}; --slot-weights published was made for those."

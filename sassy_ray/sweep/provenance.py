@@ -14,13 +14,13 @@ import pyarrow as pa
 from PIL import Image
 
 import sassy_ray
-from sassy_ray.models.slot_attention import IMAGE_SIZE
+from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.runs.records import parquet_bytes
 from sassy_ray.runs.results import EXAMPLES, read_table
 from sassy_ray.runs.trial import Trial
-from sassy_ray.sweep.preparation import users_code
 from sassy_ray.terminal import warn
 from sassy_ray.training.plan import Plan
+from sassy_ray.usercode.faults import users_code
 
 PACKAGES = ("sassy-ray", "ray", "torch", "torchvision", "numpy", "scipy", "pillow", "pyarrow")
 EXAMPLES_PER_COMPLICATION = 6

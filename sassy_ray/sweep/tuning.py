@@ -4,11 +4,13 @@ The run's own records say what is done. `Tuner.restore` is not used: it repeats 
 state is damaged, ignores a changed grid, and counts an interrupted trial as finished.
 """
 
+import os
 import tempfile
 import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 from ray import cloudpickle, tune
 from ray.tune.experiment import Trial as TuneTrial
@@ -18,7 +20,6 @@ from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.records import FAILURE, trial_file
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.banking import fill_bank
-from sassy_ray.sweep.cluster import environment
 from sassy_ray.sweep.display import Display
 from sassy_ray.sweep.failures import WORKER_DIED, Failure, explain
 from sassy_ray.sweep.nodes import Depot, UnfitNode
@@ -76,8 +77,11 @@ def _tune(assignment: Assignment, trials: list[Trial], follower: tune.Callback) 
         tune.with_parameters(SassyTrainable, assignment=assignment),
         lambda config: tune.PlacementGroupFactory([requests[config["trial"]["model"]]]),
     )
-    with tempfile.TemporaryDirectory() as scratch, environment(TUNE_SETTINGS), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, TUNE_SETTINGS),
+        warnings.catch_warnings(action="ignore"),
+    ):
         tune.Tuner(
             trainable,
             param_space={"trial": tune.grid_search([trial._asdict() for trial in trials])},

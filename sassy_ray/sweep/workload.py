@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from sassy_ray.runs.trial import Trial
-from sassy_ray.sweep.preparation import users_code
 from sassy_ray.training.plan import Plan
+from sassy_ray.usercode.faults import users_code
 
 RESNET_PARAMETERS = 11e6
 SCORING_SHARE = 0.3  # of the cost of training on an image

@@ -19,9 +19,9 @@ from sassy_ray.cache import atomic, cache_dir, digest
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.training_set import TrainingSet
 from sassy_ray.models.pixels import network_input
-from sassy_ray.models.slot_attention import IMAGE_SIZE, WIDTH, SlotAttention, binarise
+from sassy_ray.models.slot_attention import WIDTH, SlotAttention, binarise
 from sassy_ray.models.weights import Weights, load_slot_attention
-from sassy_ray.objects import ATTRIBUTES, COLUMNS, POSITION, PRESENCE, SLOTS
+from sassy_ray.objects import ATTRIBUTES, COLUMNS, IMAGE_SIZE, POSITION, PRESENCE, SLOTS
 from sassy_ray.seeding import stream
 
 VERSION = 1  # of what the cache's files hold

@@ -13,10 +13,10 @@ from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.runs.trial import DEFAULT_SELECTION, SELECTIONS, selected_epoch
 from sassy_ray.seeding import derive, stream
-from sassy_ray.settings import Training
+from sassy_ray.settings import LOWEST_RATE, Training
 from sassy_ray.training.feeds import Feed
+from sassy_ray.training.optimizers import load_moments
 
-LOWEST_RATE = 1e-6
 SCORED = ("val", "test")
 
 
@@ -24,12 +24,14 @@ class Diverged(Exception):
     """The loss is no longer a number."""
 
 
+def annealed(start: float, floor: float, epoch: int, epochs: int) -> float:
+    """A rate that falls along a cosine, during an epoch counted from 0."""
+    floor = min(floor, start)
+    return floor + (start - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2
+
+
 def learning_rate(training: Training, cosine: bool, epoch: int) -> float:
-    """The rate during an epoch, counted from 0."""
-    if not cosine:
-        return training.lr
-    lowest = min(LOWEST_RATE, training.lr)
-    return lowest + (training.lr - lowest) * (1 + math.cos(math.pi * epoch / training.epochs)) / 2
+    return annealed(training.lr, LOWEST_RATE, epoch, training.epochs) if cosine else training.lr
 
 
 def batches(order: Tensor, size: int) -> list[Tensor]:
@@ -141,17 +143,10 @@ class Trainer:
             groups.setdefault(group, {})[name] = value
         self.network.load_state_dict(groups.pop("network"))
         self.best, self.logits, self.history = groups.pop("best"), groups.pop("logits"), history
-        parameters = self.optimizer.param_groups[0]["params"]
-        moments = {int(group.removeprefix("adam.")): values for group, values in groups.items()}
-        for index, values in moments.items():
-            # Fused Adam walks memory in order, so a moment must be laid out like its parameter.
-            for name in ("exp_avg", "exp_avg_sq"):
-                values[name] = torch.empty_like(parameters[index]).copy_(values[name])
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        load_moments(self.optimizer, {int(group.removeprefix("adam.")): v for group, v in groups.items()})
 
 
 def _measure(logits: Tensor, labels: Tensor) -> tuple[float, float]:
     """(mean loss, accuracy)"""
-    return F.cross_entropy(logits.double(), labels).item(), (logits.argmax(1) == labels).sum().item() / len(
-        labels
-    )
+    right = (logits.argmax(1) == labels).sum().item()
+    return F.cross_entropy(logits.double(), labels).item(), right / len(labels)

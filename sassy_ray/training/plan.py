@@ -8,7 +8,8 @@ import torch
 from sassy_ray.architectures import Architecture
 from sassy_ray.cache import digest
 from sassy_ray.data.complications import Condition
-from sassy_ray.data.dataset import SPLITS, Dataset
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.training_set import TrainingSet
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.weights import Weights

@@ -136,7 +136,7 @@ def prepare_launcher():
 
 
 def _not_source(folder, names):
-    return [name for name in names if name[0] == "." or name == "runs"] if folder == SOURCE else []
+    return [name for name in names if name[0] == "." or name in ("runs", "data")] if folder == SOURCE else []
 
 
 def bring_up(head):

@@ -48,12 +48,12 @@ def test_aws_workers_are_spot_and_capped_and_no_node_gets_rays_open_security_gro
 @both
 @pytest.mark.skipif(not shutil.which("rsync"), reason="rsync is not installed")
 def test_the_runs_package_is_synced_and_the_runs_folder_is_not(name, tmp_path):
-    for folder in (".venv", "runs", "sassy_ray/runs", "build"):
+    for folder in (".venv", "runs", "data", "sassy_ray/runs", "sassy_ray/data", "build"):
         (tmp_path / "from" / folder).mkdir(parents=True)
     excludes = [f"--exclude={pattern}" for pattern in load(name)["rsync_exclude"]]
     subprocess.run(["rsync", "-a", *excludes, "from/", "to"], cwd=tmp_path, check=True)
     assert {path.name for path in (tmp_path / "to").iterdir()} == {"sassy_ray", "build"}
-    assert (tmp_path / "to" / "sassy_ray" / "runs").exists()
+    assert {path.name for path in (tmp_path / "to" / "sassy_ray").iterdir()} == {"runs", "data"}
 
 
 @both

@@ -15,15 +15,16 @@ from hypothesis import strategies as st
 from PIL import Image
 from toy_data import write_dataset, write_zip
 
-from sassy_ray.data import dataset as module
-from sassy_ray.data import files
-from sassy_ray.data.dataset import SPLITS, peek, prepare
+from sassy_ray.data import arrays, files
+from sassy_ray.data.dataset import FOLDER
+from sassy_ray.data.disk import require_room
 from sassy_ray.data.images import load_images
+from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.preparation import peek, prepare
 from sassy_ray.data.reader import read_split
-from sassy_ray.data.storage import require_room
 from sassy_ray.errors import InputError
 from sassy_ray.objects import scene_table
-from sassy_ray.scenes.rules import confounder_flags
+from sassy_ray.scenes.rules import confounder_flag
 
 FIRST = "CLEVR_Hans_classid_0_000000.png"
 LAST = "CLEVR_Hans_classid_2_000000.png"
@@ -94,7 +95,7 @@ def test_the_real_sample(reference, empty_cache):
     assert np.array_equal(dataset.images("test", 128)[rows], expected["images"])
     assert all(np.bincount(dataset.split(split).labels).tolist() == [20] * 3 for split in SPLITS)
     assert test.tables[..., 0].sum() == 358 and dataset.split("train").tables is None
-    flags = confounder_flags(scenes_of(reference / "clevr-hans3-sample", "test"))
+    flags = [confounder_flag(scene, False) for scene in scenes_of(reference / "clevr-hans3-sample", "test")]
     assert test.confounder_holds.tolist() == [-1 if flag is None else flag for flag in flags]
 
 
@@ -461,8 +462,8 @@ def test_concurrent_callers_decode_once(toy, capsys):
 
 
 def test_an_edit_during_preparation_is_not_cached(toy, empty_cache, monkeypatch):
-    stream = module.stream_images
-    monkeypatch.setattr(module, "stream_images", lambda *arguments: repaint(toy) or stream(*arguments))
+    stream = arrays.stream_images
+    monkeypatch.setattr(arrays, "stream_images", lambda *arguments: repaint(toy) or stream(*arguments))
     with pytest.raises(InputError, match="changed while it was being read"):
         prepare(toy, [4])
     assert cache_files(empty_cache) == []
@@ -486,7 +487,7 @@ def test_too_little_room_is_refused_at_once(tmp_path):
 
 KILLED = """
 import os, sys
-from sassy_ray.data import dataset
+from sassy_ray.data.preparation import prepare
 
 assert not {"pandas", "torch", "ray"} & set(sys.modules)
 renames = int(sys.argv[2])
@@ -498,7 +499,7 @@ def count(event, _):
         os.kill(os.getpid(), 9)
 
 sys.addaudithook(count)
-dataset.prepare(sys.argv[1], [4])
+prepare(sys.argv[1], [4])
 """
 
 
@@ -513,7 +514,7 @@ def test_a_kill_leaves_no_false_entry(toy, empty_cache, tmp_path, monkeypatch, r
 
 
 def test_old_partial_files_of_other_datasets_are_removed(toy, empty_cache):
-    (folder := empty_cache / module.FOLDER / "other").mkdir(parents=True)
+    (folder := empty_cache / FOLDER / "other").mkdir(parents=True)
     for name in (".old.partial.npy", ".new.partial.npy"):
         (folder / name).touch()
     os.utime(folder / ".old.partial.npy", (0, 0))

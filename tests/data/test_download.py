@@ -9,10 +9,10 @@ import pytest
 from toy_data import write_dataset, write_zip
 
 from sassy_ray.data import download as module
-from sassy_ray.data.dataset import PUBLISHED_COUNTS, peek, prepare
 from sassy_ray.data.download import download, downloaded_sha256, is_downloaded
+from sassy_ray.data.preparation import peek, prepare
 from sassy_ray.errors import InputError
-from sassy_ray.sources import DATASETS, Remote
+from sassy_ray.sources import DATASETS, PUBLISHED_COUNTS, Remote
 
 BODY = random.Random(0).randbytes(300_000)
 OTHER = random.Random(1).randbytes(300_000)

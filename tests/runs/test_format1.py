@@ -15,7 +15,7 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
 from sassy_ray.sweep.agreement import existing_run
 from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.sweep.preparation import make_plan
+from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.job import Job
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format1"

@@ -10,7 +10,7 @@ from sassy_ray.errors import InputError
 from sassy_ray.objects import ATTRIBUTES
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.dataset import planned_confounder
-from sassy_ray.scenes.rules import CLEVR_HANS3, ClassRule, Pattern, Rules, confounder_flags
+from sassy_ray.scenes.rules import CLEVR_HANS3, ClassRule, Pattern, Rules, confounder_flag, is_stray
 
 seeds = st.integers(0, 2**32)
 
@@ -115,17 +115,21 @@ def test_flags_come_from_the_scene_or_from_clevr_hans3s_rules_or_not_at_all():
         {"class_id": label, "objects": sampler.draw_objects(CLEVR_HANS3, label, 4, holds, rng)}
         for label, holds in ((0, True), (1, False), (2, None))
     ]
-    assert confounder_flags(scenes) == [True, False, None]
-    assert confounder_flags([scenes[0] | {"confounder_holds": False}]) == [False]
-    for stranger in (scenes[0] | {"class_id": 3}, scenes[0] | {"class_id": 1}, {}):
-        assert confounder_flags([*scenes, stranger]) == [None] * 4
+    assert not any(map(is_stray, scenes))
+    assert [confounder_flag(scene, among_strays=False) for scene in scenes] == [True, False, None]
+    assert [confounder_flag(scene, among_strays=True) for scene in scenes] == [None] * 3
+    for change in ({"class_id": 3}, {"class_id": 1}, {"objects": []}):
+        assert is_stray(scenes[0] | change)
+        rendered = scenes[0] | change | {"confounder_holds": False}
+        assert not is_stray(rendered) and confounder_flag(rendered, among_strays=True) is False
 
 
 def test_real_scenes_follow_the_built_in_rules(reference):
     scenes = json.loads((reference / "clevr-hans3-sample/test/CLEVR_HANS_scenes_test.json").read_text())[
         "scenes"
     ]
-    for scene, flag in zip(scenes, confounder_flags(scenes), strict=True):
+    for scene in scenes:
+        flag = confounder_flag(scene, among_strays=False)
         met = [times_met(rule, scene["objects"]) for rule in CLEVR_HANS3.classes]
         assert met == [label == scene["class_id"] for label in range(3)]
         assert (flag is None) == (scene["class_id"] == 2)

@@ -22,13 +22,6 @@ def arguments(data, out):
     return ["--preset=smoke", f"--data={data}", f"--out={out}", "--epochs=60", "--checkpoint-seconds=0"]
 
 
-def finish(process):
-    output = process.communicate(timeout=600)[0]
-    assert "Traceback" not in output, output
-    wait_until(lambda: not descendants_alive(process), limit=120)
-    return process.returncode, output
-
-
 def running_epoch(run):
     storage = Storage(run)
     statuses = trial_statuses(storage, manifest).values() if (manifest := read_manifest(storage)) else ()
@@ -36,10 +29,10 @@ def running_epoch(run):
 
 
 def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
-    calm, run, reached = tmp_path / "calm", tmp_path / "run", 0
-    assert main(small_study.grid, arguments(toy, calm)) == 0
+    calm, run, reached, stopped = tmp_path / "calm", tmp_path / "run", 0, []
     for stop, status in [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]:
         sweep = start(*arguments(toy, run), STEP_PAUSE="0.7")
+        stopped.append(sweep)
         try:
             wait_until(lambda: running_epoch(run) > reached, sweep)  # noqa: B023
             assert main(small_study.grid, arguments(toy, run)) == 2
@@ -47,11 +40,11 @@ def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
                 f"in use by a sweep on {os.uname().nodename} (process {sweep.pid})" in capsys.readouterr().err
             )
         finally:
-            (os.killpg if stop == signal.SIGINT else os.kill)(
-                sweep.pid, stop
-            )  # Ctrl-C reaches the whole group
-        returned, output = finish(sweep)
-        assert returned == status and (stop == signal.SIGKILL or "same command again" in output), output
+            kill = os.killpg if stop == signal.SIGINT else os.kill  # Ctrl-C reaches the whole group
+            kill(sweep.pid, stop)
+        output = sweep.communicate(timeout=600)[0]
+        assert sweep.returncode == status and "Traceback" not in output, output
+        assert stop == signal.SIGKILL or "same command again" in output, output
         statuses = trial_statuses(Storage(run), read_manifest(Storage(run))).values()
         assert {status.state for status in statuses} == {"waiting"}
         assert max(status.epoch for status in statuses) > reached
@@ -59,8 +52,11 @@ def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
         run = run.rename(tmp_path / f"moved after {stop.name}")
     moved_data = shutil.copytree(toy, tmp_path / "elsewhere" / "toy")
     assert main(small_study.grid, arguments(moved_data, run)) == 0
+    assert main(small_study.grid, arguments(toy, calm)) == 0
     assert_same_numbers(run, calm)
     assert_curves_match_parquet(run)
+    # Only now, since Ray's idle agents take a minute to notice a SIGKILL.
+    wait_until(lambda: not any(map(descendants_alive, stopped)), limit=120)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")

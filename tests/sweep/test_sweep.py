@@ -111,6 +111,10 @@ def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path,
     assert stamps(moved) == before and (moved / "tables/table3.md").exists()
 
 
+def test_the_outcome_names_the_run_as_it_was_given(moved, options):
+    assert sassy_ray.run(GRID, out=moved.as_uri(), **options).out == moved.as_uri()
+
+
 def test_a_finished_sweep_answers_without_torch_or_ray(moved, options):
     part = ["sweep", *words(options | {"out": moved}), "--complications=noise", "--models", "concept_learner"]
     code = f"""

@@ -4,7 +4,7 @@ import torch
 from sassy_ray import Grid
 from sassy_ray.runs.storage import Storage
 from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.sweep.preparation import make_plan
+from sassy_ray.sweep.planning import make_plan
 
 
 @pytest.fixture

@@ -1,15 +1,12 @@
 """From a request to a plan: fetch and check every input, and make sure that it agrees with the run so far."""
 
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 from sassy_ray.architectures import RESNET_MODELS, Architecture
 from sassy_ray.errors import InputError
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.slot_attention import IMAGE_SIZE
 from sassy_ray.models.weights import Weights, imagenet_weights, slot_weights
+from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.runs.manifest import DataInfo, Manifest, ModelInfo, WeightsInfo
 from sassy_ray.runs.storage import Storage
 from sassy_ray.settings import Settings
@@ -19,7 +16,7 @@ from sassy_ray.sweep.options import Request
 from sassy_ray.training.bank import Bank
 from sassy_ray.training.plan import Plan
 from sassy_ray.usercode.definitions import model_code
-from sassy_ray.usercode.fingerprint import is_users
+from sassy_ray.usercode.faults import users_code
 
 PART_TITLES = {
     "pixels": "none",
@@ -38,7 +35,7 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
     complications = {name: complication_info(condition) for name, condition in conditions.items()}
 
     # Weights come before the data, so that a mistake in them costs no long download.
-    uses_slots = any(model.perception == "slots" for model in models.values())
+    uses_slots = request.axes.uses_slots
     slots = slot_weights(settings.slot_weights) if uses_slots else None
     uses_imagenet = any(name in RESNET_MODELS for name in models)
     imagenet = imagenet_weights(settings.imagenet_weights) if uses_imagenet else None
@@ -65,19 +62,6 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
         manifest = existing.extended(manifest)
     bank = Bank(dataset, slots, settings.slot_draws) if slots else None
     return Plan(storage, manifest, models, conditions, dataset, bank, imagenet)
-
-
-@contextmanager
-def users_code(what: str) -> Iterator[None]:
-    """A fault in the user's own code is bad input, and is reported with its place."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        place = next((f for f in reversed(frames) if is_users("", f.filename)), frames[-1])
-        raise InputError(f"{what} failed at {place.filename}:{place.lineno}: {error!r}") from error
 
 
 def _model_info(architecture: Architecture, code: str | None, settings: Settings, classes: int) -> ModelInfo:
