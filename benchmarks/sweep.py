@@ -17,7 +17,7 @@ from sassy_ray.runs.records import read_records
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
 
-SAMPLE_EVERY = 3  # seconds
+SAMPLE_EVERY = 3  # seconds; a sample takes about 0.1 s of a core
 
 
 def epoch_seconds(out: str) -> dict[Trial, float]:
@@ -41,6 +41,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--workers", type=int, default=2, help="trials at once (default: 2)")
     parser.add_argument("--out", required=True, help="the run; only trials that this sweep finishes count")
+    parser.add_argument("--memory", action="store_true", help="also find the peak memory, which slows trials")
     options, rest = parser.parse_known_args()
     before, started, peak = epoch_seconds(options.out), time.monotonic(), 0
     sweep = psutil.Popen(
@@ -48,13 +49,15 @@ def main() -> int:
         env=os.environ | {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": options.workers})},
         stdout=sys.stderr,
     )
-    while sweep.poll() is None:
+    while options.memory and sweep.poll() is None:
         peak = max(peak, memory(sweep))
         with suppress(psutil.TimeoutExpired):
             sweep.wait(SAMPLE_EVERY)
+    sweep.wait()
     wall = time.monotonic() - started
     new = [seconds for trial, seconds in epoch_seconds(options.out).items() if trial not in before]
-    figures = {"trials": len(new), "wall_seconds": wall, "epoch_seconds": sum(new), "peak_gb": peak / 1e9}
+    figures = {"trials": len(new), "wall_seconds": wall, "epoch_seconds": sum(new)}
+    figures |= {"peak_gb": peak / 1e9} if options.memory else {}
     # Start-up, logs, checkpoints, the report, and any worker that idles at the end.
     figures["overhead"] = wall * options.workers / sum(new) - 1 if new else float("nan")
     print(json.dumps(figures, indent=2))
