@@ -6,6 +6,7 @@ from time import monotonic
 import numpy as np
 import pyarrow as pa
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from sassy_ray.runs.records import WEIGHTS, Record, tidy, trial_file, write_record
 from sassy_ray.runs.results import TRIAL_PREDICTIONS
@@ -13,17 +14,18 @@ from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
 from sassy_ray.training import checkpoints
 from sassy_ray.training.curves import Curves
 from sassy_ray.training.device import device_name
-from sassy_ray.training.loop import SCORED, Trainer
+from sassy_ray.training.loop import SCORED, Trainer, batches
 from sassy_ray.training.plan import Plan
 
 MARGIN = 0.8  # of the work that may be lost, since epochs vary and a write takes time
+FEW = 8  # images, too few for batch norm
 
 
 class Job:
     def __init__(self, plan: Plan, trial: Trial, device: torch.device, checkpoint_seconds: float) -> None:
         self.plan, self.trial, self.checkpoint_seconds = plan, trial, checkpoint_seconds
-        self.warnings: list[str] = []
         self.trainer = plan.trainer(trial, device)
+        self.warnings = _last_batch_warnings(self.trainer, trial)
         _check_output(self.trainer, plan.dataset.classes)
         checkpoints.restore(plan.storage, trial, self.trainer, self.warnings.append)
         settings = vars(self.trainer.training) | {"precision": self.trainer.precision}
@@ -76,6 +78,20 @@ class Job:
             "confounder_holds": pa.array(images.confounder_holds == 1, mask=images.confounder_holds < 0),
         }
         return pa.table(columns, schema=TRIAL_PREDICTIONS)
+
+
+def _last_batch_warnings(trainer: Trainer, trial: Trial) -> list[str]:
+    """A stunted batch at the end of every epoch can cost more accuracy than the complication does."""
+    images, size = len(trainer.feeds["train"]), trainer.training.batch_size
+    *full, last = batches(torch.arange(images), size)
+    has_norm = any(isinstance(module, _BatchNorm) for module in trainer.network.modules())
+    if not (has_norm and full and len(last) < min(FEW, size / 2)):
+        return []
+    return [
+        f"under {trial.complication}, {trial.model} trains on {images:,} images in batches of {size}, which "
+        f"leaves a last batch of {len(last)}. So few can upset its batch norm and lower its accuracy. "
+        "Consider another --batch-size, with another --out."
+    ]
 
 
 @torch.no_grad()

@@ -112,3 +112,19 @@ def test_a_model_with_too_many_outputs_is_stopped(planned):
     wide = Architecture("colours", reasoner=lambda classes: colours.reasoner(classes + 1))
     with pytest.raises(ValueError, match="one logit per class"):
         Job(planned(models=[wide]), COLOURS, CPU, 60)
+
+
+@pytest.mark.parametrize(
+    ("model", "batch_size", "last"),
+    [
+        (colours, 16, 2),
+        (colours, 14, 4),
+        (colours, 17, None),
+        (colours, 4, None),
+        (colours, 99, None),
+        (BUILT_IN_MODELS["oracle_concept_learner"], 16, None),
+    ],
+)
+def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, model, batch_size, last):
+    job = Job(planned(models=[model], batch_size=batch_size), Trial(model.name, "confounder", 0), CPU, 60)
+    assert [f"a last batch of {last}." in text for text in job.warnings] == [True] * bool(last)
