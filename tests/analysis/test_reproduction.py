@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_page_shows_what_the_stored_run_gives(tmp_path):
-    assert main(["report", str(DOCS / "reproduction"), "--out", str(tmp_path)]) == 0
+    assert main(["report", str(DOCS / "reproduction" / "slots"), "--out", str(tmp_path)]) == 0
     page = (DOCS / "reproduction.md").read_text(encoding="utf-8")
     rows = pd.read_csv(tmp_path / "tables" / "table3.csv", dtype=str).dropna(subset="test_acc_mean")
     assert len(rows)
