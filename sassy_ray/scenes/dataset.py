@@ -16,7 +16,7 @@ from sassy_ray.errors import InputError
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.rules import CLEVR_HANS3, Rules
 from sassy_ray.seeding import stream
-from sassy_ray.terminal import progress
+from sassy_ray.terminal import count, progress
 
 RENDERER_VERSION = 1  # raise it whenever a seed gives other scenes or pixels, so that caches are not reused
 SCRATCH = ".rendering-"
@@ -99,7 +99,7 @@ def _render_splits(root: Path, sizes: dict[str, int], seed: int, rules: Rules, t
     # The tracer releases the GIL, so threads fill the cores and share one compilation.
     pool = ThreadPoolExecutor(threads or config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     try:
-        with progress(f"Rendering {total} scenes", total) as advance:
+        with progress(f"Rendering {count(total, 'scene')}", total) as advance:
             for split, size in sizes.items():
                 if not size:
                     continue
