@@ -54,9 +54,16 @@ def table1():
 def table2():
     metrics = "val_acc", "test_acc"
     yield "Model", "Source", "Val", "Test"
-    for model, run, ours in (paper.PURE, "pixels", "one seed, five epochs"), (paper.CONCEPT, "slots", "five seeds"):
+    for model, run, ours in (
+        (paper.PURE, "pixels", "one seed, five epochs"),
+        (paper.CONCEPT, "slots", "five seeds"),
+    ):
         title, cell = study(run).models[model], (model, "confounder")
-        yield title, "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE), *paper.STAMMER[model].values()
+        yield (
+            title,
+            "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE),
+            *paper.STAMMER[model].values(),
+        )
         yield title, "The paper", *quoted(cell, metrics)
         yield title, f"Ours, {ours}", *measured(run, cell, metrics)
 
@@ -101,13 +108,17 @@ def test_the_page_shows_what_the_stored_runs_give(table):
 def test_the_stored_runs_are_as_large_as_the_page_says():
     for run, trials, epochs in ("slots", 50, 50), ("pixels", 2, 5), ("random-start", 1, 50):
         assert study(run).manifest.data.counts == paper.COUNTS
-        assert [len(outcome.history["val_acc"]) for outcome in study(run).outcomes.values()] == [epochs] * trials
+        assert [len(outcome.history["val_acc"]) for outcome in study(run).outcomes.values()] == [
+            epochs
+        ] * trials
 
 
 def test_the_report_command_gives_the_pages_table3(tmp_path):
     assert main(["report", str(STORED / "slots"), "--out", str(tmp_path)]) == 0
     printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[list(tables.ACCURACIES)]
-    assert sorted(printed.itertuples(index=False, name=None)) == sorted(row[2:5] for row in list(table3())[1:])
+    assert sorted(printed.itertuples(index=False, name=None)) == sorted(
+        row[2:5] for row in list(table3())[1:]
+    )
 
 
 def test_the_readme_repeats_the_base_condition():
