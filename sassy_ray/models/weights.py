@@ -36,6 +36,16 @@ PUBLISHED_NAMES = {
     "slot_attention.mlp.": "slot_mlp.",
     "slot_attention.": "",
 }
+# From the names of the Transformers library's ResNet to torchvision's, applied in order.
+TRANSFORMERS_NAMES: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"^classifier\.1\.": "fc.",
+    r"^(resnet\.)?embedder\.embedder\.": "layer.0.",
+    r"^(resnet\.)?encoder\.stages\.(\d)\.layers\.": lambda found: f"layer{int(found[2]) + 1}.",
+    r"layer\.(\d)\.convolution\.": lambda found: f"conv{int(found[1]) + 1}.",
+    r"layer\.(\d)\.normalization\.": lambda found: f"bn{int(found[1]) + 1}.",
+    r"shortcut\.convolution\.": "downsample.0.",
+    r"shortcut\.normalization\.": "downsample.1.",
+}
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ def imagenet_weights(source: str) -> Weights | None:
         return model
 
     state = _read(path, "--imagenet-weights", "torchvision, a Hugging Face model, a file or none")
+    state = {_torchvision_name(name): tensor for name, tensor in state.items()}
     state = {name: tensor for name, tensor in state.items() if not name.startswith("fc.")}
     # Older files lack the batch counters, which nothing reads.
     for name in [name for name in state if name.endswith("running_mean")]:
@@ -121,6 +132,12 @@ def _read(path: Path, option: str, choices: str) -> State:
 def _our_name(name: str) -> str:
     prefix = next((prefix for prefix in PUBLISHED_NAMES if name.startswith(prefix)), "")
     return PUBLISHED_NAMES.get(prefix, "") + name.removeprefix(prefix)
+
+
+def _torchvision_name(name: str) -> str:
+    for pattern, replacement in TRANSFORMERS_NAMES.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _fitted(state: State, build: Callable[[], torch.nn.Module], given: str, network: str) -> State:

@@ -70,6 +70,29 @@ def test_every_resnet_starts_from_the_imagenet_weights_but_for_its_head(tmp_path
         assert resnet.fc.out_features in (3, 190)
 
 
+@pytest.mark.parametrize("prefix", ["resnet.", ""], ids=["classifier", "bare model"])
+def test_a_resnet_saved_by_transformers_is_the_same_resnet(tmp_path, prefix):
+    stock = resnet18()
+    for tensor in stock.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.normal_()  # so that no two batch norms are alike
+    units = {"embedder.embedder": (stock.conv1, stock.bn1)}
+    for stage, blocks in enumerate([stock.layer1, stock.layer2, stock.layer3, stock.layer4]):
+        for index, block in enumerate(blocks):
+            home = f"encoder.stages.{stage}.layers.{index}"
+            units[f"{home}.layer.0"] = block.conv1, block.bn1
+            units[f"{home}.layer.1"] = block.conv2, block.bn2
+            if block.downsample:
+                units[f"{home}.shortcut"] = block.downsample
+    theirs = stock.fc.state_dict(prefix="classifier.1.") if prefix else {}
+    for name, (convolution, norm) in units.items():
+        theirs |= convolution.state_dict(prefix=f"{prefix}{name}.convolution.")
+        theirs |= norm.state_dict(prefix=f"{prefix}{name}.normalization.")
+    save_file(theirs, tmp_path / "theirs")
+    save_file(stock.state_dict(), tmp_path / "stock")
+    assert len({imagenet_weights(str(tmp_path / name)).digest for name in ("theirs", "stock")}) == 1
+
+
 def test_a_mistyped_file_is_not_taken_for_a_hub_model():
     assert is_hub_model("timm/resnet18.a1_in1k")
     assert not any(map(is_hub_model, ["weights/resnet.pth", "./resnet", "../a", "/a/b", "a/b/c", "none"]))
