@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from sassy_ray.architectures import PAPER_MODELS, Architecture
@@ -12,6 +13,7 @@ from sassy_ray.objects import IMAGE_SIZE
 PRECISIONS = ("float32", "bfloat16")
 MOST_EPOCHS = 10_000
 LOWEST_RATE = 1e-6  # where the cosine ends
+FEW = 8  # images, too few for batch norm
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,19 @@ class Training:
     image_size: int = 128  # for trained perception; Slot Attention always sees 128
 
     def __post_init__(self) -> None:
-        if not isinstance(self.epochs, int) or not 1 <= self.epochs <= MOST_EPOCHS:
+        if not isinstance(self.epochs, Integral) or not 1 <= self.epochs <= MOST_EPOCHS:
             raise InputError(f"--epochs must be a whole number from 1 to {MOST_EPOCHS}, not {self.epochs}.")
         if not (math.isfinite(self.lr) and self.lr > 0):
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
-        if not isinstance(self.batch_size, int) or self.batch_size < 2:
+        if not isinstance(self.batch_size, Integral) or self.batch_size < 2:
             raise InputError(f"--batch-size must be at least 2, for batch norm, not {self.batch_size}.")
+        for name, plain in ("epochs", int), ("lr", float), ("batch_size", int):  # JSON takes no NumPy numbers
+            object.__setattr__(self, name, plain(getattr(self, name)))
+
+    def stunted_batch(self, images: int) -> int | None:
+        """The size of an epoch's last batch, if it is so small that it can upset batch norm."""
+        full, last = divmod(images, self.batch_size)
+        return last if full and 1 < last < min(FEW, self.batch_size / 2) else None
 
 
 class Rendered(NamedTuple):

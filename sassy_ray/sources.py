@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sassy_ray.cache import cache_dir
+from sassy_ray.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,26 @@ def is_hub_model(source: str) -> bool:
     """Whether `source` names a Hugging Face model, such as `timm/resnet18.a1_in1k`, and not a file."""
     looks_like_file = Path(source).suffix in (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not (looks_like_file or Path(source).exists())
+
+
+def local_slots(source: str) -> Path | None:
+    """The file that --slot-weights names, or None if it names a download."""
+    if source in ("published", "bundled"):
+        return BUNDLED_SLOTS if source == "bundled" else None
+    return _file(source, "--slot-weights", "published, bundled or a file")
+
+
+def local_resnet(source: str) -> Path | None:
+    """The file that --imagenet-weights names, or None if it names a download or a random start."""
+    if source in ("torchvision", "none") or is_hub_model(source):
+        return None
+    return _file(source, "--imagenet-weights", "torchvision, a Hugging Face model, a file or none")
+
+
+def _file(source: str, option: str, choices: str) -> Path:
+    if not (path := Path(source).expanduser()).is_file():
+        raise InputError(f"{option}: there is no file {path}. The option takes {choices}.")
+    return path
 
 
 def hub_folder() -> Path:

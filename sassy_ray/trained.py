@@ -96,7 +96,7 @@ def load_model(
         model = BUILT_IN_MODELS[model]
     else:
         model = archive.revive(storage, model, trust_code)
-    classifier = Classifier(model, manifest.data.classes, seed)
+    classifier = Classifier(model, manifest.data.classes, trial.seed)
     try:
         classifier.load_state_dict(safetensors.torch.load(storage.read(trial_file(trial, WEIGHTS)) or b""))
     except (safetensors.SafetensorError, RuntimeError) as error:
@@ -115,7 +115,7 @@ def _find(manifest: Manifest, model: str, complication: str, seed: int) -> Trial
     if (trial := Trial(model, complication, seed)) not in manifest.trials:
         seeds = [str(other.seed) for other in manifest.trials if other[:2] == trial[:2]]
         raise InputError(f"the run has no trial {trial}. Seeds for that pair: {', '.join(seeds) or 'none'}.")
-    return trial
+    return trial._replace(seed=int(seed))  # it may come from a data frame
 
 
 def _spells(text: str, name: str, info: ComplicationInfo) -> bool:

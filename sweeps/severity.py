@@ -33,7 +33,7 @@ grid = Grid(
         "confounder",
         *["noise@1/3", "noise@2/3", "noise@1"],  # the share of images noised
         *["skew@2/3", "skew@1/3", "skew@0.1"],  # the share of class 1 kept
-        *["small@2/3", "small@1/3", "small@0.1"],  # the share of images kept
+        *["small@2/3", "small@1/3", "small@0.12"],  # the share of images kept
         *["mislabel@0.2", "mislabel@1/3", "mislabel@0.45"],  # the share of wrong labels
         *[gaussian @ 0.1, gaussian @ 0.25, gaussian @ 0.5],
     ],

@@ -1,8 +1,11 @@
 """Which part of the package may use which library."""
 
 import ast
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -26,12 +29,26 @@ def loaded_by(code):
     )
 
 
+def named_by(file):
+    nodes = list(ast.walk(ast.parse(file.read_text())))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.split(".")[0] for name in names}
+
+
 def test_only_the_sweep_layer_names_ray():
     for file in PACKAGE.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) else []
-            assert file.parent.name == "sweep" or all(name.split(".")[0] != "ray" for name in names), file
+        assert file.parent.name == "sweep" or "ray" not in named_by(file), file
+
+
+def test_every_library_named_is_a_declared_dependency():
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"\w+", requirement)[0] for requirement in project["dependencies"]}
+    named = set().union(*map(named_by, PACKAGE.rglob("*.py"))) - sys.stdlib_module_names - {"sassy_ray"}
+    providers = packages_distributions()
+    assert not [
+        name for name in named if not declared & {p.lower().replace("-", "_") for p in providers[name]}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +66,9 @@ def test_help_and_option_errors_load_nothing_heavy():
     code = f"""
 import {", ".join(modules("cli"))}
 from sassy_ray.cli import main
-assert main(["sweep", "--models", "concept_lerner"]) == main(["sweep", "--epochs", "0"]) == 2
+for option in "--models", "--complications", "--data", "--slot-weights", "--imagenet-weights":
+    assert main(["sweep", option, "mistyped"]) == 2
+assert main(["sweep", "--epochs", "0"]) == 2
 """
     assert not {"torch", "ray", "pandas", "pyarrow", "matplotlib", "scipy", "numba"} & loaded_by(code)
 

@@ -155,5 +155,15 @@ def missing_note(study: Study, most: int = 8) -> str:
     return f"Unfinished: missing {len(missing):,} of {total}. {named}{others}."
 
 
+def last_batch_note(study: Study) -> str:
+    cells = {}
+    for (model, complication, _), outcome in study.outcomes.items():
+        info = study.manifest.models[model]
+        if info.uses_imagenet_weights and info.training.stunted_batch(outcome.train_images):  # a ResNet18
+            cells[model, complication] = f"{study.models[model]} under {study.complications[complication]}"
+    where = listed(cells.values(), 8, "; ")
+    return where and f"A last batch of a few images may have upset batch norm and lowered accuracy: {where}."
+
+
 def warnings(study: Study) -> list[str]:
-    return [note for note in (missing_note(study), departure_note(study)) if note]
+    return [note for note in (missing_note(study), departure_note(study), last_batch_note(study)) if note]

@@ -1,6 +1,7 @@
 """Write the tables, Figure 5 and report.html for one run or several."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -21,6 +22,7 @@ Location = str | PathLike[str]
 REPORT = "report.html"
 TABLES = {"table1": tables.table1, "table2": tables.table2, "table3": tables.table3}
 FIGURE_KINDS = ("png", "pdf")
+OWN_FILE = re.compile(r"(study-\d+/)?(tables/(table[123]|side_by_side)\.(md|tex|csv)|figure5\.(png|pdf))")
 
 
 class Written(NamedTuple):
@@ -101,7 +103,11 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
         return
 
     # The page vouches for the other files, so it goes first and comes back last.
-    storage.delete(folder + REPORT)
+    if storage.read(folder + REPORT) is not None:  # an earlier report, perhaps of more or fewer studies
+        storage.delete(folder + REPORT)
+        for name in storage.files(folder):
+            if OWN_FILE.fullmatch(name.removeprefix(folder)):
+                storage.delete(name)
     for name, content in files.items():
         storage.write(name, content)
 

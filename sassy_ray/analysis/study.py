@@ -26,6 +26,7 @@ class Outcome:
     # Test images at that epoch, (confounder holds / is broken / unknown, true class, wrong / right).
     answers: np.ndarray
     confusion: np.ndarray  # (true class, predicted class); empty past MOST_CONFUSED classes
+    train_images: int
 
     def __getitem__(self, metric: str) -> float:
         return float(self.history[metric][self.epoch - 1])
@@ -123,8 +124,8 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
     test_rows = test.groupby(key, observed=True).indices
 
     outcomes = {}
-    listed = set(run.results[key].itertuples(index=False, name=None))
-    for trial in filter(listed.__contains__, run.manifest.trials):
+    images = run.results.set_index(key)["train_images"].to_dict()
+    for trial in filter(images.__contains__, run.manifest.trials):
         if trial not in epoch_rows or trial not in test_rows:
             raise InputError(
                 f"{run.storage}/results.parquet lists {trial}, which epochs.parquet or predictions.parquet "
@@ -137,7 +138,7 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
         confusion = (
             _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.empty((0, 0))
         )
-        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), answers, confusion)
+        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), answers, confusion, images[trial])
     return outcomes
 
 

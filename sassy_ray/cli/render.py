@@ -3,12 +3,14 @@
 import argparse
 from pathlib import Path
 
+from sassy_ray.data.layout import SPLITS
 from sassy_ray.errors import InputError
+from sassy_ray.sources import PUBLISHED_COUNTS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
-    for split, size in (("train", 9000), ("val", 2250), ("test", 2250)):
+    for split, size in zip(SPLITS, PUBLISHED_COUNTS["clevr-hans3"], strict=True):
         parser.add_argument(
             f"--{split}", type=int, default=size, metavar="N", help=f"{split} images (default: {size})"
         )

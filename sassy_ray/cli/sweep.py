@@ -39,7 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cpus-per-trial", type=int, metavar="N", help="cores and threads (default: each architecture's own)"
     )
     add(
-        "--checkpoint-seconds", type=float, default=60, metavar="S", help="work a kill may cost (default: 60)"
+        "--checkpoint-seconds",
+        type=float,
+        default=Options.checkpoint_seconds,
+        metavar="S",
+        help="work a kill may cost (default: %(default)s)",
     )
 
 
@@ -57,15 +61,17 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
     from sassy_ray.sweep.notices import preset_notice
 
     outcome = sweep(asked)
-    shown = str(Storage(outcome.out))  # without a URI's credentials
+    storage = Storage(outcome.out)
+    shown = str(storage)  # without a URI's credentials
     print(outcome.table)
     print(f"\nThe files are in {shown}: report.html, tables/, figure5.png and results.parquet.")
     print(f"For the curves: tensorboard --logdir {shlex.quote(f'{shown}/tensorboard')}", flush=True)
     if notice := preset_notice(asked):
         say(notice)
     if outcome.failed:
+        where = shown + "".join(outcome.out.partition("?")[1:]) * storage.is_remote  # such as its endpoint
         say(
-            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {shlex.quote(shown)}` "
+            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {shlex.quote(where)}` "
             "tells why, and the same command tries again."
         )
     return 1 if outcome.failed else 0

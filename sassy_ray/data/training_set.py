@@ -42,6 +42,8 @@ class TrainingSet:
 
         With the same generator, a larger share picks the same images and more.
         """
+        if not 0 <= share <= 1:
+            raise ValueError(f"a share must be from 0 to 1, not {share}")
         mask = np.zeros(len(self), bool)
         for label in range(self.classes):
             members = rng.permutation(np.flatnonzero(self.true_labels == label))

@@ -7,27 +7,25 @@ from sassy_ray.cache import atomic, cache_dir, file_digest
 from sassy_ray.data.download import download
 from sassy_ray.errors import InputError
 from sassy_ray.sources import (
-    BUNDLED_SLOTS,
     HUB_FILE,
     PUBLISHED_SLOTS,
     TORCHVISION_RESNET,
     cached_hub_file,
     hub_folder,
-    is_hub_model,
+    local_resnet,
+    local_slots,
 )
 
 NO_NETWORK_NEEDED = "To do without them, pass --imagenet-weights none or --preset smoke."
 
 
 def slot_file(source: str) -> Path:
-    if source == "published":
-        return download(PUBLISHED_SLOTS)
-    return BUNDLED_SLOTS if source == "bundled" else Path(source).expanduser()
+    return local_slots(source) or download(PUBLISHED_SLOTS)
 
 
 def imagenet_file(source: str) -> Path:
     if source != "torchvision":
-        return _from_hub(source) if is_hub_model(source) else Path(source).expanduser()
+        return local_resnet(source) or _from_hub(source)
     try:
         return download(TORCHVISION_RESNET)
     except InputError as error:

@@ -66,12 +66,12 @@ class Weights:
 def slot_weights(source: str) -> Weights:
     """Slot Attention weights from `published`, `bundled` or a file."""
     path = slot_file(source)
-    state = _read(path, "--slot-weights", "published, bundled or a file")
+    state = _read(path, "--slot-weights")
     if "slot_attention.slots_mu" in state:
         state = {_our_name(name): tensor for name, tensor in state.items()}
         state["reinterpret_positions"] = torch.tensor(True)
     state = _fitted(state, SlotAttention, f"--slot-weights {source}", "Slot Attention")
-    return _store(source, file_digest(path), state)
+    return _store(Path(source).name, file_digest(path), state)
 
 
 def load_slot_attention(weights: Weights) -> SlotAttention:
@@ -97,21 +97,23 @@ def imagenet_weights(source: str) -> Weights | None:
         model.fc = torch.nn.Identity()
         return model
 
-    state = _read(path, "--imagenet-weights", "torchvision, a Hugging Face model, a file or none")
+    state = _read(path, "--imagenet-weights")
     state = {_torchvision_name(name): tensor for name, tensor in state.items()}
     state = {name: tensor for name, tensor in state.items() if not name.startswith("fc.")}
     # Older files lack the batch counters, which nothing reads.
     for name in [name for name in state if name.endswith("running_mean")]:
         state[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
     content = file_digest(path)
-    # Someone who fetched the paper's file by hand follows the paper too.
-    name = "torchvision" if content.startswith(str(TORCHVISION_RESNET.sha256)) else source
+    name = source if is_hub_model(source) else path.name
+    # The hash alone decides whether these are the paper's, so a copy fetched by hand counts too.
+    if content.startswith(str(TORCHVISION_RESNET.sha256)):
+        name = "torchvision"
+    elif name == "torchvision":
+        name = "from a file named torchvision"
     return _store(name, content, _fitted(state, body, f"--imagenet-weights {source}", "ResNet18"))
 
 
-def _read(path: Path, option: str, choices: str) -> State:
-    if not path.is_file():
-        raise InputError(f"{option}: there is no file {path}. The option takes {choices}.")
+def _read(path: Path, option: str) -> State:
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
@@ -158,12 +160,12 @@ def _fitted(state: State, build: Callable[[], torch.nn.Module], given: str, netw
     return {name: state[name].to(like.dtype).contiguous().clone() for name, like in wanted.items()}
 
 
-def _store(source: str, content: str, state: State) -> Weights:
+def _store(name: str, content: str, state: State) -> Weights:
     hasher = hashlib.sha256()
-    for name in sorted(state):
-        hasher.update(name.encode())
-        hasher.update(state[name].numpy().tobytes())
-    weights = Weights(source if is_hub_model(source) else Path(source).name, hasher.hexdigest())
+    for key in sorted(state):
+        hasher.update(key.encode())
+        hasher.update(state[key].numpy().tobytes())
+    weights = Weights(name, hasher.hexdigest())
     if not weights.path.exists():
         with atomic(weights.path) as scratch:
             save_file(state, scratch)

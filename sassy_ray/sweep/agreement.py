@@ -1,5 +1,6 @@
 """Keeps unlike trials out of one run."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sassy_ray.errors import InputError
@@ -7,6 +8,7 @@ from sassy_ray.runs.manifest import FILE, Manifest, read_manifest
 from sassy_ray.runs.records import FAILURE, RECORD, recorded, trial_file
 from sassy_ray.runs.results import listed_trials, read_table
 from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.trial import Trial
 from sassy_ray.settings import Settings
 from sassy_ray.terminal import count
 
@@ -19,7 +21,7 @@ def existing_run(storage: Storage, settings: Settings) -> Manifest | None:
     if manifest:
         asked = replace(manifest, precision=settings.precision, training=dict(settings.training))
         refuse_differences(storage, manifest, asked)
-        _refuse_to_lose_results(storage)
+        refuse_to_lose_results(storage, recorded(storage, manifest.trials))
         return manifest
     try:
         found = [name for name in storage.files(recursive=False) if name in OUTPUTS]
@@ -34,17 +36,17 @@ def existing_run(storage: Storage, settings: Settings) -> Manifest | None:
     return None
 
 
-def _refuse_to_lose_results(storage: Storage) -> None:
+def refuse_to_lose_results(storage: Storage, safe: Iterable[Trial]) -> None:
     """A sweep rewrites the Parquet files from the records, which a copy of a run may have left behind."""
     try:
         listed = listed_trials(read_table(storage, "results"))
     except InputError:  # damaged, so there is nothing to lose
         return
-    if lost := sorted(listed - set(recorded(storage, list(listed)))):
+    if lost := sorted(listed - set(safe)):
         raise InputError(
-            f"{storage}/results.parquet holds {count(len(lost), 'trial')} whose record is gone, such as "
-            f"{trial_file(lost[0], RECORD)}, and a sweep would write over those results. Restore the trials "
-            "folder, choose another --out, or delete results.parquet to train them again."
+            f"{storage}/results.parquet holds {count(len(lost), 'trial')} whose record is gone or damaged, "
+            f"such as {trial_file(lost[0], RECORD)}, and a sweep would write over those results. Restore the "
+            "trials folder, choose another --out, or delete results.parquet to train them again."
         )
 
 
@@ -64,6 +66,14 @@ def without_untried_code(storage: Storage, existing: Manifest, asked: Manifest) 
         for name, info in conditions.items()
     }
     return replace(existing, models=existing.models | models, complications=complications)
+
+
+def refuse_other_spellings(storage: Storage, existing: Manifest, asked: Manifest) -> None:
+    """`a+b` and `b+a` would train the same trials, and count twice in the statistics."""
+    names = {frozenset(info.parts): name for name, info in existing.complications.items()}
+    for name, info in asked.complications.items():
+        if (first := names.get(frozenset(info.parts), name)) != name:
+            raise InputError(f"{storage} already has {name}, as {first}. Use that name.")
 
 
 def refuse_differences(storage: Storage, existing: Manifest, asked: Manifest) -> None:

@@ -17,7 +17,7 @@ from sassy_ray.runs.records import read_records, tidy
 from sassy_ray.runs.results import write_results
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.trial import Trial
-from sassy_ray.sweep.agreement import existing_run
+from sassy_ray.sweep.agreement import existing_run, refuse_to_lose_results
 from sassy_ray.sweep.inputs import are_the_runs
 from sassy_ray.sweep.notices import announce
 from sassy_ray.sweep.options import Options, Request, make_request
@@ -59,6 +59,7 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     manifest = existing_run(storage, request.settings)
     records = read_records(storage, manifest.trials) if manifest else {}
     missing = [trial for trial in request.axes.trials if trial not in records]
+    refuse_to_lose_results(storage, [*records, *missing])
     tidy(storage, records)
     failed: dict[Trial, str] = {}
     if manifest and not missing and are_the_runs(request, manifest):

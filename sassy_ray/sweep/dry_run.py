@@ -1,7 +1,6 @@
 """`--dry-run`: the plan in words. It downloads, renders and writes nothing."""
 
 from collections import Counter
-from pathlib import Path
 
 from sassy_ray.architectures import RESNET_MODELS
 from sassy_ray.cache import cache_dir
@@ -9,7 +8,6 @@ from sassy_ray.data.download import is_downloaded
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import peek
 from sassy_ray.data.reader import read_split
-from sassy_ray.errors import InputError
 from sassy_ray.runs.records import recorded
 from sassy_ray.runs.storage import Storage
 from sassy_ray.settings import LOWEST_RATE, Rendered
@@ -87,27 +85,18 @@ def _counts(data: str | Rendered) -> tuple[int, ...]:
 
 
 def _downloads(request: Request, uses_slots: bool, uses_imagenet: bool) -> dict[str, float]:
-    """The size of each file still to fetch. A local file that is not there is an error."""
+    """The size of each file still to fetch."""
     settings, remotes, downloads = request.settings, [], {}
     if settings.data in DATASETS:
         remotes.append(DATASETS[str(settings.data)])
     if uses_slots and settings.slot_weights == "published":
         remotes.append(PUBLISHED_SLOTS)
-    elif uses_slots and settings.slot_weights != "bundled":
-        _require_file("--slot-weights", settings.slot_weights)
-    if uses_imagenet and settings.imagenet_weights == "torchvision":
+    resnet = settings.imagenet_weights if uses_imagenet else "none"
+    if resnet == "torchvision":
         remotes.append(TORCHVISION_RESNET)
-    elif uses_imagenet and is_hub_model(settings.imagenet_weights):
-        if cached_hub_file(settings.imagenet_weights) is None:
-            downloads[f"{settings.imagenet_weights} from Hugging Face"] = RESNET_BYTES
-    elif uses_imagenet and settings.imagenet_weights != "none":
-        _require_file("--imagenet-weights", settings.imagenet_weights)
+    elif is_hub_model(resnet) and cached_hub_file(resnet) is None:
+        downloads[f"{resnet} from Hugging Face"] = RESNET_BYTES
     return {remote.url: remote.size for remote in remotes if not is_downloaded(remote)} | downloads
-
-
-def _require_file(option: str, name: str) -> None:
-    if not Path(name).expanduser().is_file():
-        raise InputError(f"{option}: there is no file {name}.")
 
 
 def _size(size: float) -> str:

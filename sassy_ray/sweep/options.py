@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sassy_ray.architectures import RESNET_MODELS
+from sassy_ray.data.layout import local_path
 from sassy_ray.errors import InputError, unknown
 from sassy_ray.grid import Axes, Complications, Grid, Models, resolve
 from sassy_ray.settings import PRESETS, Settings
+from sassy_ray.sources import DATASETS, local_resnet, local_slots
 
 PathText = str | os.PathLike[str]
 
@@ -72,6 +75,7 @@ def make_request(grid: Grid, options: Options) -> Request:
     )
     seeds = next(seeds for seeds in (options.seeds, grid.seeds, settings.seeds) if seeds is not None)
     axes = resolve(grid, options.models, options.complications, seeds)
+    _require_local_inputs(settings, axes)
     out = os.fspath(options.out or os.environ.get("SASSY_OUT") or f"runs/{preset}")
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     if "://" in address:
@@ -80,3 +84,13 @@ def make_request(grid: Grid, options: Options) -> Request:
             "client. Start it on the head with --address auto."
         )
     return Request(settings, axes, out, None if address == "local" else address, options)
+
+
+def _require_local_inputs(settings: Settings, axes: Axes) -> None:
+    """Catch a mistyped path before anything slow is imported or downloaded."""
+    if isinstance(settings.data, str) and settings.data not in DATASETS:
+        local_path(settings.data)
+    if axes.uses_slots:
+        local_slots(settings.slot_weights)
+    if any(name in RESNET_MODELS for name in axes.models):
+        local_resnet(settings.imagenet_weights)

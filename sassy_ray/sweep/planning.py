@@ -10,7 +10,7 @@ from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.runs.manifest import DataInfo, Manifest, ModelInfo, WeightsInfo
 from sassy_ray.runs.storage import Storage
 from sassy_ray.settings import Settings
-from sassy_ray.sweep.agreement import refuse_differences, without_untried_code
+from sassy_ray.sweep.agreement import refuse_differences, refuse_other_spellings, without_untried_code
 from sassy_ray.sweep.inputs import complication_info, dataset_for
 from sassy_ray.sweep.options import Request
 from sassy_ray.training.bank import Bank
@@ -58,6 +58,7 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
     )
     if existing:
         existing = without_untried_code(storage, existing, manifest)
+        refuse_other_spellings(storage, existing, manifest)
         refuse_differences(storage, existing, manifest)
         manifest = existing.extended(manifest)
     bank = Bank(dataset, slots, settings.slot_draws) if slots else None

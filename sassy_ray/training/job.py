@@ -14,11 +14,10 @@ from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
 from sassy_ray.training import checkpoints
 from sassy_ray.training.curves import Curves
 from sassy_ray.training.device import device_name
-from sassy_ray.training.loop import SCORED, Trainer, batches
+from sassy_ray.training.loop import SCORED, Trainer
 from sassy_ray.training.plan import Plan
 
 MARGIN = 0.8  # of the work that may be lost, since epochs vary and a write takes time
-FEW = 8  # images, too few for batch norm
 
 
 class Job:
@@ -83,13 +82,12 @@ class Job:
 def _last_batch_warnings(trainer: Trainer, trial: Trial) -> list[str]:
     """A stunted batch at the end of every epoch can cost more accuracy than the complication does."""
     images, size = len(trainer.feeds["train"]), trainer.training.batch_size
-    *full, last = batches(torch.arange(images), size)
     has_norm = any(isinstance(module, _BatchNorm) for module in trainer.network.modules())
-    if not (has_norm and full and len(last) < min(FEW, size / 2)):
+    if not (has_norm and (last := trainer.training.stunted_batch(images))):
         return []
     return [
         f"under {trial.complication}, {trial.model} trains on {images:,} images in batches of {size}, which "
-        f"leaves a last batch of {len(last)}. So few can upset its batch norm and lower its accuracy. "
+        f"leaves a last batch of {last}. So few can upset its batch norm and lower its accuracy. "
         "Consider another --batch-size, with another --out."
     ]
 

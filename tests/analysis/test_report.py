@@ -160,6 +160,30 @@ def test_unlike_runs_are_side_by_side_and_never_averaged(tmp_path):
     assert not (first / "report.html").exists()
 
 
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (3, 2)])
+def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path, before, after):
+    weights = [WeightsInfo(digit, digit * 64) for digit in "123"]
+    runs = [str(write_run(tmp_path / w.name, small([0], imagenet_weights=w))) for w in weights]
+    (tmp_path / "used" / "tables").mkdir(parents=True)
+    (tmp_path / "used" / "tables" / "mine.md").touch()
+    for count, out in (before, "used"), (after, "used"), (after, "new"):
+        assert main(["report", *runs[:count], "--out", str(tmp_path / out)]) == 0
+    assert set(Storage(tmp_path / "used").files()) == {*Storage(tmp_path / "new").files(), "tables/mine.md"}
+
+
+@pytest.mark.parametrize(
+    ("images", "noted"), [(900, True), (897, False), (896, False), (904, False), (5, False)]
+)
+def test_tables_note_a_stunted_last_batch_of_a_resnet(tmp_path, images, noted):
+    run = plan(["pure_resnet18", "concept_learner"], ["confounder"], [0])
+    run = replace(run, data=replace(run.data, counts=run.data.counts | {"train": images}))
+    notes = tables.table3(pooled(write_run(tmp_path, run))[0]).notes
+    assert [note for note in notes if "last batch" in note] == [
+        "A last batch of a few images may have upset batch norm and lowered accuracy: "
+        "Pure ResNet18 under Confounder (base)."
+    ] * noted
+
+
 def test_figures_plot_means_and_sample_standard_deviations(tmp_path):
     scores = {"noise@1": [0.2, 0.3, 0.4], "noise@0.5": [0.5, 0.7, 0.9], "small": [0.6] * 3}
     manifest = plan(["a"], list(scores), range(3), counts=(30, 6, 100))

@@ -21,7 +21,7 @@ def study_of(manifest, accuracy):
     """A study in memory, where files would be too slow. Trials whose accuracy is None are unfinished."""
     scores = {trial: accuracy(trial) for trial in manifest.trials}
     outcomes = {
-        trial: Outcome({"test_acc": np.array([score])}, 1, np.empty(0), np.empty(0))
+        trial: Outcome({"test_acc": np.array([score])}, 1, np.empty(0), np.empty(0), 9000)
         for trial, score in scores.items()
         if score is not None
     }

@@ -19,6 +19,12 @@ def per_class(train, mask=slice(None)):
     return np.bincount(train.true_labels[mask], minlength=train.classes).tolist()
 
 
+@pytest.mark.parametrize("share", [-0.1, 1.5, 30, float("nan")])
+def test_an_impossible_share_is_refused(share):
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        TrainingSet.whole(PAPER, 3).pick(share, np.random.default_rng(0))
+
+
 @pytest.mark.parametrize(
     ("name", "total", "kept", "noised", "mislabelled"),
     [

@@ -46,6 +46,11 @@ def test_a_truncated_file_is_refused(slot_file, tmp_path, length):
         slot_weights(str(tmp_path / "cut"))
 
 
+def test_a_files_name_does_not_make_it_the_papers_weights(tmp_path):
+    torch.save(resnet18().state_dict(), tmp_path / "torchvision")
+    assert imagenet_weights(str(tmp_path / "torchvision")).name == "from a file named torchvision"
+
+
 def test_pickled_code_does_not_run(tmp_path):
     class Touch:
         def __reduce__(self):

@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import ray
@@ -20,6 +22,7 @@ import sassy_ray
 from sassy_ray import Architecture, Complication, Grid, InputError, load_model, main
 from sassy_ray.cli import main as sassy
 from sassy_ray.runs.manifest import ComplicationInfo, PartInfo
+from sassy_ray.settings import Training
 from sassy_ray.sweep import cluster
 from sassy_ray.trained import _spells
 
@@ -190,6 +193,28 @@ def test_results_whose_records_are_gone_are_not_written_over(moved, options, los
     with pytest.raises(InputError, match="whose record is gone"):
         sassy_ray.run(GRID, out=moved, seeds=[1], **options)
     assert (moved / "results.parquet").read_bytes() == before
+
+
+def test_a_damaged_record_outside_the_grid_does_not_cost_its_results(moved, options):
+    (moved / "trials/pure_resnet18/noise/0/record.parquet").write_bytes(b"")
+    before = (moved / "results.parquet").read_bytes()
+    with pytest.raises(InputError, match="gone or damaged"):
+        sassy_ray.run(GRID, out=moved, models=["concept_learner"], **options)
+    assert (moved / "results.parquet").read_bytes() == before
+
+
+def test_a_combination_is_not_trained_again_in_another_order(moved, options):
+    with pytest.raises(InputError, match=r"already has small@2/3\+=1\+1, as =1\+1\+small@2/3"):
+        swapped = "small@2/3" + Complication("=1+1", swap)
+        sassy_ray.run(Grid(GRID.models, [swapped], [0]), out=moved, **options)
+
+
+def test_numbers_from_the_results_can_be_passed_back(moved, options):
+    row = pd.read_parquet(moved / "results.parquet").set_index("model").loc["concept_learner"]
+    seed, epochs, batch_size, lr = (row[name].iloc[0] for name in ("seed", "epochs", "batch_size", "lr"))
+    assert not load_model(moved, "concept_learner", "noise", seed).training
+    training = Training(epochs, np.float32(lr), batch_size)
+    assert json.loads(json.dumps(asdict(training)))["batch_size"] == batch_size
 
 
 def test_other_software_gets_a_warning_and_is_recorded(moved, options, capsys):
