@@ -29,6 +29,10 @@ def quoted(cell, metrics=tables.ACCURACIES):
     return [paper.TABLE3[cell][metric] for metric in metrics]
 
 
+def start(name):
+    return study(name).manifest.imagenet_weights.name
+
+
 def table3():
     yield "Complication", "Model", "Train", "Val", "Test", "Paper's train", "Paper's val", "Paper's test"
     for complication in paper.COMPLICATIONS:
@@ -69,16 +73,21 @@ def table2():
 
 
 def starts():
-    yield "Start", "Train", "Val", "Test", "Epoch"
-    for start, run in ("`timm/resnet18.a1_in1k`", "slots"), ("`none`", "random-start"):
-        outcome = study(run).finished((paper.REASONING, "confounder"))[0]
-        yield start, *(f"{outcome[metric]:.3f}" for metric in tables.ACCURACIES), outcome.epoch
+    cell = paper.REASONING, "confounder"
+    yield "Start", "Seeds", "Train", "Val", "Test"
+    for run in "slots", "microsoft", "random-start":
+        yield f"`{start(run)}`", len(study(run).finished(cell)), *measured(run, cell)
+    yield "The paper's", 5, *quoted(cell)
 
 
-def comparisons():
-    table = evidence.all_tests(study("slots"), compare([study("slots")])[0])
+def comparisons(run="slots"):
+    table = evidence.all_tests(study(run), compare([study(run)])[0])
     yield table.header
     yield from ([entry.text for entry in row] for row in table.rows)
+
+
+def comparison_from_microsofts_start():
+    return comparisons("microsoft")
 
 
 def verdicts():
@@ -90,9 +99,10 @@ def verdicts():
 def headline():
     metrics = "val_acc", "test_acc"
     yield "Base condition", "Val", "Test", "Paper's val", "Paper's test"
-    for model in paper.CONCEPT, paper.REASONING:
+    for model, run in (paper.CONCEPT, "slots"), (paper.REASONING, "microsoft"), (paper.REASONING, "slots"):
         cell = model, "confounder"
-        yield study("slots").models[model], *measured("slots", cell, metrics), *quoted(cell, metrics)
+        title = study(run).models[model] + f" from `{start(run)}`" * (model == paper.REASONING)
+        yield title, *measured(run, cell, metrics), *quoted(cell, metrics)
 
 
 def markdown(table):
@@ -100,13 +110,18 @@ def markdown(table):
     return header + "|---" * (header.count("|") - 1) + "|\n" + "".join(rows)
 
 
-@pytest.mark.parametrize("table", [table1, table2, table3, five_epochs, starts, comparisons, verdicts])
+@pytest.mark.parametrize(
+    "table",
+    [table1, table2, table3, five_epochs, starts, comparisons, comparison_from_microsofts_start, verdicts],
+)
 def test_the_page_shows_what_the_stored_runs_give(table):
     assert f"\n{markdown(table)}\n" in (ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8")
 
 
 def test_the_stored_runs_are_as_large_as_the_page_says():
-    for run, trials, epochs in ("slots", 50, 50), ("pixels", 2, 5), ("random-start", 1, 50):
+    sizes = {"slots": (50, 50), "pixels": (2, 5), "microsoft": (10, 50), "random-start": (1, 50)}
+    for run, (trials, epochs) in sizes.items():
+        assert study(run).manifest.data.digest == study("slots").manifest.data.digest
         assert study(run).manifest.data.counts == paper.COUNTS
         assert [len(outcome.history["val_acc"]) for outcome in study(run).outcomes.values()] == [
             epochs
