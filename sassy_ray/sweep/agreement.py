@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sassy_ray.errors import InputError
-from sassy_ray.runs.manifest import FILE, Manifest, read_manifest
+from sassy_ray.runs.manifest import FILE, ComplicationInfo, Manifest, read_manifest
 from sassy_ray.runs.records import FAILURE, RECORD, recorded, trial_file
 from sassy_ray.runs.results import listed_trials, read_table
 from sassy_ray.runs.storage import Storage
@@ -70,9 +70,13 @@ def without_untried_code(storage: Storage, existing: Manifest, asked: Manifest) 
 
 def refuse_other_spellings(storage: Storage, existing: Manifest, asked: Manifest) -> None:
     """`a+b` and `b+a` would train the same trials, and count twice in the statistics."""
-    names = {frozenset(info.parts): name for name, info in existing.complications.items()}
+
+    def steps(info: ComplicationInfo) -> frozenset[tuple[str, float]]:
+        return frozenset((part.name, part.strength) for part in info.parts)
+
+    names = {steps(info): name for name, info in existing.complications.items()}
     for name, info in asked.complications.items():
-        if (first := names.get(frozenset(info.parts), name)) != name:
+        if (first := names.get(steps(info), name)) != name:
             raise InputError(f"{storage} already has {name}, as {first}. Use that name.")
 
 

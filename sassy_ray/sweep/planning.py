@@ -57,8 +57,8 @@ def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> 
         trials=request.axes.trials,
     )
     if existing:
-        existing = without_untried_code(storage, existing, manifest)
         refuse_other_spellings(storage, existing, manifest)
+        existing = without_untried_code(storage, existing, manifest)
         refuse_differences(storage, existing, manifest)
         manifest = existing.extended(manifest)
     bank = Bank(dataset, slots, settings.slot_draws) if slots else None

@@ -203,10 +203,17 @@ def test_a_damaged_record_outside_the_grid_does_not_cost_its_results(moved, opti
     assert (moved / "results.parquet").read_bytes() == before
 
 
-def test_a_combination_is_not_trained_again_in_another_order(moved, options):
+@pytest.mark.parametrize("trained", [True, False])
+@pytest.mark.parametrize("code", [swap, lambda train, share, rng: train])
+def test_a_combination_is_not_trained_again_in_another_order(moved, options, trained, code):
+    if not trained:
+        shutil.rmtree(moved / "trials")
+        (moved / "results.parquet").unlink()
+    before = (moved / "manifest.json").read_bytes()
+    swapped = "small@2/3" + Complication("=1+1", code)
     with pytest.raises(InputError, match=r"already has small@2/3\+=1\+1, as =1\+1\+small@2/3"):
-        swapped = "small@2/3" + Complication("=1+1", swap)
         sassy_ray.run(Grid(GRID.models, [swapped], [0]), out=moved, **options)
+    assert (moved / "manifest.json").read_bytes() == before
 
 
 def test_numbers_from_the_results_can_be_passed_back(moved, options):
