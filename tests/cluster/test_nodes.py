@@ -120,7 +120,8 @@ def files_in(cache):
 
 
 def test_a_request_that_no_node_can_meet_is_refused_before_the_data_is_read(cloud, tmp_path):
-    with cloud.sweep(tmp_path / "run", "--cpus-per-trial", 6, "--data", tmp_path / "absent") as sweep:
+    (empty := tmp_path / "empty").mkdir()
+    with cloud.sweep(tmp_path / "run", "--cpus-per-trial", 6, "--data", empty) as sweep:
         assert sweep.wait() == 2
     assert "asks for 6 CPU and 0.25 GPU, and no node can give that" in sweep.output
     assert "5 CPU and 1 GPU" in sweep.output
@@ -190,7 +191,8 @@ def test_a_node_that_cannot_fill_its_cache_stops_the_sweep_and_fails_no_trial(cl
 
 def test_an_address_where_nothing_listens_is_refused_before_the_data_is_read(machines, ports, tmp_path):
     address = f"127.0.0.1:{ports()}"
-    with machines().sweep("--address", address, "--data", tmp_path / "absent") as sweep:
+    (empty := tmp_path / "empty").mkdir()
+    with machines().sweep("--address", address, "--data", empty) as sweep:
         assert sweep.wait() == 2
     assert f"--address {address}: cannot join" in sweep.output and "Connection refused" in sweep.output
 
