@@ -12,8 +12,9 @@ smoke: install
 
 install: .venv/installed
 
+# In the order of the files, since xdist would leave the few long tests to the end, with one core idle.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
