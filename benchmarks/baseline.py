@@ -21,8 +21,8 @@ from workload import CLASSES, Counts
 from sassy_ray.data.threads import cores
 from sassy_ray.models.set_transformer import SetTransformer
 from sassy_ray.models.slot_attention import SlotAttention, binarise
-from sassy_ray.objects import FEATURES, SLOTS
-from sassy_ray.settings import Training
+from sassy_ray.scenes.objects import FEATURES, SLOTS
+from sassy_ray.study.settings import Training
 
 
 class Pictures(Dataset):

@@ -35,7 +35,7 @@ def training_flops(trainer: Trainer, row: Row) -> float:
     feed, network = trainer.feeds["train"], trainer.network.eval()
 
     def run(images: int, learn: bool) -> None:
-        logits = network(feed[torch.arange(images, device=trainer.device)])
+        logits = network(feed.inputs(torch.arange(images, device=trainer.device)))
         if learn:
             logits.sum().backward()
 

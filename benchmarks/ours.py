@@ -2,8 +2,9 @@
 
 import os
 import tempfile
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -11,22 +12,33 @@ import torch
 from safetensors.torch import save_file
 from workload import CLASSES, Counts, Row
 
-from sassy_ray.architectures import Architecture
-from sassy_ray.data.complications import noise
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.preparation import prepare
-from sassy_ray.data.training_set import TrainingSet
-from sassy_ray.models.classifier import Classifier
+from sassy_ray.inputs.bank import Shard
+from sassy_ray.inputs.base import Chore
 from sassy_ray.models.slot_attention import SlotAttention
-from sassy_ray.models.weights import slot_weights
-from sassy_ray.training.bank import Bank, Order, Shard
-from sassy_ray.training.feeds import BankTables, Feed, MappedImages, ResidentImages
+from sassy_ray.models.weights import SLOT_WEIGHTS, Weights
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.complications import confounder, noise
+from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.training_set import TrainingSet
+from sassy_ray.study.trial import Trial
 from sassy_ray.training.loop import Trainer
+from sassy_ray.training.methods.erm import ERM
 
 
-class BankSample(NamedTuple):
-    order: Order
-    scale: float  # how many such orders the row needs
+@dataclass(frozen=True, kw_only=True)
+class Sampled(TrialSpec):
+    """A trial whose splits have these sizes, going round the dataset as often as that takes."""
+
+    counts: Counts
+    noised: float  # the share of training images
+
+    def chosen(self, split: str) -> TrainingSet:
+        rows = np.arange(getattr(self.counts, split)) % self.dataset.counts[split]
+        labels = self.dataset.split(split).labels[rows]
+        chosen = TrainingSet(rows, labels, labels, CLASSES)
+        return noise.apply(chosen, self.noised * (split == "train"), np.random.default_rng(self.trial.seed))
 
 
 def prepare_afresh(folder: Path, size: int) -> None:
@@ -35,52 +47,46 @@ def prepare_afresh(folder: Path, size: int) -> None:
         prepare(folder, [size])
 
 
-def fill(bank: Bank, order: Order, device: torch.device) -> None:
-    bank.store(order, bank.compute(order, device))
+def fill(chore: Chore, device: torch.device) -> None:
+    chore.store(chore.compute(device))
 
 
-def filled_bank(dataset: Dataset, row: Row, scratch: Path, device: torch.device) -> Bank:
-    """A bank that holds the first seed's tables. Its weights are untrained, which costs the same."""
+def untrained_slots(scratch: Path) -> Weights:
+    """They cost the same as trained ones."""
     save_file(SlotAttention().state_dict(), scratch / "slots.safetensors")
-    weights = slot_weights(str(scratch / "slots.safetensors"))
-    bank = Bank(dataset, weights, row.training.epochs, on_gpu=device.type == "cuda")
-    for order in bank.orders([(row.seeds[0], TrainingSet.whole(dataset.split("train").labels, CLASSES), "")]):
-        fill(bank, order, device)
-    return bank
+    return SLOT_WEIGHTS.fetch(str(scratch / "slots.safetensors"))
 
 
-def bank_samples(dataset: Dataset, row: Row, images: int) -> list[BankSample]:
-    """The three kinds of order that a row's bank is made of, each on a few images."""
-    rows = tuple(range(min(images, dataset.counts["val"])))
-    noised = (noise @ 1).training_set(dataset.split("train").labels, CLASSES, row.seeds[0])
+def bank_samples(dataset: Dataset, slots: Weights, row: Row, images: int) -> list[tuple[Chore, float]]:
+    """The three kinds of chore that fill a row's bank, on a few images, with how many of each it needs."""
+    rows, seeds, draws = tuple(range(min(images, dataset.counts["val"]))), [*row.seeds], row.training.epochs
+    noised = (noise @ 1).training_set(dataset.split("train").labels, CLASSES, seeds[0])
+    shard = partial(Shard, dataset, slots, False)
     kinds = [
-        (Order(Shard("train", rows), row.seeds), row.counts.train),
-        (Order(Shard("val", rows), row.seeds), row.counts.val + row.counts.test),
-        (Order(Shard("train", rows, "noise"), row.seeds[:1], noised), row.edited),  # each seed has its own
+        (shard("train", draws, rows, "").chore(seeds), row.counts.train),
+        (shard("val", 1, rows, "").chore(seeds), row.counts.val + row.counts.test),
+        (shard("train", draws, rows, "noise").chore(seeds[:1], noised), row.edited),  # each seed has its own
     ]
-    return [BankSample(order, needed / len(rows)) for order, needed in kinds]
+    return [(chore, needed / len(rows)) for chore, needed in kinds]
 
 
 def trainer(
-    architecture: Architecture,
-    dataset: Dataset,
-    bank: Bank | None,
-    row: Row,
-    counts: Counts,
-    device: torch.device,
+    model: Architecture, dataset: Dataset, slots: Weights, row: Row, counts: Counts, device: torch.device
 ) -> Trainer:
-    """A trial whose splits have these sizes, going round the dataset as often as that takes."""
-    seed, feeds = row.seeds[0], dict[str, Feed]()
-    for split, count in counts._asdict().items():
-        rows = np.arange(count) % dataset.counts[split]
-        labels = dataset.split(split).labels[rows]
-        chosen = TrainingSet(rows, labels, labels, CLASSES)
-        if bank and not architecture.sees_pixels:
-            feeds[split] = BankTables(bank.read(split, seed, chosen), chosen, device)
-            continue
-        if split == "train":
-            chosen = noise.apply(chosen, row.edited / row.trained, np.random.default_rng(seed))
-        images = dataset.images(split, row.training.image_size)
-        feeds[split] = (MappedImages if device.type == "cpu" else ResidentImages)(images, chosen, device)
-    model = Classifier(architecture, CLASSES, seed)
-    return Trainer(model, feeds, row.training, cosine=architecture.cosine, seed=seed)
+    spec = Sampled(
+        Trial(model.name, "sample", row.seeds[0]),
+        model,
+        ERM(),
+        confounder @ 1,
+        row.training,
+        "float32",
+        dataset,
+        {SLOT_WEIGHTS: slots},
+        edits="",
+        draws=row.training.epochs,
+        counts=counts,
+        noised=row.edited / row.trained * model.sees_pixels,  # a table costs the same either way
+    )
+    for chore in model.input.chores([spec]):
+        fill(chore, device)
+    return Trainer(spec, device)

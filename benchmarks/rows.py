@@ -24,13 +24,12 @@ import timing
 import torch
 from workload import Row, paper_row, write_images
 
-from sassy_ray.architectures import BUILT_IN_MODELS, PAPER_MODELS
+from sassy_ray.common.terminal import progress
 from sassy_ray.data.preparation import prepare
 from sassy_ray.data.threads import cores
-from sassy_ray.terminal import progress
-from sassy_ray.training.allocator import tune_allocator
-from sassy_ray.training.bank import SHARD
-from sassy_ray.training.device import configure, device_name
+from sassy_ray.inputs.bank import SHARD
+from sassy_ray.study.architectures import BUILT_IN_MODELS, PAPER_MODELS
+from sassy_ray.training.device import configure, device_name, tune_allocator
 
 BANK_IMAGES = 12  # in each sample of the bank on a CPU, which takes images one at a time
 PATIENCE = 480  # seconds; no round starts that would end later, so that a slow machine finishes too
@@ -84,11 +83,10 @@ def set_up(
         return plain.submit(baseline.time_epoch, name, folder, part, row.training, device).result()
 
     preparation = our_piece(partial(ours.prepare_afresh, folder, size), sum(row.counts) / sum(stored))
-    bank, banking, bank_flops = None, [], 0.0
+    slots, banking, bank_flops = ours.untrained_slots(scratch), [], 0.0
     if not all(BUILT_IN_MODELS[name].sees_pixels for name in models):
-        bank = ours.filled_bank(dataset, row, scratch, device)
-        for order, scale in ours.bank_samples(dataset, row, BANK_IMAGES if on_cpu else SHARD):
-            work = partial(ours.fill, bank, order, device)
+        for chore, scale in ours.bank_samples(dataset, slots, row, BANK_IMAGES if on_cpu else SHARD):
+            work = partial(ours.fill, chore, device)
             banking.append(our_piece(work, scale))
             bank_flops += floor.flops(work) * scale
 
@@ -96,7 +94,7 @@ def set_up(
     for name in models:
         pixels = BUILT_IN_MODELS[name].sees_pixels
         counts = part if pixels else whole
-        trainer = ours.trainer(BUILT_IN_MODELS[name], dataset, bank, row, counts, device)
+        trainer = ours.trainer(BUILT_IN_MODELS[name], dataset, slots, row, counts, device)
         training = our_piece(trainer.run_epoch, row.scale(counts))
         contests[name] = Contest(
             Piece(partial(time_baseline, name), row.scale(part)),

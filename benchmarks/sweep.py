@@ -15,7 +15,7 @@ import psutil
 from sassy_ray.runs.manifest import read_manifest
 from sassy_ray.runs.records import read_records
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
+from sassy_ray.study.trial import Trial
 
 SAMPLE_EVERY = 3  # seconds; a sample takes about 0.1 s of a core
 

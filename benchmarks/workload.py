@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, as_condition
-from sassy_ray.settings import PRESETS, Training
-from sassy_ray.sources import PUBLISHED_COUNTS
+from sassy_ray.data.sources import PUBLISHED_COUNTS
+from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, as_condition
+from sassy_ray.study.settings import PRESETS, Training
 
 CLASSES = 3
 WIDTH, HEIGHT = 480, 320

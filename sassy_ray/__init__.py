@@ -3,45 +3,38 @@
 The names in `__all__` are the public API. Each is imported on first use, so that commands start at once.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sassy_ray.common.released import Forwarder
+
 if TYPE_CHECKING:
-    from sassy_ray.architectures import Architecture
-    from sassy_ray.cli.sweep import main
-    from sassy_ray.data.complications import Complication
-    from sassy_ray.data.training_set import TrainingSet
-    from sassy_ray.errors import InputError
-    from sassy_ray.grid import Grid
-    from sassy_ray.models.resnet import ResNet18
-    from sassy_ray.models.set_transformer import SetTransformer
-    from sassy_ray.sweep.driver import run
-    from sassy_ray.trained import load_model
+    from sassy_ray.cli.sweep import main as main
+    from sassy_ray.common.errors import InputError as InputError
+    from sassy_ray.models.resnet import ResNet18 as ResNet18
+    from sassy_ray.models.set_transformer import SetTransformer as SetTransformer
+    from sassy_ray.study.architectures import Architecture as Architecture
+    from sassy_ray.study.complications import Complication as Complication
+    from sassy_ray.study.grid import Grid as Grid
+    from sassy_ray.study.training_set import TrainingSet as TrainingSet
+    from sassy_ray.sweep.driver import run as run
+    from sassy_ray.training.trained import load_model as load_model
 
 _HOMES = {
-    "Architecture": "architectures",
-    "Complication": "data.complications",
-    "Grid": "grid",
-    "InputError": "errors",
+    "Architecture": "study.architectures",
+    "Complication": "study.complications",
+    "Grid": "study.grid",
+    "InputError": "common.errors",
     "ResNet18": "models.resnet",
     "SetTransformer": "models.set_transformer",
-    "TrainingSet": "data.training_set",
-    "load_model": "trained",
+    "TrainingSet": "study.training_set",
+    "load_model": "training.trained",
     "main": "cli.sweep",
     "run": "sweep.driver",
 }
-__all__ = [
-    "Architecture",
-    "Complication",
-    "Grid",
-    "InputError",
-    "ResNet18",
-    "SetTransformer",
-    "TrainingSet",
-    "load_model",
-    "main",
-    "run",
-]
+__all__ = list(_HOMES)
+sys.meta_path.append(Forwarder())
 
 
 def __getattr__(name: str) -> Any:

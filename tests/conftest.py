@@ -50,3 +50,21 @@ def slot_file(tmp_path_factory):
     from small_study import write_slot_weights
 
     return write_slot_weights(tmp_path_factory.mktemp("weights") / "slots.safetensors")
+
+
+@pytest.fixture
+def planned(toy, slot_file, tmp_path):
+    """Plans trials on the toy data and fills their bank, all without Ray."""
+    from planning import plan_of
+
+    defaults = {"preset": "smoke", "data": toy, "slot_weights": slot_file, "complications": ["confounder"]}
+    return lambda out="run", **options: plan_of(out=tmp_path / out, **defaults | options)
+
+
+@pytest.fixture(scope="session")
+def local_ray(session_cache):
+    """A real Ray, which every sweep that this process runs from now on shares."""
+    from sassy_ray.cluster.connection import connected
+
+    with connected(None):
+        yield

@@ -11,23 +11,23 @@ import pyarrow as pa
 from PIL import Image
 
 from sassy_ray.analysis import paper
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.data.complications import Complication, as_condition
+from sassy_ray.common.seeding import stream
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.models.weights import Weights
 from sassy_ray.runs.manifest import (
     FILE,
     ComplicationInfo,
-    DataInfo,
     Manifest,
     ModelInfo,
     PartInfo,
-    WeightsInfo,
 )
 from sassy_ray.runs.records import Record, parquet_bytes, write_record
 from sassy_ray.runs.results import EXAMPLES, TRIAL_PREDICTIONS, write_results
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
-from sassy_ray.seeding import stream
-from sassy_ray.settings import Training
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.complications import Complication, as_condition
+from sassy_ray.study.settings import Training
+from sassy_ray.study.trial import SELECTIONS, Trial, selected_epoch
 
 PARTS = {
     paper.PURE: ("ResNet18", "linear head", 11_178_051, 11_178_051),
@@ -59,11 +59,11 @@ def plan(
     launch = {"started": "2026-01-05T09:30:00+00:00", "versions": {"torch": "2.11.0", "ray": "2.61.0"}}
     manifest = Manifest(
         preset="paper",
-        data=DataInfo(
+        data=Dataset(
             "simulated", "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), False, None
         ),
-        slot_weights=WeightsInfo("published", paper.SLOT_DIGEST),
-        imagenet_weights=WeightsInfo("torchvision", "e" * 64),
+        slot_weights=Weights("published", paper.SLOT_DIGEST),
+        imagenet_weights=Weights("torchvision", "e" * 64),
         precision="float32",
         training=dict.fromkeys(paper.MODELS, training),
         models={name: model(name) for name in models},

@@ -16,6 +16,7 @@ from torch import nn
 
 from sassy_ray import Architecture, Grid, main
 from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.runs.records import read_record, trial_file
 
 UNREPEATABLE = ["seconds", "node"]
 
@@ -71,6 +72,17 @@ def logged(folder, tag="loss/val"):
     return [(event.step, event.value) for event in events.Scalars(tag)]
 
 
+def outcome(plan, trial):
+    record = read_record(plan.storage, trial)
+    history = [{name: row[name] for name in row if name not in ("seconds", "time")} for row in record.history]
+    curve = logged(f"{plan.storage}/tensorboard/{trial.path}")
+    return history, record.predictions, plan.storage.read(trial_file(trial, "weights.safetensors")), curve
+
+
+def stamps(run):
+    return {path: path.stat().st_mtime_ns for path in run.glob("trials/*/*/*/*")}
+
+
 def assert_curves_match_parquet(run):
     for (model, complication, seed), rows in numbers(run)["epochs"].groupby(
         ["model", "complication", "seed"]
@@ -79,10 +91,11 @@ def assert_curves_match_parquet(run):
         assert logged(Path(run, "tensorboard", model, complication, str(seed))) == expected
 
 
-def start(*arguments, script=__file__, **environment):
+def start(*arguments, script=__file__, cwd=None, **environment):
     """A sweep in a process group of its own, as a terminal would start it."""
     return subprocess.Popen(
         [sys.executable, script, *map(str, arguments)],
+        cwd=cwd,
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

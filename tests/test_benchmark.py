@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,14 +10,16 @@ import pytest
 import torch
 from PIL import Image
 
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, as_condition
+from sassy_ray import Grid
 from sassy_ray.data.preparation import prepare
+from sassy_ray.inputs import bank
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.tap_products import TapProducts
+from sassy_ray.models.fast.tap_products import TapProducts
 from sassy_ray.models.weights import Weights
-from sassy_ray.settings import Training
-from sassy_ray.training.bank import Bank
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.request import Options, make_request
+from sassy_ray.study.settings import Training
+from sassy_ray.sweep.planning import make_plan
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
@@ -43,23 +46,20 @@ def test_the_bank_samples_add_up_to_what_a_sweep_would_order(tmp_path, empty_cac
     with Image.open(next(tmp_path.glob("images/train/images/*"))) as image:
         assert (image.size, image.mode) == ((480, 320), "RGBA")
     dataset = prepare(tmp_path / "images", [])
-    labels = dataset.split("train").labels
-    needs = [
-        (seed, as_condition(name).training_set(labels, 3, seed), f"{name} {seed}")
-        for name in BUILT_IN_COMPLICATIONS
-        for seed in TINY.seeds
-    ]
+    options = {"data": tmp_path / "images", "models": ["concept_learner"], "seeds": TINY.seeds, "epochs": 2}
+    request = make_request(Grid(), Options(preset="smoke", **options))
+    specs = list(make_plan(request, None, request.axes.trials).specs.values())
 
-    def work(scaled_orders):
+    def work(scaled_chores):
         """Images to encode, by whether they are trained on and by the seeds that draw on them."""
-        totals = {}
-        for order, scale in scaled_orders:
-            kind = (order.shard.split == "train", len(order.seeds), order.edited_by is not None)
-            totals[kind] = totals.get(kind, 0) + len(order.shard.rows) * scale
+        totals = Counter()
+        for chore, scale in scaled_chores:
+            shard, (seeds, edited_by) = chore.compute.func.__self__, chore.compute.args
+            totals[shard.split == "train", len(seeds), edited_by is not None] += len(shard.rows) * scale
         return totals
 
-    ordered = Bank(dataset, Weights("none", "0"), draws=2).orders(needs)
-    assert work(ours.bank_samples(dataset, TINY, 2)) == work((order, 1) for order in ordered)
+    samples = ours.bank_samples(dataset, Weights("none", "0"), TINY, 2)
+    assert work(samples) == work((chore, 1) for chore in bank.chores(specs))
 
 
 @pytest.mark.parametrize("name", baseline.MODELS)

@@ -6,24 +6,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from planning import CPU, plan_of
 from toy_data import write_dataset
 
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.grid import Grid
-from sassy_ray.models.weights import load_slot_attention
+from sassy_ray.inputs import bank
+from sassy_ray.models.slot_attention import load_slot_attention
+from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.runs.records import read_record
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
-from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.sweep.planning import make_plan
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.trial import Trial
 from sassy_ray.training import checkpoints
-from sassy_ray.training.bank import perceive, slot_noise
 from sassy_ray.training.device import configure
-from sassy_ray.training.job import Job
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 every_model = pytest.mark.parametrize("model", BUILT_IN_MODELS)
-CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -36,36 +33,21 @@ def shared_plan(tmp_path_factory):
     """Its bank is filled on the CPU, so that both devices train on the very same tables."""
     folder = tmp_path_factory.mktemp("gpu")
     data = write_dataset(folder / "data", per_class=(12, 4, 4))
-    grid = Grid(models=list(BUILT_IN_MODELS), complications=["noise"])
-    options = Options(preset="smoke", data=data, out=folder / "run", lr=1e-4, batch_size=18)
-    plan = make_plan(make_request(grid, options), Storage(folder / "run"), None)
-    for order in orders(plan):
-        plan.bank.store(order, plan.bank.compute(order, CPU))
-    return plan
+    grid = {"models": list(BUILT_IN_MODELS), "complications": ["noise"]}
+    return plan_of(preset="smoke", data=data, out=folder / "run", lr=1e-4, batch_size=18, **grid)
 
 
 @pytest.fixture
 def plan(shared_plan, tmp_path):
-    return replace(shared_plan, storage=Storage(tmp_path))
+    return shared_plan._replace(storage=Storage(tmp_path))
 
 
 def trial_of(model):
     return Trial(model, "noise", 0)
 
 
-def orders(plan):
-    trial = trial_of("concept_learner")
-    return plan.bank.orders([(trial.seed, plan.chosen(trial), plan.edits(trial))])
-
-
-def with_training(plan, model, **changes):
-    info = plan.manifest.models[model]
-    models = {model: replace(info, training=replace(info.training, **changes))}
-    return replace(plan, manifest=replace(plan.manifest, models=models))
-
-
-def in_bfloat16(plan):
-    return replace(plan, manifest=replace(plan.manifest, precision="bfloat16"))
+def changed(plan, **changes):
+    return plan._replace(specs={trial: replace(spec, **changes) for trial, spec in plan.specs.items()})
 
 
 def without_dropout(trainer):
@@ -78,7 +60,7 @@ def without_dropout(trainer):
 
 @every_model
 def test_a_trial_runs_to_its_record(plan, gpu, model):
-    job = Job(plan, trial_of(model), gpu, checkpoint_seconds=0)
+    job = plan.job(trial_of(model), 0, gpu)
     assert job.advance(float("inf"))
     assert {parameter.device for parameter in job.trainer.network.parameters()} == {gpu}
     record = read_record(plan.storage, trial_of(model))
@@ -103,34 +85,32 @@ def test_a_checkpoint_moves_between_devices(plan, gpu, model):
     trial = trial_of(model)
     first = plan.trainer(trial, gpu)
     first.run_epoch()
-    checkpoints.save(plan.storage, trial, first)
+    checkpoints.save(plan.storage, first)
     wanted = first.score(first.feeds["val"]).cpu()
     for device in (gpu, CPU):
         later = plan.trainer(trial, device)
-        checkpoints.restore(plan.storage, trial, later, pytest.fail)
+        checkpoints.restore(plan.storage, later, pytest.fail)
         torch.testing.assert_close(later.score(later.feeds["val"]).cpu(), wanted, rtol=1e-3, atol=1e-3)
         assert later.run_epoch()["epoch"] == 2
 
 
 def test_the_bank_agrees_with_the_cpus(plan, gpu):
-    images, noise = np.array(plan.dataset.images("val", 128)), slot_noise(0, "val", range(12), 2)
+    spec = plan.specs[trial_of("concept_learner")]
+    images, noise = np.array(spec.dataset.images("val", 128)), bank.slot_noise(0, "val", range(12), 2)
     cpu, cuda = (
-        next(perceive(load_slot_attention(plan.bank.weights).to(device), images, [noise])).cpu()
+        next(bank.perceive(load_slot_attention(spec.weights[SLOT_WEIGHTS]).to(device), images, [noise])).cpu()
         for device in (CPU, gpu)
     )
     assert torch.isclose(cuda, cpu, atol=1e-2).float().mean() > 0.99
 
-    on_gpu = replace(plan, bank=replace(plan.bank, on_gpu=True))
-    work = orders(on_gpu)
+    work = list(bank.chores([replace(spec, prepared_on_gpu=True)]))
     assert len(work) == 4  # three splits and the edited images: none is taken from the CPU's files
-    for order in work:
-        wanted, got = np.load(plan.bank.path(order.shard, 0)), on_gpu.bank.compute(order, gpu)[0]
+    for chore, on_cpu in zip(work, spec.architecture.input.files(spec), strict=True):
+        wanted, (got,) = np.load(on_cpu), chore.compute(gpu)
         assert np.isclose(got, wanted, atol=1e-2).mean() > 0.95  # a near tie may be binarised either way
 
 
 def test_a_trial_cannot_outgrow_its_share_and_is_told_what_to_do(gpu):
-    from sassy_ray.sweep.failures import explain
-
     total = torch.cuda.get_device_properties(gpu).total_memory
     torch.cuda.empty_cache()
     try:
@@ -138,17 +118,21 @@ def test_a_trial_cannot_outgrow_its_share_and_is_told_what_to_do(gpu):
         torch.empty(total // 32, dtype=torch.uint8, device=gpu)
         with pytest.raises(torch.OutOfMemoryError) as raised:
             torch.empty(total // 4, dtype=torch.uint8, device=gpu)
-        assert "--gpus-per-trial" in explain(raised.value).cause
         configure(1, 0.5)
         assert torch.empty(total // 4, dtype=torch.uint8, device=gpu).is_cuda
     finally:
         configure(1, 1.0)
         torch.cuda.empty_cache()
+    pytest.importorskip("ray")
+    from sassy_ray.sweep.failures import explain
+
+    assert "--gpus-per-trial" in explain(raised.value).cause
 
 
 @every_model
 def test_bfloat16_is_used_and_stays_near_float32(plan, gpu, model):
-    full, half = (without_dropout(p.trainer(trial_of(model), gpu)) for p in (plan, in_bfloat16(plan)))
+    plans = plan, changed(plan, precision="bfloat16")
+    full, half = (without_dropout(each.trainer(trial_of(model), gpu)) for each in plans)
     assert not torch.equal(half.score(half.feeds["val"]), full.score(full.feeds["val"]))
     assert half.run_epoch()["train_loss"] == pytest.approx(full.run_epoch()["train_loss"], rel=0.1)
     assert {parameter.dtype for parameter in half.network.parameters()} == {torch.float32}
@@ -159,7 +143,8 @@ def test_no_training_step_waits_for_the_gpu(plan, gpu, model):
     """An epoch waits a few times, to send its order and read its scores, however many steps it has."""
 
     def waits(batch_size):
-        trainer = with_training(plan, model, batch_size=batch_size).trainer(trial_of(model), gpu)
+        training = replace(plan.specs[trial_of(model)].training, batch_size=batch_size)
+        trainer = changed(plan, training=training).trainer(trial_of(model), gpu)
         trainer.run_epoch()  # the first makes the optimiser's state and the constants
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

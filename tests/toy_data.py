@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sassy_ray.objects import ATTRIBUTES
+from sassy_ray.scenes.objects import ATTRIBUTES
 
 DIRECTIONS = {"right": [0.6563, 0.7545, 0.0], "front": [0.7545, -0.6563, 0.0]}
 RULES = [

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from sassy_ray.analysis import paper
 from sassy_ray.analysis.study import Study
-from sassy_ray.runs.manifest import WeightsInfo
-from sassy_ray.runs.trial import DEFAULT_SELECTION
-from sassy_ray.settings import PRESETS, Training
-from sassy_ray.terminal import count
+from sassy_ray.common.terminal import count
+from sassy_ray.models.weights import Weights
+from sassy_ray.study.settings import PRESETS, Training
+from sassy_ray.study.trial import DEFAULT_SELECTION
 
 RULES = {
     "best-val-loss": "the epoch of lowest validation loss",
@@ -34,12 +34,15 @@ def planned_seeds(study: Study) -> str:
 
 def data_text(study: Study) -> str:
     data = study.manifest.data
-    sizes = " / ".join(f"{data.counts[split]:,}" for split in paper.COUNTS)
     kind = "rendered scenes, " * data.rendered
-    return f"{data.name} ({kind}{data.classes} classes, {sizes} train / val / test images)"
+    return f"{data.name} ({kind}{data.classes} classes, {_sizes(data.counts)} train / val / test images)"
 
 
-def weights_used(study: Study) -> dict[str, WeightsInfo]:
+def _sizes(counts: dict[str, int]) -> str:
+    return " / ".join(f"{counts[split]:,}" for split in paper.COUNTS)
+
+
+def weights_used(study: Study) -> dict[str, Weights]:
     """The pre-trained weights that some model in the plan starts from."""
     run, used = study.manifest, {}
     models = [run.models[name] for name in study.models]
@@ -56,12 +59,9 @@ def provenance(study: Study) -> str:
     alike = defaultdict(list)
     for name, title in study.models.items():
         training = study.manifest.models[name].training
-        alike[f"{count(training.epochs, 'epoch')}, rate {training.lr:g}, batch {training.batch_size}"].append(
-            title
-        )
-    protocol = "; ".join(
-        text + (f" ({listed(titles, 4)})" if len(alike) > 1 else "") for text, titles in alike.items()
-    )
+        text = f"{count(training.epochs, 'epoch')}, rate {training.lr:g}, batch {training.batch_size}"
+        alike[text].append(title)
+    protocol = "; ".join(text + f" ({listed(of, 4)})" * (len(alike) > 1) for text, of in alike.items())
     pooled = f" Pooled from {listed(study.runs)}." if len(study.runs) > 1 else ""
     if study.repeats:
         pooled += f" A trial in several runs counts once, from the first ({study.repeats} left out)."
@@ -84,20 +84,12 @@ def departures(study: Study) -> list[str]:
     if run.data.classes != paper.CLASSES:
         found.append(f"{run.data.classes} classes, not {paper.CLASSES}")
     if run.data.counts != paper.COUNTS:
-        ours, theirs = (
-            " / ".join(f"{c[s]:,}" for s in paper.COUNTS) for c in (run.data.counts, paper.COUNTS)
-        )
-        found.append(f"{ours} images, not {theirs}")
+        found.append(f"{_sizes(run.data.counts)} images, not {_sizes(paper.COUNTS)}")
 
     usual = Training()
     trainings = [run.models[name].training for name in study.models]
-    names = {
-        "epochs": "epochs",
-        "lr": "learning rate",
-        "batch_size": "batch size",
-        "image_size": "image size",
-    }
-    for setting, words in names.items():
+    for setting in vars(usual):
+        words = "learning rate" if setting == "lr" else setting.replace("_", " ")
         expected = getattr(usual, setting)
         if others := sorted({getattr(training, setting) for training in trainings} - {expected}):
             values = " or ".join(f"{value:g}" for value in others)
@@ -143,12 +135,8 @@ def missing_note(study: Study, most: int = 8) -> str:
             alike[tuple(sorted(unfinished))].append(study.complications[complication])
         for absent, titles in alike.items():
             where = "every complication" if len(titles) == len(study.complications) > 1 else listed(titles)
-            groups.append(
-                (
-                    f"{study.models[model]} under {where}: {seeds_text(list(absent))}",
-                    len(titles) * len(absent),
-                )
-            )
+            text = f"{study.models[model]} under {where}: {seeds_text(list(absent))}"
+            groups.append((text, len(titles) * len(absent)))
     named = "; ".join(text for text, _ in groups[:most])
     rest = sum(trials for _, trials in groups[most:])
     others = f"; and {count(rest, 'other trial')}" if rest else ""

@@ -12,8 +12,8 @@ from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.statistics import FEWEST_SEEDS, has_spread, t_interval, wilson_interval
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.tables import NOTHING, is_even, leaders, mean_and_spread, seed_count
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.data.complications import BASE, as_condition
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.complications import BASE, as_condition
 
 
 class Claim(NamedTuple):
@@ -67,19 +67,11 @@ def standings(study: Study, comparisons: Comparisons) -> Table:
         else:
             ahead = _rivals(study, beaten) or "none"
         asides = ["tied"] * (len(best) > 1) + ["provisional"] * (not is_even(study, complication))
-        rows.append(
-            [
-                Entry(title),
-                Entry(captions.listed(study.models[model] for model in best), aside=", ".join(asides)),
-                Entry(
-                    ahead,
-                    bold=0 < len(beaten) == len(against),
-                    aside=f"{untested} with too few seeds" * (0 < untested < len(against)),
-                ),
-                Entry(mean_and_spread(study.scores(cell)), aside=study.models[first] * (len(best) > 1)),
-                Entry(seed_count(study, cell)),
-            ]
-        )
+        leading = Entry(captions.listed(study.models[model] for model in best), aside=", ".join(asides))
+        few = f"{untested} with too few seeds" * (0 < untested < len(against))
+        lead = Entry(ahead, bold=0 < len(beaten) == len(against), aside=few)
+        score = Entry(mean_and_spread(study.scores(cell)), aside=study.models[first] * (len(best) > 1))
+        rows.append([Entry(title), leading, lead, score, Entry(seed_count(study, cell))])
     header = ["Complication", "Highest mean", "Significantly ahead of", "Test acc", "n"]
     return Table("", "", header, rows, labels=3)
 
@@ -162,10 +154,8 @@ def _tests(study: Study, keys: list[tuple[str, str, str]], comparisons: Comparis
         if comparison is None:
             numbers[1] = Entry("not in the grid")
         elif len(values := comparison.differences):
-            numbers[:2] = (
-                Entry(_signed(values.mean()), bool(comparison.sign)),
-                Entry(_over_seeds(values, "+z.3f")),
-            )
+            numbers[0] = Entry(_signed(values.mean()), bool(comparison.sign))
+            numbers[1] = Entry(_over_seeds(values, "+z.3f"))
             numbers[4] = Entry(str(len(values)))
             if has_spread(values):
                 numbers[2:4] = Entry(_p(comparison.p)), Entry(_p(comparison.adjusted), bool(comparison.sign))

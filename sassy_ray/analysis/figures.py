@@ -15,7 +15,7 @@ from sassy_ray.analysis import captions
 from sassy_ray.analysis.canvas import LINE, WIDTH, looks, panels, wrapped
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.tables import short_count
-from sassy_ray.data.complications import BASE
+from sassy_ray.study.complications import BASE
 
 CURVES = {
     "train_acc": "Train accuracy",
@@ -52,15 +52,8 @@ def figure5(study: Study) -> Figure:
             _means(ax, list(places), scores, look[model], linestyle="none")
             scores = [values if len(values) > 1 else values[:0] for values in scores]  # one seed is its mean
             beside = np.repeat(places + gap / 3, [len(values) for values in scores])
-            ax.plot(
-                beside,
-                np.concatenate(scores),
-                ".",
-                color=look[model]["color"],
-                alpha=0.35,
-                markersize=4,
-                markeredgewidth=0,
-            )
+            faint = {"color": look[model]["color"], "alpha": 0.35, "markersize": 4, "markeredgewidth": 0}
+            ax.plot(beside, np.concatenate(scores), ".", **faint)
         for edge in range(1, len(shown)):
             ax.axvline(edge - 0.5, color="#e6e6e6", linewidth=0.8)
         ax.set_xticks(range(len(shown)), [labels[name] for name in shown])
@@ -84,9 +77,8 @@ def severity(study: Study) -> Figure | None:
     series = {key: names for key, names in series.items() if len(names) > 1}
     if not series:
         return None
-    figure, axes = panels(
-        study, [title for title, _ in series], 3 if len(series) in (3, 5, 6) else 2, 2.3, 0.7
-    )
+    columns = 3 if len(series) in (3, 5, 6) else 2
+    figure, axes = panels(study, [title for title, _ in series], columns, 2.3, 0.7)
     look = looks(study)
     for ax, ((_, meaning), names) in zip(axes, series.items(), strict=True):
         for model in study.models:
@@ -101,9 +93,8 @@ def severity(study: Study) -> Figure | None:
 
 def against_parameters(study: Study) -> Figure:
     """A panel for each complication, so that no average hides which trials are missing."""
-    figure, axes = panels(
-        study, list(study.complications.values()), min(5, max(2, len(study.complications))), 1.9
-    )
+    titles = list(study.complications.values())
+    figure, axes = panels(study, titles, min(5, max(2, len(titles))), 1.9)
     look = looks(study)
     sizes = {model: max(1, study.manifest.models[model].parameters) for model in study.models}
     low, high = min(sizes.values()) / 3.2, max(sizes.values()) * 3.2  # wide enough to hold a power of ten

@@ -10,13 +10,12 @@ from typing import NamedTuple
 from sassy_ray.analysis import formats, tables
 from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.study import Study, studies_of
-from sassy_ray.errors import InputError, unknown
-from sassy_ray.names import folder_name
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.common.terminal import warn
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.results import read_results
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import DEFAULT_SELECTION, SELECTIONS
-from sassy_ray.terminal import warn
+from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS, folder_name
 
 Location = str | PathLike[str]
 REPORT = "report.html"

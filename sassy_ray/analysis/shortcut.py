@@ -22,10 +22,10 @@ def confusion(study: Study, cell: Cell) -> np.ndarray:
 
 
 def by_confounder(study: Study) -> Table:
-    """All classes with a confounder together, and the group with the lowest mean."""
+    """All classes with a confounder together, and each seed's worst group."""
     sizes = group_sizes(study)
     states = (0, 1) if sizes[:2].any() else ()
-    rows = []
+    rows, groups = [], _groups(sizes)
     for words, right in _right_answers(study):
         pooled = [
             mean_and_spread(right[:, state].sum(axis=1) / sizes[state].sum())
@@ -33,9 +33,12 @@ def by_confounder(study: Study) -> Table:
             else NOTHING
             for state in states
         ]
-        scores = {name: right[:, *group] / sizes[group] for group, name in _groups(sizes).items()}
-        worst = min(scores, key=lambda name: scores[name].mean())
-        entries = [*map(Entry, pooled), Entry(mean_and_spread(scores[worst]), aside=worst)]
+        scores = np.array([right[:, *group] / sizes[group] for group in groups])  # (groups, seeds)
+        times = (scores == scores.min(axis=0)).sum(axis=1)
+        usual = list(groups.values())[times.argmax()]
+        if times.max() < len(right):
+            usual += f" in {times.max()} of {len(right)} seeds"
+        entries = [*map(Entry, pooled), Entry(mean_and_spread(scores.min(axis=0)), aside=usual)]
         rows.append([*words, *entries, Entry(str(len(right)))])
     names = [f"Confounder{STATES[state][1:]} ({sizes[state].sum():,})" for state in states]
     return Table("", "", ["Complication", "Model", *names, "Worst group", "n"], rows, labels=2, grouped=True)

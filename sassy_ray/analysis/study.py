@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import Results
-from sassy_ray.runs.trial import Trial, selected_epoch
+from sassy_ray.study.trial import Trial, selected_epoch
 
 Cell = tuple[str, str]  # model, complication
 MOST_CONFUSED = 20  # classes; a larger confusion matrix cannot be read
@@ -100,14 +100,20 @@ def studies_of(runs: Iterable[Results], selection: str) -> list[Study]:
 
 
 def _pooled(old: Study, new: Study) -> Study:
-    unseen = new.examples[~new.examples["complication"].isin(old.examples["complication"])]
+    """A condition that both have takes the first one's name, however the second spells it."""
+    run = new.manifest
+    names = {name: old.manifest.name_of(info.identity) or name for name, info in run.complications.items()}
+    trials = {trial: trial._replace(complication=names[trial.complication]) for trial in run.trials}
+    added = {name: info for name, info in run.complications.items() if names[name] == name}
+    outcomes = {trials[trial]: outcome for trial, outcome in new.outcomes.items()}
+    examples = new.examples.assign(complication=new.examples["complication"].map(names))
     return Study(
         old.runs + new.runs,
-        old.manifest.extended(new.manifest),
+        old.manifest.extended(replace(run, complications=added, trials=list(trials.values()))),
         old.selection,
-        new.outcomes | old.outcomes,
-        old.repeats + len(old.outcomes.keys() & new.outcomes.keys()),
-        pd.concat([old.examples, unseen]),
+        outcomes | old.outcomes,
+        old.repeats + len(old.outcomes.keys() & outcomes.keys()),
+        pd.concat([old.examples, examples[~examples["complication"].isin(old.examples["complication"])]]),
     )
 
 

@@ -1,6 +1,7 @@
 """The paper's Tables 1 to 3, and the table that sets unlike studies side by side."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from sassy_ray.analysis import captions, paper
 from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.data.complications import BASE
+from sassy_ray.study.complications import BASE, Identity
 
 ACCURACIES = ("train_acc", "val_acc", "test_acc")
 NOTHING = "–"
@@ -104,21 +105,14 @@ def table3(study: Study) -> Table:
             heading, provisional = f"{heading} †", True
         for model in study.models_under(complication):
             cell = (model, complication)
-            entries = [
-                Entry(
-                    mean_and_spread(study.scores(cell, metric)),
-                    bold=metric == "test_acc" and model in best,
-                    aside=f"paper {paper.TABLE3[cell][metric]}" if cell in paper.TABLE3 else "",
-                )
-                for metric in ACCURACIES
-            ]
-            rows.append(
-                [Entry(heading), Entry(study.models[model]), *entries, Entry(seed_count(study, cell))]
-            )
-            records.append(
-                {"model": model, "complication": complication, "best": model in best}
-                | _record(study, cell, ACCURACIES)
-            )
+            row = [Entry(heading), Entry(study.models[model])]
+            for metric in ACCURACIES:
+                quoted = f"paper {paper.TABLE3[cell][metric]}" if cell in paper.TABLE3 else ""
+                bold = metric == "test_acc" and model in best
+                row.append(Entry(mean_and_spread(study.scores(cell, metric)), bold, quoted))
+            rows.append([*row, Entry(seed_count(study, cell))])
+            names = {"model": model, "complication": complication, "best": model in best}
+            records.append(names | _record(study, cell, ACCURACIES))
     if provisional:
         notes.insert(0, "† The models here have not all finished the same seeds, so the best is provisional.")
     return Table(
@@ -139,11 +133,7 @@ def settings(study: Study) -> Table:
     for name, title in study.models.items():
         model = study.manifest.models[name]
         training = model.training
-        words = [
-            title,
-            "cosine" if model.cosine else "constant",
-            model.code[:12] if model.code else "built in",
-        ]
+        words = [title, "cosine" if model.cosine else "constant", (model.code or "built in")[:12]]
         numbers = [training.epochs, f"{training.lr:g}", training.batch_size, training.image_size]
         rows.append([Entry(str(value)) for value in words + numbers])
     header = ["Model", "Schedule", "Code", "Epochs", "Rate", "Batch", "Image size"]
@@ -153,23 +143,20 @@ def settings(study: Study) -> Table:
 def side_by_side(studies: Mapping[str, Study]) -> Table:
     """Test accuracy with a column for each study, by its label."""
     models = {name: title for study in studies.values() for name, title in study.models.items()}
-    complications = {name: title for s in studies.values() for name, title in s.complications.items()}
+    headings: dict[Identity, str] = {}
+    for study in studies.values():
+        for name, title in study.complications.items():
+            headings.setdefault(study.manifest.complications[name].identity, title)
     rows, records = [], []
-    for complication, heading in complications.items():
-        for model, title in models.items():
-            cell = (model, complication)
-            having = {label: study for label, study in studies.items() if cell in study.planned}
-            texts = {
-                label: f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
-                for label, study in having.items()
-            }
-            if having:
-                rows.append([Entry(heading), Entry(title), *(Entry(texts.get(k, NOTHING)) for k in studies)])
-            records += [
-                {"run": label, "model": model, "complication": complication}
-                | _record(study, cell, ACCURACIES)
-                for label, study in having.items()
-            ]
+    for (identity, heading), (model, title) in product(headings.items(), models.items()):
+        texts = {}
+        for label, study in studies.items():
+            if (cell := (model, study.manifest.name_of(identity) or "")) in study.planned:
+                texts[label] = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
+                names = {"run": label, "model": model, "complication": cell[1]}
+                records.append(names | _record(study, cell, ACCURACIES))
+        if texts:
+            rows.append([Entry(heading), Entry(title), *(Entry(texts.get(k, NOTHING)) for k in studies)])
     notes, (first_label, first) = [], next(iter(studies.items()))
     for label, study in studies.items():
         sentences = [f"{label}: {captions.listed(study.runs)}.", captions.provenance(study)]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 
 COMMANDS = {
     "sweep": "train a grid of models, complications and seeds, or continue one",

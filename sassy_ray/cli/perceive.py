@@ -4,38 +4,22 @@ import argparse
 import json
 from pathlib import Path
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 
 PICTURE_FORMATS = (".png", ".pdf", ".svg")
 PICTURE_ROWS = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="CLEVR, CLEVR-Hans or rendered scenes: a folder, zip file or download",
-    )
-    parser.add_argument("--split", choices=("train", "val", "test"), default="test", help="(default: test)")
-    parser.add_argument(
-        "--slot-weights", default="bundled", metavar="W", help="bundled (the default), published or a file"
-    )
-    parser.add_argument(
-        "--draws",
-        type=int,
-        default=5,
-        metavar="N",
-        help="draws of initial slots to average over (default: 5)",
-    )
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of those draws (default: 0)")
-    parser.add_argument("--limit", type=int, metavar="N", help="score only N images, spread over the split")
-    parser.add_argument(
-        "--draw",
-        type=Path,
-        metavar="FILE",
-        help=f"also draw {PICTURE_ROWS} images with their slots' attention, into a new PNG, PDF or SVG file",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON rather than a table")
+    add = parser.add_argument
+    add("data", metavar="DATA", help="CLEVR, CLEVR-Hans or rendered scenes: a folder, zip file or download")
+    add("--split", choices=("train", "val", "test"), default="test", help="(default: test)")
+    add("--slot-weights", default="bundled", metavar="W", help="bundled (the default), published or a file")
+    add("--draws", type=int, default=5, metavar="N", help="of initial slots, to average over (default: 5)")
+    add("--seed", type=int, default=0, metavar="S", help="of those draws (default: 0)")
+    add("--limit", type=int, metavar="N", help="score only N images, spread over the split")
+    add("--draw", type=Path, metavar="FILE", help="also draw the slots' attention, in a new PNG, PDF or SVG")
+    add("--json", action="store_true", help="print JSON rather than a table")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -48,13 +32,14 @@ def run(options: argparse.Namespace) -> int:
     if picture and picture.exists():
         raise InputError(f"--draw {picture} exists. Name a new file, or remove it first.")
 
-    from sassy_ray.models.weights import load_slot_attention, slot_weights
-    from sassy_ray.objects import PRESENCE
+    from sassy_ray.common.terminal import progress, say
+    from sassy_ray.models.slot_attention import load_slot_attention
+    from sassy_ray.models.weights import SLOT_WEIGHTS
     from sassy_ray.pretraining.examples import load_examples
     from sassy_ray.pretraining.scoring import mean_score, perceive
-    from sassy_ray.terminal import progress, say
+    from sassy_ray.scenes.objects import PRESENCE
 
-    weights = slot_weights(options.slot_weights)
+    weights = SLOT_WEIGHTS.fetch(options.slot_weights)
     model = load_slot_attention(weights)
     examples = load_examples(options.data, options.split, limit=options.limit)
     with progress(f"Perceiving {len(examples)} images", len(examples)) as advance:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.trained import load_model
+    from sassy_ray.training.trained import load_model
 
     trial = (options.model, options.complication, options.seed)
     predictions = load_model(options.folder, *trial, trust_code=options.trust_code).predict(options.images)

@@ -4,36 +4,21 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 from sassy_ray.pretraining.recipes import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="CLEVR, CLEVR-Hans or rendered scenes: a folder, zip file or download",
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=Path("runs/pretrain"),
-        help="for weights, checkpoints and logs; a run in this folder is continued (default: runs/pretrain)",
-    )
-    parser.add_argument(
-        "--recipe",
-        choices=RECIPES,
-        default="masks",
-        help="masks (the default) fits a CPU and needs object masks; paper is the paper's Appendix A",
-    )
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="(default: auto)")
+    add = parser.add_argument
+    add("data", metavar="DATA", help="CLEVR, CLEVR-Hans or rendered scenes: a folder, zip file or download")
+    add("--out", type=Path, default="runs/pretrain", help="a run to begin or continue (default: %(default)s)")
+    add("--recipe", choices=RECIPES, default="masks", help="(default: masks)")
+    add("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="(default: auto)")
     for name, recipe in RECIPES.items():
-        group = parser.add_argument_group(f"--recipe {name}")
+        add = parser.add_argument_group(f"--recipe {name}", recipe.__doc__).add_argument
         for field in fields(recipe):
-            group.add_argument(
-                _flag(field.name), type=type(field.default), metavar="N", help=f"(default: {field.default})"
-            )
+            add(_flag(field.name), type=type(field.default), metavar="N", help=f"(default: {field.default})")
 
 
 def run(options: argparse.Namespace) -> int:

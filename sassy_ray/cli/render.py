@@ -3,37 +3,32 @@
 import argparse
 from pathlib import Path
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.errors import InputError
-from sassy_ray.sources import PUBLISHED_COUNTS
+from sassy_ray.data.sources import PUBLISHED_COUNTS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
+    add = parser.add_argument
+    add("out", type=Path, metavar="OUT", help="a new or empty folder")
     for split, size in zip(SPLITS, PUBLISHED_COUNTS["clevr-hans3"], strict=True):
-        parser.add_argument(
-            f"--{split}", type=int, default=size, metavar="N", help=f"{split} images (default: {size})"
-        )
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
-    parser.add_argument(
-        "--rules",
-        default="clevr-hans3",
-        metavar="FILE",
-        help="a TOML rule file, clevr-hans3 (the default), or none for one class of uniform objects",
-    )
-    parser.add_argument("--threads", type=int, metavar="N", help="(default: one per core)")
+        add(f"--{split}", type=int, default=size, metavar="N", help=f"{split} images (default: {size})")
+    add("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    rules = "a TOML rule file, clevr-hans3 (the default), or none for one class of uniform objects"
+    add("--rules", default="clevr-hans3", metavar="FILE", help=rules)
+    add("--threads", type=int, metavar="N", help="(default: one per core)")
 
 
 def run(options: argparse.Namespace) -> int:
+    from sassy_ray.common.terminal import warn
     from sassy_ray.scenes.dataset import render_dataset
     from sassy_ray.scenes.rule_file import load_rules
-    from sassy_ray.terminal import warn
 
     if options.threads is not None and options.threads < 1:
         raise InputError(f"--threads is {options.threads}; it must be at least 1.")
     rules, out = load_rules(options.rules), options.out.expanduser()
     render_dataset(out, options.train, options.val, options.test, options.seed, rules, options.threads)
-    for split in ("train", "val", "test"):
+    for split in SPLITS:
         if 0 < getattr(options, split) < len(rules.classes):
             warn(f"{split} has fewer images than the {len(rules.classes)} classes, so it lacks some.")
     print(f"{out}: {options.train} train, {options.val} val and {options.test} test images")

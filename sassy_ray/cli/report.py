@@ -2,32 +2,19 @@
 
 import argparse
 
-from sassy_ray.runs.trial import DEFAULT_SELECTION, SELECTIONS
+from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "runs",
-        nargs="+",
-        metavar="RUN",
-        help="a run's folder or URI; like runs are pooled, and unlike ones are shown side by side",
-    )
-    parser.add_argument(
-        "--select",
-        choices=SELECTIONS,
-        default=DEFAULT_SELECTION,
-        help="which epoch of each trial is reported (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        help="where to write (default: the run; for another rule or several runs, a folder in RUN/reports)",
-    )
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="a folder or URI; like runs are pooled, others side by side")
+    add("--select", choices=SELECTIONS, default=DEFAULT_SELECTION, help="the epoch (default: %(default)s)")
+    add("--out", metavar="DIR", help="default: the run, or in RUN/reports for another rule or several runs")
 
 
 def run(options: argparse.Namespace) -> int:
     from sassy_ray.analysis.outputs import write_report
-    from sassy_ray.terminal import say
+    from sassy_ray.common.terminal import say
 
     written = write_report(options.runs, options.select, options.out)
     print(written.text, flush=True)

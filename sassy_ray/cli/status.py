@@ -20,9 +20,7 @@ def run(options: argparse.Namespace) -> int:
     manifest = require_manifest(storage)
     statuses = trial_statuses(storage, manifest)
     if options.json:
-        print(
-            json.dumps([trial._asdict() | status._asdict() for trial, status in statuses.items()], indent=1)
-        )
+        print(json.dumps([trial._asdict() | each._asdict() for trial, each in statuses.items()], indent=1))
         return 0
     width = max(len(str(trial)) for trial in statuses)
     for trial, (state, epoch, cause) in statuses.items():

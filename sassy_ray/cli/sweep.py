@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from sassy_ray.cli import exit_status
-from sassy_ray.grid import Grid
-from sassy_ray.settings import PRECISIONS, PRESETS
-from sassy_ray.sweep.options import Options, make_request
-from sassy_ray.terminal import count, say
+from sassy_ray.common.terminal import count, say
+from sassy_ray.study.grid import Grid
+from sassy_ray.study.request import Options, make_request
+from sassy_ray.study.settings import PRECISIONS, PRESETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--models", nargs="+", metavar="NAME", help="in place of the grid's")
     add("--complications", nargs="+", metavar="NAME", help="in place of the grid's, such as noise@0.5+small")
     add("--seeds", nargs="+", type=int, metavar="N", help="in place of the grid's or the preset's")
-    add(
-        "--dry-run", action="store_true", help="print the trials, the downloads and the disk needed, and stop"
-    )
+    add("--dry-run", action="store_true", help="print the trials, downloads and disk needed, and stop")
 
     add = parser.add_argument_group("settings, which a run cannot change once it has begun").add_argument
     add("--epochs", type=int, metavar="N", help="for every architecture")
@@ -34,32 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("where and how trials run").add_argument
     add("--address", help="a Ray cluster: auto, HOST:PORT or local (default: $RAY_ADDRESS, or local)")
-    add("--gpus-per-trial", type=float, metavar="SHARE", help="0 to 1 (default: each architecture's own)")
-    add(
-        "--cpus-per-trial", type=int, metavar="N", help="cores and threads (default: each architecture's own)"
-    )
-    add(
-        "--checkpoint-seconds",
-        type=float,
-        default=Options.checkpoint_seconds,
-        metavar="S",
-        help="work a kill may cost (default: %(default)s)",
-    )
+    add("--gpus-per-trial", type=float, metavar="SHARE", help="0 to 1 (default: the model's own)")
+    add("--cpus-per-trial", type=int, metavar="N", help="cores and threads (default: the model's own)")
+    cost = "work a kill may cost (default: %(default)s)"
+    add("--checkpoint-seconds", type=float, default=Options.checkpoint_seconds, metavar="S", help=cost)
 
 
 def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
     options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     asked = make_request(grid or Grid(), options)
-    if arguments.dry_run:
-        from sassy_ray.sweep.dry_run import describe
-
-        print(describe(asked))
-        return 0
 
     from sassy_ray.runs.storage import Storage
     from sassy_ray.sweep.driver import sweep
-    from sassy_ray.sweep.notices import preset_notice
+    from sassy_ray.sweep.notices import describe, preset_notice
 
+    if arguments.dry_run:
+        print(describe(asked))
+        return 0
     outcome = sweep(asked)
     storage = Storage(outcome.out)
     shown = str(storage)  # without a URI's credentials
@@ -79,9 +68,7 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
 
 def main(grid: Grid, argv: Sequence[str] | None = None) -> int:
     """Run a grid with the options of `sassy sweep`, from `argv` or the command line, to an exit status."""
-    parser = argparse.ArgumentParser(
-        description="Train this study's grid, or continue it.", allow_abbrev=False
-    )
+    parser = argparse.ArgumentParser(description="Train or continue this study's grid.", allow_abbrev=False)
     add_arguments(parser)
     arguments = parser.parse_args(argv)
     return exit_status(lambda: run(arguments, grid))

@@ -7,14 +7,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from sassy_ray import terminal
-from sassy_ray.cache import atomic
+from sassy_ray.common import terminal
+from sassy_ray.common.cache import atomic, require_room
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.disk import require_room
 from sassy_ray.data.images import stream_images
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.reader import Catalogue, Entry
-from sassy_ray.objects import FEATURES, SLOTS
+from sassy_ray.scenes.objects import FEATURES, SLOTS
 from sassy_ray.scenes.rules import confounder_flag, is_stray
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sassy_ray.cache import cache_dir
+from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.errors import InputError
 
 FOLDER = "datasets-1"  # renumber when the same source would give other rows or pixels
 
@@ -26,9 +26,9 @@ class Dataset:
     """A prepared dataset. It holds no path, so it works on any node whose cache has its files."""
 
     name: str
-    digest: str
+    digest: str  # of the images, labels and scene graphs
     classes: int
-    counts: dict[str, int]
+    counts: dict[str, int]  # images in each split
     rendered: bool  # made by `sassy render`
     archive_sha256: str | None = None  # of a download
 

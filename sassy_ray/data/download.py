@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 
 import requests
 
-from sassy_ray import terminal
-from sassy_ray.cache import atomic, cache_dir, digest, file_digest
-from sassy_ray.data.disk import require_room, writing
-from sassy_ray.errors import InputError
-from sassy_ray.sources import Remote
+from sassy_ray.common import terminal
+from sassy_ray.common.cache import atomic, cache_dir, digest, file_digest, require_room, writing
+from sassy_ray.common.errors import InputError
+from sassy_ray.data.sources import Remote
 
 TIMEOUTS = (5, 30)  # seconds to connect, and of silence once connected
 PAUSES = (0.5, 2.0, 5.0)  # seconds before each further attempt that follows one which gained nothing
@@ -141,11 +140,8 @@ def _request(remote: Remote, part: Path) -> None:
         elif status == 200:
             length = response.headers.get("Content-Length", "")
             plain = response.headers.get("Content-Encoding", "identity") == "identity"
-            have, version, total = (
-                0,
-                _version(response),
-                int(length) if length.isdecimal() and plain else None,
-            )
+            have, version = 0, _version(response)
+            total = int(length) if length.isdecimal() and plain else None
         else:
             kind = _Interrupted if status in (429, 500, 502, 503, 504) else _Failed
             raise kind(f"the server answered {status} {response.reason}")

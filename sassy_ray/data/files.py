@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 
 MAX_ARCHIVE_BYTES = 500 * 10**9  # unpacked
 MAX_ARCHIVE_FILES = 2_000_000

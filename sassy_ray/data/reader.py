@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from sassy_ray import terminal
+from sassy_ray.common import terminal
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.download import download
 from sassy_ray.data.files import File
 from sassy_ray.data.layout import Layout, find_layout, local_path
 from sassy_ray.data.scene_files import read_merged, read_scene
-from sassy_ray.errors import InputError
-from sassy_ray.objects import FEATURES, SLOTS, scene_table
-from sassy_ray.sources import DATASETS
+from sassy_ray.data.sources import DATASETS
+from sassy_ray.scenes.objects import FEATURES, SLOTS, scene_table
 
 MAX_CLASSES = 10_000
 CLASS_IN_NAME = re.compile(r"classid_(\d+)_", re.IGNORECASE)
@@ -73,12 +73,13 @@ class Catalogue:
             CREATE TABLE scenes (id INTEGER PRIMARY KEY, file, objects, scene);
         """)
 
+    def one(self, query: str, value: object) -> Any:
+        return self.sql(query, [value]).fetchone()
+
     def entries(self, split: str) -> Iterator[Entry]:
         """The rows of a split, by label and then by name."""
         for row, name, label, path in self._ordered(split):
-            found = self.sql(
-                "SELECT objects, scene FROM scenes WHERE id = ? AND scene NOT NULL", [row]
-            ).fetchone()
+            found = self.one("SELECT objects, scene FROM scenes WHERE id = ? AND scene NOT NULL", row)
             table = np.frombuffer(found[0], np.float32).reshape(SLOTS, FEATURES) if found else None
             yield Entry(name, label, json.loads(found[1]) if found else None, self._file(path), table)
 
@@ -94,7 +95,7 @@ class Catalogue:
         self._add_scenes(split)
         self._label_by_folder(split)
         query = "SELECT min(path), count(*) FROM images WHERE split = ? AND label IS NULL"
-        path, count = self.sql(query, [split]).fetchone()
+        path, count = self.one(query, split)
         if count and self.labelled:
             raise InputError(
                 f"{self._file(path)} has no label{_more(count, 'have none')}. Give its scene a class_id, "
@@ -122,11 +123,9 @@ class Catalogue:
         if not count:
             raise InputError(f"{self._file(top)} has no images. Put the {split} images there.")
         repeated = "SELECT min(path), max(path) FROM images WHERE split = ? GROUP BY {} HAVING count(*) > 1"
-        if twins := self.sql(repeated.format("within"), [split]).fetchone():
+        if twins := self.one(repeated.format("within"), split):
             raise InputError(f"{self._file(twins[0])} and {self._file(twins[1])} share a name. Keep one.")
-        self.name_column[split] = (
-            "within" if self.sql(repeated.format("name"), [split]).fetchone() else "name"
-        )
+        self.name_column[split] = "within" if self.one(repeated.format("name"), split) else "name"
         self.counts[split] = count
 
     def _add_scenes(self, split: str) -> None:
@@ -138,7 +137,7 @@ class Catalogue:
         self._attach(split, listed, merged=True, complete=True)
         self._attach(split, single, merged=False, complete=not merged)
         query = "SELECT min(path), count(*) FROM images WHERE split = ? AND id NOT IN (SELECT id FROM scenes)"
-        path, count = self.sql(query, [split]).fetchone()
+        path, count = self.one(query, split)
         if count and (merged or count < self.counts[split]):
             terminal.warn(
                 f"no scene file lists {self._file(path)}{_more(count, 'are unlisted')}; it is kept."
@@ -163,7 +162,7 @@ class Catalogue:
             if label is not None:
                 self._label(row, label, _canonical(str(file)))
             objects = _table(scene, where).tobytes() if "objects" in scene else None
-            before = self.sql("SELECT file, objects FROM scenes WHERE id = ?", [row]).fetchone()
+            before = self.one("SELECT file, objects FROM scenes WHERE id = ?", row)
             if before and before[0] == os.fsencode(path):
                 raise InputError(f"{file} lists {name} twice. Remove one of the two scenes.")
             if not before or before[1] is None:
@@ -198,9 +197,7 @@ class Catalogue:
         return found[0][0] if found else None
 
     def _label(self, row: int, label: int, origin: str) -> None:
-        path, before, other = self.sql(
-            "SELECT path, label, origin FROM images WHERE id = ?", [row]
-        ).fetchone()
+        path, before, other = self.one("SELECT path, label, origin FROM images WHERE id = ?", row)
         if before is None:
             self.sql("UPDATE images SET label = ?, origin = ? WHERE id = ?", [label, origin, row])
         elif before != label:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.files import File, open_file, read_bytes
-from sassy_ray.errors import InputError
 
 CHUNK = 1 << 18  # characters
 MAX_VALUE = 1 << 24  # characters in one scene

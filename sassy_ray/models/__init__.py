@@ -1,1 +1,1 @@
-"""Slot Attention, the Set Transformer, ResNet18 and their weights."""
+"""The plain networks and their weights. `fast` holds the forms that training uses."""

@@ -1,15 +1,19 @@
 """An architecture, built: a perception followed by a reasoner."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from sassy_ray.architectures import Architecture
+from sassy_ray.common.seeding import derive, stream
 from sassy_ray.models.resnet import ResNet18
 from sassy_ray.models.slot_attention import WIDTH, SlotAttention, binarise
-from sassy_ray.objects import SLOTS
-from sassy_ray.seeding import derive, stream
+from sassy_ray.models.weights import IMAGENET_WEIGHTS, Weights
+from sassy_ray.scenes.objects import SLOTS
+
+if TYPE_CHECKING:
+    from sassy_ray.study.architectures import Architecture
 
 
 class FrozenSlots(nn.Module):
@@ -17,9 +21,11 @@ class FrozenSlots(nn.Module):
 
     noise: Tensor
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, weights: Weights | None = None) -> None:
         super().__init__()
         self.slot_attention = SlotAttention().requires_grad_(False)
+        if weights:
+            self.slot_attention.load_state_dict(weights.load())
         # One draw for all images, so that an image's answer does not depend on its neighbours.
         noise = stream(seed, "slots", "predict").standard_normal((1, SLOTS, WIDTH), "float32")
         self.register_buffer("noise", torch.from_numpy(noise))
@@ -31,35 +37,30 @@ class FrozenSlots(nn.Module):
 class Classifier(nn.Module):
     """The whole model, in plain PyTorch. Its state dict is what a run saves as a trial's weights."""
 
-    def __init__(self, architecture: Architecture, classes: int, seed: int) -> None:
+    def __init__(
+        self, architecture: "Architecture", classes: int, seed: int, weights: Mapping[Any, Weights] = {}
+    ) -> None:
+        """It starts from those of the pre-trained weights that it has a place for."""
         super().__init__()
-        self.perception: nn.Module
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(seed, "initial weights"))
             self.reasoner = architecture.reasoner(classes)
-            if callable(architecture.perception):
-                self.perception = architecture.perception()
-            else:
-                self.perception = FrozenSlots(seed) if architecture.perception == "slots" else nn.Identity()
+            frozen = architecture.input.perception(seed, weights.get(architecture.input.pretrained))
+            learned = architecture.perception() if callable(architecture.perception) else nn.Identity()
+        self.perception = learned if frozen is None else frozen
+        self.learns_perception = not isinstance(learned, nn.Identity)
+        for resnet in self.resnets() if IMAGENET_WEIGHTS in weights else ():
+            resnet.load_state_dict(resnet.state_dict() | weights[IMAGENET_WEIGHTS].load())
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.reasoner(self.perception(inputs))
 
     def trained_part(self) -> nn.Sequential:
         """All that follows the frozen perception, if there is one. It shares this model's parameters."""
-        if isinstance(self.perception, FrozenSlots | nn.Identity):
-            return nn.Sequential(self.reasoner)
-        return nn.Sequential(self.perception, self.reasoner)
+        return nn.Sequential(*[self.perception] * self.learns_perception, self.reasoner)
 
     def resnets(self) -> list[ResNet18]:
         return [module for module in self.modules() if isinstance(module, ResNet18)]
-
-    def start_from(self, slots: Mapping[str, Tensor] | None, imagenet: Mapping[str, Tensor] | None) -> None:
-        """Load the pre-trained weights that this model has a place for."""
-        if slots and isinstance(self.perception, FrozenSlots):
-            self.perception.slot_attention.load_state_dict(slots)
-        for resnet in self.resnets() if imagenet else ():
-            resnet.load_state_dict({**resnet.state_dict(), **(imagenet or {})})
 
     def parameter_counts(self) -> tuple[int, int]:
         """(all, trainable)"""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sassy_ray.objects import FEATURES
+from sassy_ray.scenes.objects import FEATURES
 
 WIDTH = 128
 HEADS = 4

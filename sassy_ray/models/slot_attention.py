@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sassy_ray.objects import COLUMNS, FEATURES, POSITION, PRESENCE, SLOTS
+from sassy_ray.models.weights import Weights
+from sassy_ray.scenes.objects import COLUMNS, FEATURES, POSITION, PRESENCE, SLOTS
 
 GRID = 32
 WIDTH = 64
@@ -91,6 +92,15 @@ class SlotAttention(nn.Module):
         if noise is None:
             noise = torch.randn(len(images), SLOTS, WIDTH, device=images.device)
         return self.decode(*self.encode(images), noise[:, None])[:, 0]
+
+
+def load_slot_attention(weights: Weights) -> SlotAttention:
+    """Frozen Slot Attention, ready for images."""
+    with torch.random.fork_rng(devices=[]):
+        model = SlotAttention()
+    model.load_state_dict(weights.load())
+    model.convolutions.to(memory_format=torch.channels_last)
+    return model.requires_grad_(False).eval()
 
 
 def binarise(tables: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sassy_ray.models.pixels import network_input
+from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.slot_attention import GRID
-from sassy_ray.objects import IMAGE_SIZE
 from sassy_ray.pretraining.examples import BACKGROUND
+from sassy_ray.scenes.objects import IMAGE_SIZE
 
 STRIDE = IMAGE_SIZE // GRID
 

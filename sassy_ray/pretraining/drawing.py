@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from sassy_ray.cache import atomic
-from sassy_ray.errors import InputError
-from sassy_ray.models.pixels import network_input
+from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import InputError
+from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.slot_attention import GRID, SlotAttention
-from sassy_ray.objects import IMAGE_SIZE, PRESENCE, SLOTS, describe
 from sassy_ray.pretraining.examples import Examples
 from sassy_ray.pretraining.losses import assignment, table_costs
 from sassy_ray.pretraining.scoring import slot_noise
+from sassy_ray.scenes.objects import IMAGE_SIZE, PRESENCE, SLOTS, describe
 
 WORD_ORDER = ("size", "color", "material", "shape")
 

@@ -10,12 +10,12 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from sassy_ray.models.slot_attention import GRID, WIDTH, SlotAttention
-from sassy_ray.objects import FEATURES, IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.pretraining.cells import STRIDE, cell_shares, jittered
 from sassy_ray.pretraining.examples import BACKGROUND, Examples
 from sassy_ray.pretraining.losses import object_loss
 from sassy_ray.pretraining.muon import muon_and_adam, warm_up
 from sassy_ray.pretraining.stage import Stage
+from sassy_ray.scenes.objects import FEATURES, IMAGE_SIZE, PRESENCE, SLOTS
 
 BATCH = 8
 CROP = 64

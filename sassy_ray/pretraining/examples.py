@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import warn
 from sassy_ray.data.images import load_images
 from sassy_ray.data.reader import Entry, read_split
-from sassy_ray.errors import InputError
-from sassy_ray.objects import IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.scenes.masks import decode_mask
-from sassy_ray.terminal import warn
+from sassy_ray.scenes.objects import IMAGE_SIZE, PRESENCE, SLOTS
 
 BACKGROUND = SLOTS  # the owner of pixels that show no object
 

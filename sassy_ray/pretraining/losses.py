@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
-from sassy_ray.objects import COLUMNS, POSITION
+from sassy_ray.scenes.objects import COLUMNS, POSITION
 
 ATTRIBUTE_COLUMNS = slice(POSITION.stop, None)
 POSITION_WEIGHT = 4.0  # a table's unit is 8 of the scene's
@@ -44,6 +44,5 @@ def log_probabilities(logits: Tensor) -> Tensor:
 def object_loss(logits: Tensor, rows: Tensor) -> Tensor:
     """Cross-entropy on attributes plus distance in position, between rows that are already paired."""
     attributes = -(log_probabilities(logits) * rows[..., ATTRIBUTE_COLUMNS]).sum(-1)
-    return attributes + POSITION_WEIGHT * (logits[..., POSITION].sigmoid() - rows[..., POSITION]).abs().sum(
-        -1
-    )
+    distance = (logits[..., POSITION].sigmoid() - rows[..., POSITION]).abs().sum(-1)
+    return attributes + POSITION_WEIGHT * distance

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sassy_ray.models.pixels import network_input
+from sassy_ray.common.seeding import stream
+from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.slot_attention import WIDTH, SlotAttention
-from sassy_ray.objects import SLOTS
 from sassy_ray.pretraining.examples import Examples
 from sassy_ray.pretraining.losses import hungarian_loss
 from sassy_ray.pretraining.recipes import PaperRecipe
 from sassy_ray.pretraining.stage import Stage
-from sassy_ray.seeding import stream
+from sassy_ray.scenes.objects import SLOTS
 from sassy_ray.training.loop import annealed
 
 FINAL_RATE = 1e-5

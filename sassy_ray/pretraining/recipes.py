@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 
 
 @dataclass(frozen=True)

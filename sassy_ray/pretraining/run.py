@@ -13,8 +13,10 @@ from filelock import FileLock, Timeout
 from safetensors.torch import save_file
 from torch.utils.tensorboard import SummaryWriter
 
-from sassy_ray.cache import atomic
-from sassy_ray.errors import InputError
+from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.seeding import derive, stream
+from sassy_ray.common.terminal import progress, say, warn
 from sassy_ray.models.slot_attention import SlotAttention
 from sassy_ray.pretraining.encoder_stage import EncoderStage
 from sassy_ray.pretraining.examples import Examples, load_examples
@@ -23,8 +25,6 @@ from sassy_ray.pretraining.recipes import MaskRecipe, Recipe
 from sassy_ray.pretraining.scoring import mean_score, perceive
 from sassy_ray.pretraining.slot_stage import SlotStage
 from sassy_ray.pretraining.stage import Stage, load_checkpoint, save_checkpoint, saved_step
-from sassy_ray.seeding import derive, stream
-from sassy_ray.terminal import progress, say, warn
 from sassy_ray.training.device import configure
 
 WEIGHTS = "slot_attention.safetensors"

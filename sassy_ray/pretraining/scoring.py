@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from sassy_ray.common.seeding import stream
+from sassy_ray.inputs import bank
 from sassy_ray.models.slot_attention import WIDTH, SlotAttention
-from sassy_ray.objects import COLUMNS, POSITION, PRESENCE, SLOTS
 from sassy_ray.pretraining.losses import assignment, table_costs
-from sassy_ray.seeding import stream
-from sassy_ray.training import bank
+from sassy_ray.scenes.objects import COLUMNS, POSITION, PRESENCE, SLOTS
 
 DISTANCES = (math.inf, 1.0, 0.5, 0.25, 0.125)  # in the scene's units
 SCENE_UNITS = 8  # to one unit of a table's positions

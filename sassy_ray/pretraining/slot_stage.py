@@ -5,16 +5,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sassy_ray.common.seeding import stream
+from sassy_ray.common.terminal import progress
 from sassy_ray.models.slot_attention import EPSILON, GRID, ITERATIONS, WIDTH, SlotAttention
-from sassy_ray.objects import POSITION, PRESENCE, SLOTS
 from sassy_ray.pretraining.cells import cell_shares, jittered
 from sassy_ray.pretraining.encoder_stage import EncoderStage
 from sassy_ray.pretraining.examples import BACKGROUND
 from sassy_ray.pretraining.losses import ATTRIBUTE_COLUMNS, POSITION_WEIGHT, log_probabilities, matched
 from sassy_ray.pretraining.muon import muon_and_adam, warm_up
 from sassy_ray.pretraining.stage import Stage
-from sassy_ray.seeding import stream
-from sassy_ray.terminal import progress
+from sassy_ray.scenes.objects import POSITION, PRESENCE, SLOTS
 
 SCENES = 6400  # cached at most, at 160 kB each
 BATCH = 24

@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sassy_ray.cache import atomic
-from sassy_ray.errors import InputError
+from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import InputError
 from sassy_ray.models.slot_attention import SlotAttention
-from sassy_ray.training.optimizers import load_moments
+from sassy_ray.training.optimizers import load_moments, moments, under
 
 FORMAT = 1
 
@@ -50,10 +50,9 @@ class Stage(nn.Module):
 
 
 def save_checkpoint(path: Path, stage: Stage, step: int, settings: dict[str, Any]) -> None:
-    tensors = {f"module/{name}": tensor for name, tensor in stage.state_dict().items()}
+    tensors = stage.state_dict(prefix="module/")
     for number, optimizer in enumerate(stage.optimizers):
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
+        tensors |= moments(optimizer, f"{number}/{{}}/")
     header = json.dumps({"format": FORMAT, "step": step, "settings": settings})
     with atomic(path) as scratch:
         save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, scratch, {"sassy": header})
@@ -81,13 +80,6 @@ def saved_step(path: Path, settings: dict[str, Any]) -> int:
 
 def load_checkpoint(path: Path, stage: Stage) -> None:
     tensors = load_file(path)
-    stage.load_state_dict(
-        {n.removeprefix("module/"): t for n, t in tensors.items() if n.startswith("module/")}
-    )
+    stage.load_state_dict(under("module/", tensors))
     for number, optimizer in enumerate(stage.optimizers):
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in tensors.items():
-            if key.startswith(f"{number}/"):
-                _, index, name = key.split("/")
-                state.setdefault(int(index), {})[name] = tensor
-        load_moments(optimizer, state)
+        load_moments(optimizer, f"{number}/{{}}/", tensors)

@@ -19,9 +19,9 @@ from typing import Self
 
 import psutil
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import say
 from sassy_ray.runs.storage import Storage
-from sassy_ray.terminal import say
 
 FOLDER = "leases"
 HEARTBEAT = 3.0  # seconds

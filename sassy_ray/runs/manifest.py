@@ -1,34 +1,24 @@
 """What made a run. A copy travels in `results.parquet`, so that tables need nothing else."""
 
 import json
+import math
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.models.weights import Weights
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
-from sassy_ray.settings import Training
+from sassy_ray.study.complications import Complication, Identity, as_condition, identity_of
+from sassy_ray.study.settings import Training
+from sassy_ray.study.trial import Trial
 
 FORMAT = 1
 FILE = "manifest.json"
-
-
-@dataclass(frozen=True)
-class DataInfo:
-    name: str
-    digest: str  # of the images, labels and scene graphs
-    classes: int
-    counts: dict[str, int]  # images in each split
-    rendered: bool  # made by `sassy render`
-    archive_sha256: str | None  # of the download, if it was one
-
-
-@dataclass(frozen=True)
-class WeightsInfo:
-    name: str
-    digest: str  # of the tensors; "none" for a random start
 
 
 @dataclass(frozen=True)
@@ -58,13 +48,17 @@ class ComplicationInfo:
     title: str
     parts: list[PartInfo]  # several for a combination
 
+    @property
+    def identity(self) -> Identity:
+        return identity_of((part.name, part.strength) for part in self.parts)
+
 
 @dataclass(frozen=True)
 class Manifest:
     preset: str
-    data: DataInfo
-    slot_weights: WeightsInfo | None  # None until a model needs them
-    imagenet_weights: WeightsInfo | None
+    data: Dataset
+    slot_weights: Weights | None  # None until a model needs them
+    imagenet_weights: Weights | None
     precision: str
     training: dict[str, Training]  # for the paper's four architectures, in the grid or not
     models: dict[str, ModelInfo]
@@ -86,27 +80,28 @@ class Manifest:
                     f"{where} has format version {version}, and this sassy-ray reads up to {FORMAT}. "
                     "Upgrade sassy-ray."
                 )
-            run = cls(**stored)
-            return replace(
-                run,
-                data=DataInfo(**stored["data"]),
-                slot_weights=stored["slot_weights"] and WeightsInfo(**stored["slot_weights"]),
-                imagenet_weights=stored["imagenet_weights"] and WeightsInfo(**stored["imagenet_weights"]),
-                training={name: Training(**values) for name, values in stored["training"].items()},
-                models={
-                    name: ModelInfo(**values | {"training": Training(**values["training"])})
-                    for name, values in stored["models"].items()
-                },
-                complications={
-                    name: ComplicationInfo(
-                        **values | {"parts": [PartInfo(**part) for part in values["parts"]]}
-                    )
-                    for name, values in stored["complications"].items()
-                },
-                trials=[Trial(*trial) for trial in stored["trials"]],
-            )
+            return _typed(cls, stored)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{where} is damaged, or is not a sassy-ray manifest ({error!r}).") from error
+
+    def name_of(self, identity: Identity) -> str | None:
+        """What this run calls a condition, if it has it."""
+        return next((name for name, info in self.complications.items() if info.identity == identity), None)
+
+    def complication(self, text: str) -> str:
+        """The run's name for any spelling of a condition, as `noise@0.5+small` is for `small+noise@0.50`."""
+        if text in self.complications:
+            return text
+        for name, info in self.complications.items():
+            usual = {p.name: p.strength if f"+{p.name}+" in f"+{name}+" else math.nan for p in info.parts}
+            known = {
+                part: Complication(part, lambda train, *_: train, strength=at, limits=(-math.inf, math.inf))
+                for part, at in usual.items()
+            }
+            with suppress(InputError):
+                if as_condition(text, known).identity == info.identity:
+                    return name
+        raise unknown("complication", text, self.complications)
 
     def differences(self, other: "Manifest") -> list[str]:
         """Each reason why the two runs' trials may not share a table, as `what: ours -> theirs`."""
@@ -131,14 +126,9 @@ class Manifest:
 
     def _science(self) -> Iterator[tuple[str, tuple[object, str]]]:
         """(what, (the value to compare, the value in words)) for all that shapes a result."""
-        inputs = {
-            "--data": self.data,
-            "--slot-weights": self.slot_weights,
-            "--imagenet-weights": self.imagenet_weights,
-        }
-        for option, given in inputs.items():
-            if given:
-                yield option, (given.digest, f"{given.name} ({given.digest[:12]})")
+        for setting in ("data", "slot_weights", "imagenet_weights"):
+            if given := getattr(self, setting):
+                yield f"--{setting.replace('_', '-')}", (given.digest, f"{given.name} ({given.digest[:12]})")
         yield "--precision", (self.precision, self.precision)
         for model, training in self.training.items():
             for setting, value in asdict(training).items():
@@ -150,6 +140,18 @@ class Manifest:
             for part in condition.parts:
                 yield f"the code of complication {part.name}", (part.code, (part.code or "built in")[:12])
                 yield f"the strength of {part.name} in {name}", (part.strength, f"{part.strength:g}")
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """JSON as the annotated type. A field that the JSON predates takes its default."""
+    inner = get_args(kind)
+    if isinstance(kind, UnionType):
+        return None if value is None else _typed(inner[0], value)
+    if is_dataclass(kind) and isinstance(kind, type):
+        return kind(**{name: _typed(kind.__annotations__[name], item) for name, item in value.items()})
+    if get_origin(kind) is dict:
+        return {name: _typed(inner[1], item) for name, item in value.items()}
+    return [_typed(inner[0], item) for item in value] if inner else Trial(*value) if kind is Trial else value
 
 
 def read_manifest(storage: Storage) -> Manifest | None:

@@ -14,9 +14,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sassy_ray.common.terminal import warn
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
-from sassy_ray.terminal import warn
+from sassy_ray.study.trial import Trial
 
 RECORD = "record.parquet"
 WEIGHTS = "weights.safetensors"

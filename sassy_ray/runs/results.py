@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 from sassy_ray.runs.manifest import Manifest, read_manifest
 from sassy_ray.runs.records import Record, parquet_bytes, parquet_table, read_records, recorded
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import DEFAULT_SELECTION, Trial, selected_epoch
+from sassy_ray.study.trial import DEFAULT_SELECTION, Trial, selected_epoch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,7 @@ METRICS = [f"{split}_{metric}" for metric in ("acc", "loss") for split in ("trai
 
 _TEXT, _INT, _FLOAT, _CATEGORY = pa.string(), pa.int64(), pa.float64(), pa.dictionary(pa.int32(), pa.string())
 _TRIAL = {"model": _TEXT, "complication": _TEXT, "seed": _INT}
+TRIALS = pa.schema(_TRIAL)
 RESULTS = pa.schema(
     _TRIAL
     | dict.fromkeys(METRICS, _FLOAT)
@@ -43,14 +44,14 @@ TRIAL_PREDICTIONS = pa.schema(
         "confounder_holds": pa.bool_(),  # null where the class has none, or no scene graph tells
     }
 )
-PREDICTIONS = pa.schema(
-    [("model", _CATEGORY), ("complication", _CATEGORY), ("seed", _INT), *TRIAL_PREDICTIONS]
-)
+PREDICTIONS = pa.schema([*(_TRIAL | dict.fromkeys(Trial._fields[:2], _CATEGORY)).items(), *TRIAL_PREDICTIONS])
 EXAMPLES = pa.schema(
     {"complication": _TEXT, "image": _TEXT, "label": _INT, "true_label": _INT, "png": pa.binary()}
     | {"class_counts": pa.list_(_INT)}  # training images of each true class under the complication
 )
 _SCHEMAS = {"results": RESULTS, "epochs": EPOCHS, "predictions": PREDICTIONS, "examples": EXAMPLES}
+# Each table's last column in format 1. A new column goes after it, and is null where a file predates it.
+_LAST = dict(zip(_SCHEMAS, ("node", "seconds", "confounder_holds", "class_counts"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,7 @@ def read_results(location: str | PathLike[str]) -> Results:
     storage = Storage(location)
     manifest, results = read_manifest(storage), read_table(storage, "results")
     if results is None and manifest is None:
-        raise InputError(
-            f"{storage} is not a run: it has no results.parquet. Pass the folder that --out named."
-        )
+        raise InputError(f"{storage} is not a run: it has no results.parquet. Pass the sweep's --out.")
     if manifest is None:
         assert results is not None
         stored = (results.schema.metadata or {}).get(b"sassy", b"")
@@ -112,18 +111,25 @@ def read_results(location: str | PathLike[str]) -> Results:
     return Results(storage, manifest, **{n: t.to_pandas(types_mapper=types.get) for n, t in tables.items()})
 
 
-def read_table(storage: Storage, name: str) -> pa.Table | None:
+def read_table(storage: Storage, name: str, schema: pa.Schema | None = None) -> pa.Table | None:
     try:
         content = storage.read(f"{name}.parquet")
     except OSError as error:
         raise InputError(f"cannot read {storage}/{name}.parquet: {error}") from error
     try:
-        # Selecting the columns refuses a file that holds some other table.
-        return None if content is None else parquet_table(content).select(_SCHEMAS[name].names)
+        return None if content is None else _columns(parquet_table(content), schema or _SCHEMAS[name], name)
     except (pa.ArrowException, OSError, KeyError) as error:
         raise InputError(
             f"{storage}/{name}.parquet is damaged ({error}). Delete it and run the sweep again to write it."
         ) from error
+
+
+def _columns(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
+    """The schema's columns. A table that lacks one of format 1's is some other table: a KeyError."""
+    for column in list(schema)[schema.get_field_index(_LAST[name]) + 1 or len(schema) :]:
+        if column.name not in table.column_names:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+    return table.select(schema.names)
 
 
 def listed_trials(results: pa.Table | None) -> set[Trial]:
@@ -137,7 +143,7 @@ def _result(manifest: Manifest, trial: Trial, record: Record) -> dict[str, Any]:
     imagenet = manifest.imagenet_weights if model.uses_imagenet_weights else None
     return {
         **trial._asdict(),
-        **{metric: record.history[epoch - 1][metric] for metric in METRICS},
+        **record.history[epoch - 1],  # what follows replaces its rate and its seconds
         "selection": DEFAULT_SELECTION,
         "selected_epoch": epoch,
         "parameters": model.parameters,
@@ -157,4 +163,5 @@ def _result(manifest: Manifest, trial: Trial, record: Record) -> dict[str, Any]:
 def _named(trial: Trial, predictions: pa.Table) -> pa.Table:
     zeros = np.zeros(len(predictions), np.int32)
     names = [pa.DictionaryArray.from_arrays(zeros, [name]) for name in (trial.model, trial.complication)]
-    return pa.table([*names, np.full(len(zeros), trial.seed), *predictions.columns], schema=PREDICTIONS)
+    columns = _columns(predictions, TRIAL_PREDICTIONS, "predictions").columns
+    return pa.table([*names, np.full(len(zeros), trial.seed), *columns], schema=PREDICTIONS)

@@ -6,7 +6,7 @@ from sassy_ray.runs.lease import holders
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import FAILURE, checkpoint_epoch, checkpoints, read_records, trial_file
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
+from sassy_ray.study.trial import Trial
 
 STATES = ("done", "running", "failed", "waiting")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import fs
 
-from sassy_ray.cache import atomic
-from sassy_ray.errors import InputError
+from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import InputError
 
 
 class Storage:

@@ -11,12 +11,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from sassy_ray.cache import cache_dir
-from sassy_ray.errors import InputError
+from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.seeding import stream
+from sassy_ray.common.terminal import count, progress
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.rules import CLEVR_HANS3, Rules
-from sassy_ray.seeding import stream
-from sassy_ray.terminal import count, progress
 
 RENDERER_VERSION = 1  # raise it whenever a seed gives other scenes or pixels, so that caches are not reused
 SCRATCH = ".rendering-"

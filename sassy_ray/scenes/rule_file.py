@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sassy_ray.errors import InputError, unknown
+from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.rules import CLEVR_HANS3, NO_RULES, ClassRule, Rules
 

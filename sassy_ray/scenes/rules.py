@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sassy_ray.errors import InputError, unknown
-from sassy_ray.objects import ATTRIBUTES, SLOTS
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.scenes.objects import ATTRIBUTES, SLOTS
 
 Thing = Mapping[str, Any]  # an object of a scene graph
 Traits = tuple[tuple[str, str], ...]  # (attribute, value) pairs
@@ -110,8 +110,6 @@ class Rules:
     max_objects: int = SLOTS
 
     def __post_init__(self) -> None:
-        if not self.classes:
-            raise InputError("the rules have no class.")
         if not 0 <= self.confounder_rate <= 1:
             raise InputError(f"confounder_rate is {self.confounder_rate}; give a share from 0 to 1.")
         if not 1 <= self.min_objects <= self.max_objects <= SLOTS:

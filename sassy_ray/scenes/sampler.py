@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sassy_ray.errors import InputError
-from sassy_ray.objects import ATTRIBUTES
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.seeding import stream
+from sassy_ray.scenes.objects import ATTRIBUTES
 from sassy_ray.scenes.rules import Rules, Thing, has
-from sassy_ray.seeding import stream
 
 RADIUS = {"large": 0.7, "small": 0.35}
 RIGHT = (0.6563112735748291, 0.7544902563095093, 0.0)

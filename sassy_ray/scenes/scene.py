@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 from sassy_ray.scenes import studio
 from sassy_ray.scenes.masks import encode_mask
 from sassy_ray.scenes.rules import Rules

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from sassy_ray.objects import ATTRIBUTES
+from sassy_ray.scenes.objects import ATTRIBUTES
 from sassy_ray.scenes.rules import Thing
 from sassy_ray.scenes.tracer import trace_light, trace_owners
 

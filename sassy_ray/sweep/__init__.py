@@ -1,1 +1,1 @@
-"""Spreads a grid of trials over Ray. The only package that imports Ray."""
+"""Plans the trials that a run is missing, and hands them to Ray Tune."""

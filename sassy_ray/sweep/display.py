@@ -10,9 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sassy_ray.runs.trial import Trial
+from sassy_ray.common.terminal import LOG_EVERY, console, duration, say
+from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.workload import Work
-from sassy_ray.terminal import LOG_EVERY, console, duration, say
 
 SHOWN = 12  # running trials
 

@@ -1,14 +1,28 @@
-"""What a user should know before the trials start."""
+"""The plan in words: a few lines before the trials start, or all of it for `--dry-run`."""
 
+from collections import Counter
+
+from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.terminal import count, say, warn
+from sassy_ray.data.download import is_downloaded
+from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.preparation import peek
+from sassy_ray.data.reader import read_split
+from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS
+from sassy_ray.models.weights import BUNDLED_REAL_SCORE, SLOT_WEIGHTS
+from sassy_ray.runs.agreement import existing_run
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.settings import PRESETS, Rendered
-from sassy_ray.sources import BUNDLED_REAL_SCORE
-from sassy_ray.sweep.options import Request
-from sassy_ray.terminal import count, say, warn
+from sassy_ray.runs.records import recorded
+from sassy_ray.runs.storage import Storage
+from sassy_ray.study.architectures import RESNET_MODELS
+from sassy_ray.study.request import Request
+from sassy_ray.study.settings import LOWEST_RATE, PRESETS, Rendered
+
+RESNET_BYTES = 45e6
 
 
 def grid_size(request: Request) -> str:
-    models, conditions, seeds = request.axes
+    models, _, conditions, seeds = request.axes
     axes = count(len(models), "model"), count(len(conditions), "complication"), count(len(seeds), "seed")
     return f"{count(len(request.axes.trials), 'trial')} ({' x '.join(axes)})"
 
@@ -27,10 +41,75 @@ def preset_notice(request: Request) -> str | None:
 def announce(request: Request, manifest: Manifest, missing: int) -> None:
     if notice := preset_notice(request):
         say(notice)
-    if request.axes.uses_slots and request.settings.slot_weights == "bundled" and not manifest.data.rendered:
+    if request.pretrained.get(SLOT_WEIGHTS) == "bundled" and not manifest.data.rendered:
         warn(
             "the bundled Slot Attention weights were trained on rendered scenes. On real CLEVR-Hans3 images "
             f"their object_accuracy is {BUNDLED_REAL_SCORE:.2f}; --slot-weights published was made for those."
         )
     done = len(request.axes.trials) - missing
     say(f"{grid_size(request)} on {manifest.data.name}: {done} done, {missing} to do.")
+
+
+def describe(request: Request) -> str:
+    """This downloads, renders and writes nothing."""
+    settings, (models, _, conditions, seeds) = request.settings, request.axes
+    storage = Storage(request.out)
+    existing = existing_run(storage, settings)
+    done = set(recorded(storage, request.axes.trials)) if existing else set()
+    missing = Counter(trial.model for trial in request.axes.trials if trial not in done)
+    pretrained, counts = request.pretrained, _counts(settings.data)
+    resnets = [row for row, model in models.items() if model.name in RESNET_MODELS]
+
+    trials = [f"  {trial}  {'done' if trial in done else 'to do'}" for trial in request.axes.trials]
+    lines = [*trials, "", f"{grid_size(request)}: {len(done)} done, {missing.total()} to do", ""]
+    data = "built-in scenes" if isinstance(settings.data, Rendered) else settings.data
+    facts = {
+        "Run": f"{storage} (preset {settings.preset}, {settings.precision})",
+        "Ray": request.address or "local",
+        "Data": f"{data} ({' / '.join(map(str, counts))} images)",
+        "Slot weights": pretrained.get(SLOT_WEIGHTS, "not needed"),
+        "ImageNet weights": settings.imagenet_weights + ("" if resnets else ", if a model holds a ResNet18"),
+        "Complications": ", ".join(conditions),
+        "Seeds": ", ".join(map(str, seeds)),
+    }
+    for name, model in models.items():
+        training = settings.training_for(model)
+        size = f", {training.image_size}x{training.image_size} images" * model.input.reads_images
+        schedule = f"cosine to {LOWEST_RATE:g}" if model.cosine else "constant"
+        facts[name] = (
+            f"{training.epochs} epochs, batch {training.batch_size}, Adam at lr {training.lr:g} "
+            f"({schedule}){size}"
+        )
+    width = max(map(len, facts))
+    lines += [f"{name:{width}}  {value}" for name, value in facts.items()]
+
+    if existing:
+        lines += ["", "The sweep itself will also compare the data, weights and code with the run's."]
+    remote = DATASETS.get(str(settings.data))
+    downloads = {remote.url: remote.size} if remote and not is_downloaded(remote) else {}
+    for kind, source in pretrained.items():
+        downloads |= kind.downloads(source)
+    lines += ["", "Downloads:" if downloads else "Downloads: none"]
+    lines += [f"  {what} ({_size(size)})" for what, size in downloads.items()]
+    images = sum(counts) * sum(3 * size**2 for size in settings.image_sizes(models.values()))
+    kinds = {model.input for model in models.values()}
+    bank = len(seeds) * counts[0] * sum(kind.cache_bytes(settings.draws) for kind in kinds)
+    weights = sum(trials * (RESNET_BYTES if row in resnets else 2e6) for row, trials in missing.items())
+    lines.append(
+        f"Disk: up to about {_size(sum(downloads.values()) + images + bank)} in {cache_dir()}, and "
+        f"{_size(weights)} more in the run, plus up to {_size(8 * RESNET_BYTES)} for each trial while it runs"
+    )
+    return "\n".join(lines + (["", notice] if (notice := preset_notice(request)) else []))
+
+
+def _counts(data: str | Rendered) -> tuple[int, ...]:
+    if isinstance(data, Rendered):
+        return data
+    if data in DATASETS:
+        return PUBLISHED_COUNTS[data]
+    dataset = peek(data)
+    return tuple(dataset.counts[split] if dataset else len(read_split(data, split)) for split in SPLITS)
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

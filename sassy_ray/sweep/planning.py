@@ -1,71 +1,115 @@
-"""From a request to a plan: fetch and check every input, and make sure that it agrees with the run so far."""
+"""From a request to a spec for each trial: fetch and check every input, and agree with the run so far.
 
-from dataclasses import asdict, replace
+Where no trial is missing, this builds no model, and so does without torch, which takes seconds to import.
+"""
 
-from sassy_ray.architectures import RESNET_MODELS, Architecture
-from sassy_ray.errors import InputError
-from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.weights import Weights, imagenet_weights, slot_weights
-from sassy_ray.objects import IMAGE_SIZE
-from sassy_ray.runs.manifest import DataInfo, Manifest, ModelInfo, WeightsInfo
+from collections.abc import Collection
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from sassy_ray.common.cache import digest
+from sassy_ray.common.errors import InputError
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.preparation import prepare
+from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS, Pretrained, Weights
+from sassy_ray.runs.agreement import joined
+from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo, PartInfo
 from sassy_ray.runs.storage import Storage
-from sassy_ray.settings import Settings
-from sassy_ray.sweep.agreement import refuse_differences, refuse_other_spellings, without_untried_code
-from sassy_ray.sweep.inputs import complication_info, dataset_for
-from sassy_ray.sweep.options import Request
-from sassy_ray.training.bank import Bank
-from sassy_ray.training.plan import Plan
-from sassy_ray.usercode.definitions import model_code
+from sassy_ray.scenes.dataset import builtin
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.complications import Condition
+from sassy_ray.study.grid import PLAIN
+from sassy_ray.study.request import Request
+from sassy_ray.study.settings import Rendered, Settings
+from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.trial import Trial
+from sassy_ray.usercode.definitions import complication_code, model_code
 from sassy_ray.usercode.faults import users_code
 
-PART_TITLES = {
-    "pixels": "none",
-    "slots": "Slot Attention (frozen)",
-    "scene_graphs": "True scene graphs",
-    "PerceptualResNet18": "ResNet18",
-    "ReasoningResNet18": "ResNet18",
-    "SetTransformer": "Set Transformer",
-}
+PART_TITLES = dict.fromkeys(["PerceptualResNet18", "ReasoningResNet18"], "ResNet18")
+PART_TITLES["SetTransformer"] = "Set Transformer"
 
 
-def make_plan(request: Request, storage: Storage, existing: Manifest | None) -> Plan:
-    settings, (models, conditions, _) = request.settings, request.axes
+class Plan(NamedTuple):
+    manifest: Manifest  # of the whole run, earlier sweeps included
+    specs: dict[Trial, TrialSpec]  # of the trials to train
+
+
+def make_plan(request: Request, existing: Manifest | None, missing: Collection[Trial]) -> Plan:
+    settings, (models, methods, conditions, _) = request.settings, request.axes
     # Before any of the user's code runs, as that may change the values it refers to.
-    model_codes = {name: model_code(model) for name, model in models.items()}
-    complications = {name: complication_info(condition) for name, condition in conditions.items()}
+    codes = {name: model_code(model) for name, model in models.items()}
+    complications = {name: _complication_info(condition) for name, condition in conditions.items()}
 
     # Weights come before the data, so that a mistake in them costs no long download.
-    uses_slots = request.axes.uses_slots
-    slots = slot_weights(settings.slot_weights) if uses_slots else None
-    uses_imagenet = any(name in RESNET_MODELS for name in models)
-    imagenet = imagenet_weights(settings.imagenet_weights) if uses_imagenet else None
-    dataset = dataset_for(settings, list(models.values()))
+    weights = {kind: kind.fetch(source) for kind, source in request.pretrained.items()}
+    dataset = _dataset(settings, models.values())
 
-    infos = {name: _model_info(m, model_codes[name], settings, dataset.classes) for name, m in models.items()}
-    if not uses_imagenet and any(info.uses_imagenet_weights for info in infos.values()):
-        uses_imagenet, imagenet = True, imagenet_weights(settings.imagenet_weights)
+    infos = {}
+    for name, model in models.items():
+        known = existing.models[name] if existing and not missing else None
+        if not known or known.code != codes[name]:
+            known = _model_info(model, codes[name], settings, dataset.classes)
+        title = (model.title or model.name) + f" + {methods[name]}" * (methods[name] != PLAIN)
+        infos[name] = replace(known, title=title)
+        if known.uses_imagenet_weights and IMAGENET_WEIGHTS not in weights:
+            weights[IMAGENET_WEIGHTS] = IMAGENET_WEIGHTS.fetch(settings.imagenet_weights)
 
     manifest = Manifest(
         preset=settings.preset,
-        data=DataInfo(**asdict(dataset)),
-        slot_weights=_weights_info(slots) if uses_slots else None,
-        imagenet_weights=_weights_info(imagenet) if uses_imagenet else None,
+        data=dataset,
+        slot_weights=weights.get(SLOT_WEIGHTS),
+        imagenet_weights=weights.get(IMAGENET_WEIGHTS),
         precision=settings.precision,
         training=dict(settings.training),
         models=infos,
         complications=complications,
         trials=request.axes.trials,
     )
-    if existing:
-        refuse_other_spellings(storage, existing, manifest)
-        existing = without_untried_code(storage, existing, manifest)
-        refuse_differences(storage, existing, manifest)
-        manifest = existing.extended(manifest)
-    bank = Bank(dataset, slots, settings.slot_draws) if slots else None
-    return Plan(storage, manifest, models, conditions, dataset, bank, imagenet)
+    manifest = joined(Storage(request.out), existing, manifest) if existing else manifest
+    return Plan(manifest, {trial: _spec(request, manifest, weights, trial) for trial in missing})
+
+
+def _spec(request: Request, run: Manifest, weights: dict[Pretrained, Weights], trial: Trial) -> TrialSpec:
+    model, info = request.axes.models[trial.model], run.models[trial.model]
+    used = model.input.pretrained, info.uses_imagenet_weights and IMAGENET_WEIGHTS
+    condition = run.complications[trial.complication]
+    # A user's code may read files that its fingerprint cannot see, so what it edits serves one run only.
+    codes = [part.code for part in condition.parts if part.code]
+    return TrialSpec(
+        trial,
+        model,
+        import_module(f"sassy_ray.training.methods.{request.axes.methods[trial.model]}").METHOD,
+        request.axes.conditions[trial.complication],
+        info.training,
+        run.precision,
+        run.data,
+        weights={kind: each for kind, each in weights.items() if kind in used},
+        edits=digest(condition.identity, [run.id, *codes] if codes else None, trial.seed),
+        draws=request.settings.draws,
+    )
+
+
+def _dataset(settings: Settings, models: Collection[Architecture]) -> Dataset:
+    data, sizes = settings.data, settings.image_sizes(models)
+    if isinstance(data, Rendered):
+        dataset = replace(prepare(builtin(*data), sizes), name="built-in scenes")
+    else:
+        dataset = prepare(data, sizes)
+    for model in models:
+        model.input.check(dataset, model.name)
+    return dataset
+
+
+def _complication_info(condition: Condition) -> ComplicationInfo:
+    parts = [PartInfo(c.name, strength, c.meaning, complication_code(c)) for c, strength in condition.parts]
+    return ComplicationInfo(condition.title, parts)
 
 
 def _model_info(architecture: Architecture, code: str | None, settings: Settings, classes: int) -> ModelInfo:
+    from sassy_ray.models.classifier import Classifier
+
     with users_code(f"building the model {architecture.name}"):
         model = Classifier(architecture, classes, seed=0)
         parameters, trainable = model.parameter_counts()
@@ -76,32 +120,25 @@ def _model_info(architecture: Architecture, code: str | None, settings: Settings
             )
     if not trainable:
         raise InputError(f"the model {architecture.name} has no parameters to train.")
-    reasoner = type(model.reasoner).__name__
-    perception = (
-        type(model.perception).__name__ if callable(architecture.perception) else architecture.perception
-    )
-    if perception == "pixels" and reasoner == "ResNet18":
+    perception, reasoner = type(model.perception).__name__, type(model.reasoner).__name__
+    perception = perception if callable(architecture.perception) else architecture.input.title
+    if (perception, reasoner) == ("none", "ResNet18"):
         perception, reasoner = "ResNet18", "Linear head"
-    training = settings.training_for(architecture)
     return ModelInfo(
-        title=architecture.title or architecture.name,
+        title=architecture.name,
         perception=PART_TITLES.get(perception, perception),
         reasoner=PART_TITLES.get(reasoner, reasoner),
         parameters=parameters,
         trainable_parameters=trainable,
-        training=training if architecture.sees_pixels else replace(training, image_size=IMAGE_SIZE),
+        training=settings.training_for(architecture),
         cosine=architecture.cosine,
-        uses_slot_weights=architecture.perception == "slots",
+        uses_slot_weights=architecture.input.pretrained == SLOT_WEIGHTS,
         uses_imagenet_weights=bool(model.resnets()),
         code=code,
     )
 
 
-def _learned(model: Classifier) -> set[int]:
+def _learned(model: Any) -> set[int]:
     """Where the values that training may change lie in memory."""
     tensors = [*(p for p in model.parameters() if p.requires_grad), *model.buffers()]
     return {tensor.data_ptr() for tensor in tensors if tensor.numel()}
-
-
-def _weights_info(weights: Weights | None) -> WeightsInfo:
-    return WeightsInfo(weights.name, weights.digest) if weights else WeightsInfo("none", "none")

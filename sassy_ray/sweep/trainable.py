@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from ray import tune
 
+from sassy_ray.cluster.connection import come_home
+from sassy_ray.cluster.nodes import Depot, UnfitNode, check_storage
+from sassy_ray.cluster.resources import Resources
 from sassy_ray.runs.records import FAILURE, read_record, trial_file
-from sassy_ray.runs.trial import Trial
-from sassy_ray.sweep.cluster import come_home
+from sassy_ray.runs.storage import Storage
+from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.failures import explain
-from sassy_ray.sweep.nodes import Depot, UnfitNode, check_storage
-from sassy_ray.sweep.resources import Resources
 from sassy_ray.training.device import configure
 from sassy_ray.training.job import Job
-from sassy_ray.training.plan import Plan
 
 STEP_SECONDS = 2.0  # short epochs are reported several at a time, so that Tune's round trip costs little
 
@@ -22,7 +23,8 @@ STEP_SECONDS = 2.0  # short epochs are reported several at a time, so that Tune'
 class Assignment(NamedTuple):
     """What every worker is handed once. A trial's config holds only names and numbers."""
 
-    plan: Plan
+    specs: dict[Trial, TrialSpec]
+    storage: Storage
     resources: dict[str, Resources]
     depot: Depot
     lease_file: str
@@ -57,8 +59,9 @@ class SassyTrainable(tune.Trainable):
         except Exception as error:
             result = {"done": True, "failure": tuple(explain(error))}
         else:
-            history, warnings, self.job.warnings = self.job.trainer.history, self.job.warnings, []
-            result = {"epoch": 0, **(history[-1] if history else {}), "done": done, "warnings": warnings}
+            trainer, warnings, self.job.warnings = self.job.trainer, self.job.warnings, []
+            result = {"done": done, "epoch": trainer.epochs_done, "warnings": warnings}
+            result = (trainer.history or [{}])[-1] | result
         if result["done"]:
             self.cleanup()
         return result
@@ -71,19 +74,20 @@ class SassyTrainable(tune.Trainable):
 
     def _begin(self) -> Job | None:
         """None if the trial has finished: its last worker was lost just after it wrote the record."""
-        plan, resources, depot, lease_file, checkpoint_seconds = self.assignment
+        specs, storage, resources, depot, lease_file, checkpoint_seconds = self.assignment
+        spec = specs[self.trial]
         with depot.blaming_this_node():
-            check_storage(plan.storage, lease_file)
-            depot.fetch(plan.dataset.files(None))
-        if read_record(plan.storage, self.trial):
+            check_storage(storage, lease_file)
+            depot.fetch(spec.dataset.files(None))
+        if read_record(storage, self.trial):
             return None
-        plan.storage.delete(trial_file(self.trial, FAILURE))
-        files = plan.files(self.trial)
+        storage.delete(trial_file(self.trial, FAILURE))
+        files = spec.files()
         with depot.blaming_this_node():
             depot.fetch(files)
         cpus, gpus = resources[self.trial.model]
         device = configure(int(cpus), gpus)
-        job = Job(plan, self.trial, device, checkpoint_seconds)
+        job = Job(spec, storage, device, checkpoint_seconds)
         if gpus and device.type != "cuda":
             job.warnings.append("Ray gave trials a GPU that PyTorch cannot use, so they run on the CPU.")
         return job

@@ -1,1 +1,1 @@
-"""One trial's training and the slot bank that feeds it. No Ray."""
+"""One trial, from its spec to its record. No Ray."""

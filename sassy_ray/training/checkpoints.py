@@ -10,7 +10,6 @@ from torch import Tensor
 
 from sassy_ray.runs.records import CHECKPOINT, checkpoints, trial_file
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import Trial
 from sassy_ray.training.loop import Trainer
 
 KEPT = 2
@@ -22,18 +21,19 @@ def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save(copies)
 
 
-def save(storage: Storage, trial: Trial, trainer: Trainer) -> None:
+def save(storage: Storage, trainer: Trainer) -> None:
+    trial = trainer.spec.trial
     history = torch.frombuffer(bytearray(json.dumps(trainer.history).encode()), dtype=torch.uint8)
     content = tensor_bytes(trainer.state() | {"history": history})
-    name = f"checkpoint-{len(trainer.history):05}-{zlib.crc32(content):08x}.safetensors"
+    name = f"checkpoint-{trainer.epochs_done:05}-{zlib.crc32(content):08x}.safetensors"
     storage.write(trial_file(trial, name), content)
     for old in checkpoints(storage, trial)[KEPT:]:
         storage.delete(old)
 
 
-def restore(storage: Storage, trial: Trial, trainer: Trainer, warn: Callable[[str], None]) -> None:
+def restore(storage: Storage, trainer: Trainer, warn: Callable[[str], None]) -> None:
     """Continue from the newest sound checkpoint, if there is one."""
-    for name in checkpoints(storage, trial):
+    for name in checkpoints(storage, trial := trainer.spec.trial):
         content = storage.read(name) or b""
         if f"{zlib.crc32(content):08x}" == CHECKPOINT.sub(r"\g<crc>", name):
             state = safetensors.torch.load(content)

@@ -11,7 +11,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from sassy_ray.runs.results import METRICS
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.trial import DEFAULT_SELECTION, Trial, selected_epoch
+from sassy_ray.study.trial import DEFAULT_SELECTION, Trial, selected_epoch
 
 # val_acc is shown as acc/val, so that TensorBoard groups the three splits.
 TAGS = {metric: "/".join(reversed(metric.split("_"))) for metric in METRICS} | {"lr": "lr"}
@@ -31,7 +31,7 @@ class Curves:
 
     def update(self, history: Sequence[Mapping[str, float]], finished: bool) -> None:
         for row in history[self.epochs :]:
-            self._add_scalars({tag: row[column] for column, tag in TAGS.items()}, row)
+            self._add_scalars({tag: row[column] for column, tag in TAGS.items() if column in row}, row)
         self.epochs = len(history)
         if finished:  # the figures that the tables report, for the HParams view
             chosen = history[selected_epoch(history, DEFAULT_SELECTION) - 1]

@@ -10,29 +10,26 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from sassy_ray.runs.records import WEIGHTS, Record, tidy, trial_file, write_record
 from sassy_ray.runs.results import TRIAL_PREDICTIONS
-from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
+from sassy_ray.runs.storage import Storage
+from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.trial import SELECTIONS, selected_epoch
 from sassy_ray.training import checkpoints
 from sassy_ray.training.curves import Curves
 from sassy_ray.training.device import device_name
 from sassy_ray.training.loop import SCORED, Trainer
-from sassy_ray.training.plan import Plan
 
 MARGIN = 0.8  # of the work that may be lost, since epochs vary and a write takes time
 
 
 class Job:
-    def __init__(self, plan: Plan, trial: Trial, device: torch.device, checkpoint_seconds: float) -> None:
-        self.plan, self.trial, self.checkpoint_seconds = plan, trial, checkpoint_seconds
-        self.trainer = plan.trainer(trial, device)
-        self.warnings = _last_batch_warnings(self.trainer, trial)
-        _check_output(self.trainer, plan.dataset.classes)
-        checkpoints.restore(plan.storage, trial, self.trainer, self.warnings.append)
-        settings = vars(self.trainer.training) | {"precision": self.trainer.precision}
-        self.curves = Curves(plan.storage, trial, settings)
-        self.saved = monotonic()
-
-    def checkpoint(self) -> None:
-        checkpoints.save(self.plan.storage, self.trial, self.trainer)
+    def __init__(self, spec: TrialSpec, storage: Storage, device: torch.device, every: float) -> None:
+        """A kill may cost `every` seconds of work."""
+        self.trial, self.storage, self.checkpoint_seconds = spec.trial, storage, every
+        self.trainer = Trainer(spec, device)
+        self.warnings = _last_batch_warnings(self.trainer)
+        _check_output(self.trainer, spec.dataset.classes)
+        checkpoints.restore(storage, self.trainer, self.warnings.append)
+        self.curves = Curves(storage, spec.trial, vars(spec.training) | {"precision": spec.precision})
         self.saved = monotonic()
 
     def advance(self, seconds: float) -> bool:
@@ -43,16 +40,18 @@ class Job:
             # By time and not by epoch, since on a GPU an epoch is quicker than a checkpoint.
             at_risk = monotonic() - self.saved + epoch_seconds
             if at_risk >= MARGIN * self.checkpoint_seconds and not trainer.finished:
-                self.checkpoint()
+                checkpoints.save(self.storage, trainer)
+                self.saved = monotonic()
             if monotonic() >= until:
                 break
-        self.curves.update(trainer.history, trainer.finished)
+        is_reported = trainer.stage == len(trainer.stages) - 1
+        self.curves.update(trainer.history if is_reported else [], trainer.finished)
         if trainer.finished:
             self._finish()
         return trainer.finished
 
     def _finish(self) -> None:
-        storage, trainer = self.plan.storage, self.trainer
+        storage, trainer = self.storage, self.trainer
         storage.write(trial_file(self.trial, WEIGHTS), checkpoints.tensor_bytes(trainer.selected_weights()))
         facts = {
             "train_images": len(trainer.feeds["train"]),
@@ -65,7 +64,8 @@ class Job:
         tidy(storage, [self.trial], trial_file(self.trial, ""))
 
     def _predictions(self, selection: str, split: str) -> pa.Table:
-        images, logits = self.plan.dataset.split(split), self.trainer.logits[f"{selection}/{split}"].cpu()
+        images = self.trainer.spec.dataset.split(split)
+        logits = self.trainer.logits[f"{selection}/{split}"].cpu()
         columns = {
             "selection": [selection] * len(logits),
             "epoch": np.full(len(logits), selected_epoch(self.trainer.history, selection)),
@@ -79,16 +79,16 @@ class Job:
         return pa.table(columns, schema=TRIAL_PREDICTIONS)
 
 
-def _last_batch_warnings(trainer: Trainer, trial: Trial) -> list[str]:
+def _last_batch_warnings(trainer: Trainer) -> list[str]:
     """A stunted batch at the end of every epoch can cost more accuracy than the complication does."""
-    images, size = len(trainer.feeds["train"]), trainer.training.batch_size
+    images, trial, training = len(trainer.feeds["train"]), trainer.spec.trial, trainer.spec.training
     has_norm = any(isinstance(module, _BatchNorm) for module in trainer.network.modules())
-    if not (has_norm and (last := trainer.training.stunted_batch(images))):
+    if not (has_norm and (last := training.stunted_batch(images))):
         return []
     return [
-        f"under {trial.complication}, {trial.model} trains on {images:,} images in batches of {size}, which "
-        f"leaves a last batch of {last}. So few can upset its batch norm and lower its accuracy. "
-        "Consider another --batch-size, with another --out."
+        f"under {trial.complication}, {trial.model} trains on {images:,} images in batches of "
+        f"{training.batch_size}, which leaves a last batch of {last}. So few can upset its batch norm and "
+        "lower its accuracy. Consider another --batch-size, with another --out."
     ]
 
 
@@ -96,7 +96,7 @@ def _last_batch_warnings(trainer: Trainer, trial: Trial) -> list[str]:
 def _check_output(trainer: Trainer, classes: int) -> None:
     """Cross-entropy would accept too many logits without a word."""
     feed = trainer.feeds["train"]
-    shape = tuple(trainer.network.eval()(feed[torch.arange(2, device=trainer.device)]).shape)
+    shape = tuple(trainer.network.eval()(feed.inputs(torch.arange(2, device=trainer.device))).shape)
     if shape != (2, classes):
         raise ValueError(
             f"the model must give one logit per class, (2, {classes}) for two images, not {shape}"

@@ -1,21 +1,22 @@
-"""The training loop that every architecture shares."""
+"""The training loop that every architecture and method shares."""
 
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sassy_ray.common.seeding import derive, stream
+from sassy_ray.data.layout import SPLITS
+from sassy_ray.inputs.base import Feed
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast import accelerate, write_back
-from sassy_ray.runs.trial import DEFAULT_SELECTION, SELECTIONS, selected_epoch
-from sassy_ray.seeding import derive, stream
-from sassy_ray.settings import LOWEST_RATE, Training
-from sassy_ray.training.feeds import Feed
-from sassy_ray.training.optimizers import load_moments
+from sassy_ray.study.settings import LOWEST_RATE
+from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS, selected_epoch
+from sassy_ray.training.optimizers import load_moments, moments, under
 
 SCORED = ("val", "test")
 
@@ -28,10 +29,6 @@ def annealed(start: float, floor: float, epoch: int, epochs: int) -> float:
     """A rate that falls along a cosine, during an epoch counted from 0."""
     floor = min(floor, start)
     return floor + (start - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2
-
-
-def learning_rate(training: Training, cosine: bool, epoch: int) -> float:
-    return annealed(training.lr, LOWEST_RATE, epoch, training.epochs) if cosine else training.lr
 
 
 def batches(order: Tensor, size: int) -> list[Tensor]:
@@ -48,36 +45,46 @@ class Trainer:
     Every epoch seeds its own randomness, so training continues exactly from `state()`.
     """
 
-    def __init__(
-        self,
-        model: Classifier,
-        feeds: Mapping[str, Feed],
-        training: Training,
-        *,
-        cosine: bool,
-        seed: int,
-        precision: str = "float32",
-    ) -> None:
-        self.device = feeds["train"].labels.device
-        self.model, self.feeds, self.training = model, feeds, training
-        self.cosine, self.seed, self.precision = cosine, seed, precision
-        self.network = accelerate(model.trained_part()).to(self.device)
-        learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.Adam(learned, training.lr, betas=(0.9, 0.999), eps=1e-8, fused=True)
-        self.history: list[dict[str, float]] = []
+    def __init__(self, spec: TrialSpec, device: torch.device) -> None:
+        self.spec, self.device, self.stages = spec, device, spec.method.stages(spec.training)
+        self.feeds = {split: spec.architecture.input.feed(spec, split, device) for split in SPLITS}
+        self.memory: dict[str, Tensor] = {}  # the method's own
+        self._begin(0)
+
+    def _begin(self, stage: int) -> None:
+        spec, self.stage = self.spec, stage
+        self.model = Classifier(spec.architecture, spec.dataset.classes, spec.trial.seed, spec.weights)
+        self.network = accelerate(self.model.trained_part()).to(self.device)
+        self.history: list[dict[str, float]] = []  # of this stage
         self.logits: dict[str, Tensor] = {}  # by "selection/split", at the epoch that the rule picks
         self.best: dict[str, Tensor] = {}  # the network at its lowest validation loss
+        torch.manual_seed(derive(spec.trial.seed, "begin", stage))
+        spec.method.begin(self)
+        learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.optimizer = spec.method.optimizer(learned, spec.training)
+
+    @property
+    def epochs_done(self) -> int:
+        return sum(self.stages[: self.stage]) + len(self.history)
 
     @property
     def finished(self) -> bool:
-        return len(self.history) >= self.training.epochs
+        return self.epochs_done >= sum(self.stages)
 
     def run_epoch(self) -> dict[str, float]:
         """Train for an epoch, score val and test, and return the new row of the history."""
-        started, epoch = time.perf_counter(), len(self.history)
-        row = {"epoch": epoch + 1, "lr": learning_rate(self.training, self.cosine, epoch)}
-        torch.manual_seed(derive(self.seed, "dropout", epoch))
-        row["train_loss"], row["train_acc"] = self._train(epoch, row["lr"])
+        spec, started = self.spec, time.perf_counter()
+        if len(self.history) == self.stages[self.stage]:
+            started -= sum(row["seconds"] for row in self.history)  # so that the trial's time stays whole
+            torch.manual_seed(derive(spec.trial.seed, "hand over", self.stage))
+            spec.method.hand_over(self)
+            self._begin(self.stage + 1)
+        epoch, rate = len(self.history), spec.training.lr
+        if spec.architecture.cosine:
+            rate = annealed(rate, LOWEST_RATE, epoch, self.stages[self.stage])
+        row = {"epoch": epoch + 1, "lr": rate}
+        torch.manual_seed(derive(spec.trial.seed, "dropout", epoch))
+        row["train_loss"], row["train_acc"] = self._train(epoch, rate)
         logits = {split: self.score(self.feeds[split]) for split in SCORED}
         for split in SCORED:
             row[f"{split}_loss"], row[f"{split}_acc"] = _measure(logits[split], self.feeds[split].labels)
@@ -95,17 +102,18 @@ class Trainer:
         return row
 
     def _train(self, epoch: int, rate: float) -> tuple[float, float]:
-        """The running loss and accuracy, against the labels as corrupted. Nothing here waits for a GPU."""
-        feed = self.feeds["train"]
+        """Running cross-entropy and accuracy, against the labels as corrupted. No step waits for a GPU."""
+        feed, method = self.feeds["train"], self.spec.method
         feed.start_epoch(epoch)
+        order, seen = feed.put(method.order(stream(self.spec.trial.seed, "order", epoch), self)), []
         self.network.train()
-        self.optimizer.param_groups[0]["lr"] = rate
-        order = torch.from_numpy(stream(self.seed, "order", epoch).permutation(len(feed))).to(self.device)
-        seen = []
-        for batch in batches(order, self.training.batch_size):
-            logits = self._forward(feed[batch])
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        for places in batches(order, self.spec.training.batch_size):
+            batch = feed[places]
+            logits = self.forward(batch.inputs)
             self.optimizer.zero_grad()
-            F.cross_entropy(logits, feed.labels[batch]).backward()
+            method.loss(logits, batch, self).backward()
             self.optimizer.step()
             seen.append(logits.detach())
         return _measure(torch.cat(seen), feed.labels[order])
@@ -114,11 +122,11 @@ class Trainer:
     def score(self, feed: Feed) -> Tensor:
         """The logits of every image of a split."""
         self.network.eval()
-        everything = torch.arange(len(feed), device=self.device)
-        return torch.cat([self._forward(feed[batch]) for batch in everything.split(feed.scoring_batch)])
+        parts = torch.arange(len(feed), device=self.device).split(feed.scoring_batch)
+        return torch.cat([self.forward(feed.inputs(places)) for places in parts])
 
-    def _forward(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.spec.precision == "bfloat16"):
             return self.network(inputs).float()
 
     def selected_weights(self) -> dict[str, Tensor]:
@@ -129,21 +137,20 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """With `history`, all that training needs to go on."""
-        moments = self.optimizer.state_dict()["state"]
         groups = {"network": self.network.state_dict(), "best": self.best, "logits": self.logits}
-        groups |= {f"adam.{index}": values for index, values in moments.items()}
-        return {
-            f"{group}:{name}": value for group, values in groups.items() for name, value in values.items()
-        }
+        groups |= {"memory": self.memory, "stage": {"": torch.tensor(self.stage)} if self.stage else {}}
+        state = {f"{group}:{name}": value for group in groups for name, value in groups[group].items()}
+        return state | moments(self.optimizer, "adam.{}:")
 
     def restore(self, state: Mapping[str, Tensor], history: list[dict[str, float]]) -> None:
-        groups: dict[str, dict[str, Any]] = {}
-        for key, value in state.items():
-            group, _, name = key.partition(":")
-            groups.setdefault(group, {})[name] = value
-        self.network.load_state_dict(groups.pop("network"))
-        self.best, self.logits, self.history = groups.pop("best"), groups.pop("logits"), history
-        load_moments(self.optimizer, {int(group.removeprefix("adam.")): v for group, v in groups.items()})
+        memory = {name: value.to(self.device) for name, value in under("memory:", state).items()}
+        if "stage:" in state:
+            self.memory = {name: value.clone() for name, value in memory.items()}  # `begin` may change it
+            self._begin(int(state["stage:"]))
+        self.network.load_state_dict(under("network:", state))
+        self.best, self.logits = under("best:", state), under("logits:", state)
+        self.memory, self.history = memory, history
+        load_moments(self.optimizer, "adam.{}:", state)
 
 
 def _measure(logits: Tensor, labels: Tensor) -> tuple[float, float]:

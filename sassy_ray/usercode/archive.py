@@ -11,12 +11,13 @@ from pathlib import Path
 
 import cloudpickle
 
-from sassy_ray.architectures import Architecture
-from sassy_ray.cache import cache_dir
-from sassy_ray.errors import InputError
-from sassy_ray.names import folder_name
+from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.errors import InputError
 from sassy_ray.runs.storage import Storage
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.trial import folder_name
 from sassy_ray.usercode.definitions import users_modules
+from sassy_ray.usercode.faults import users_code
 
 
 def file(model: str) -> str:
@@ -24,11 +25,12 @@ def file(model: str) -> str:
     return f"code/{folder_name(model)}/{sys.implementation.cache_tag}.pickle"
 
 
-def store(storage: Storage, model: Architecture) -> None:
-    for module in users_modules(model).values():
-        cloudpickle.register_pickle_by_value(module)
-    content = cloudpickle.dumps({"perception": model.perception, "reasoner": model.reasoner})
-    storage.write(file(model.name), content)
+def store(storage: Storage, name: str, model: Architecture) -> None:
+    with users_code(f"pickling the model {name} for the workers"):
+        for module in users_modules(model).values():
+            cloudpickle.register_pickle_by_value(module)
+        content = cloudpickle.dumps({"perception": model.perception, "reasoner": model.reasoner})
+    storage.write(file(name), content)
     _trust_marker(content).parent.mkdir(parents=True, exist_ok=True)
     _trust_marker(content).touch()
 

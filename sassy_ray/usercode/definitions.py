@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from types import ModuleType
 
-from sassy_ray.architectures import BUILT_IN_MODELS, Architecture
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS, Complication, Condition
-from sassy_ray.usercode.fingerprint import Fingerprint
+from sassy_ray.study.architectures import BUILT_IN_MODELS, Architecture
+from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, Complication, Condition
+from sassy_ray.usercode.fingerprint import Fingerprint, added_fields
 
 
 def model_code(model: Architecture) -> str | None:
@@ -21,13 +21,13 @@ def complication_code(complication: Complication) -> str | None:
 
 def users_modules(*definitions: Architecture | Condition) -> dict[str, ModuleType]:
     """The user's modules that these come from."""
-    return Fingerprint(
-        [_model(d) if isinstance(d, Architecture) else _own(c for c, _ in d.parts) for d in definitions]
-    ).modules
+    parts = [_model(d) if isinstance(d, Architecture) else _own(c for c, _ in d.parts) for d in definitions]
+    return Fingerprint(parts).modules
 
 
 def _model(model: Architecture) -> tuple:
-    return model.perception, model.reasoner, model.cosine
+    added = [(name, getattr(model, name)) for name, is_set in added_fields(model).items() if is_set]
+    return model.perception, model.reasoner, model.cosine, *added
 
 
 def _own(parts: Iterable[Complication]) -> tuple:

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sassy_ray.errors import InputError
+from sassy_ray.common.errors import InputError
 from sassy_ray.usercode.fingerprint import is_users
 
 

@@ -12,13 +12,15 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from sassy_ray.cache import file_digest
+from sassy_ray.common.cache import file_digest
+from sassy_ray.common.released import FIELDS, MOVED
 
 # A run records these packages' versions, and may continue across an upgrade of them.
 RECORDED = {"sassy_ray", "torch", "torchvision", "numpy", "scipy", "PIL", *sys.stdlib_module_names}
@@ -33,6 +35,13 @@ def is_users(name: str, file: str | None) -> bool:
         return name == "__main__" or name not in sys.modules
     installed = any(Path(file).resolve().is_relative_to(folder) for folder in INSTALLED)
     return not installed and name.partition(".")[0] != "sassy_ray"
+
+
+def added_fields(value: Any) -> dict[str, bool]:
+    """The fields that a public class of ours has gained since its release, and whether each is set."""
+    ours = [c for c in type(value).__mro__ if c.__module__.startswith("sassy_ray.") and c.__name__ in FIELDS]
+    added = {f.name: f.default for c in ours for f in fields(c) if f.name not in FIELDS[c.__name__].split()}
+    return {name: repr(getattr(value, name)) != repr(default) for name, default in added.items()}
 
 
 class Fingerprint:
@@ -63,15 +72,13 @@ class Fingerprint:
         """What a value consists of, as simpler values."""
         if isinstance(value, ModuleType):
             self._is_users(value.__name__)
-            return value.__name__
+            return next((old for old, new in MOVED.items() if new == value.__name__), value.__name__)
         if isinstance(value, FunctionType | type):
             home = value.__globals__.get("__name__") if isinstance(value, FunctionType) else value.__module__
             if self._is_users(str(home)):
                 return self._function(value) if isinstance(value, FunctionType) else self._class(value)
             # A library's function may be a decorator's wrapper, or a closure, around the user's.
-            cells = (
-                _cells(value) if isinstance(value, FunctionType) and "<locals>" in value.__qualname__ else ()
-            )
+            cells = _cells(value) if "<locals>" in value.__qualname__ else ()
             return value.__qualname__, _library(str(home)), getattr(value, "__wrapped__", None), cells
         if isinstance(value, CodeType):
             return _instructions(value), value.co_argcount, value.co_varnames, value.co_exceptiontable
@@ -89,11 +96,12 @@ class Fingerprint:
             return str(value.dtype), value.detach().cpu().double().numpy()
         with suppress(Exception):
             reduced = value.__reduce_ex__(4)
-            return (
-                reduced
-                if isinstance(reduced, str)
-                else (*reduced[:3], *(tuple(i or ()) for i in reduced[3:5]))
-            )
+            if isinstance(reduced, str):
+                return reduced
+            if added := added_fields(value):
+                state = {name: item for name, item in vars(value).items() if added.get(name, True)}
+                return *reduced[:2], state, (), ()
+            return *reduced[:3], *(tuple(i or ()) for i in reduced[3:5])
         return type(value), re.sub(r"0x[0-9a-f]+", "", repr(value))
 
     def _is_users(self, name: str) -> bool:
@@ -147,9 +155,9 @@ def _instructions(code: CodeType) -> tuple:
     )
 
 
-def _cells(function: FunctionType) -> tuple:
+def _cells(function: Any) -> tuple:
     values = []
-    for cell in function.__closure__ or ():
+    for cell in function.__closure__ or () if isinstance(function, FunctionType) else ():
         with suppress(ValueError):  # not yet assigned
             values.append(cell.cell_contents)
     return tuple(values)

@@ -17,7 +17,7 @@ from sassy_ray.analysis.comparisons import compare
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.study import studies_of
 from sassy_ray.cli import main
-from sassy_ray.runs.manifest import WeightsInfo
+from sassy_ray.models.weights import Weights
 from sassy_ray.runs.records import write_record
 from sassy_ray.runs.results import read_results
 from sassy_ray.runs.storage import Storage
@@ -143,7 +143,7 @@ def test_like_runs_are_pooled_and_a_shared_trial_counts_once(tmp_path):
 
 
 def test_runs_that_differ_from_each_other_are_not_pooled_through_a_third(tmp_path):
-    weights = [None, WeightsInfo("x", "1" * 64), WeightsInfo("y", "2" * 64)]
+    weights = [None, Weights("x", "1" * 64), Weights("y", "2" * 64)]
     runs = [write_run(tmp_path / str(n), small([n], imagenet_weights=w)) for n, w in enumerate(weights)]
     assert [study.seeds for study in pooled(*runs)] == [[0, 1], [2]]
 
@@ -162,7 +162,7 @@ def test_unlike_runs_are_side_by_side_and_never_averaged(tmp_path):
 
 @pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (3, 2)])
 def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path, before, after):
-    weights = [WeightsInfo(digit, digit * 64) for digit in "123"]
+    weights = [Weights(digit, digit * 64) for digit in "123"]
     runs = [str(write_run(tmp_path / w.name, small([0], imagenet_weights=w))) for w in weights]
     (tmp_path / "used" / "tables").mkdir(parents=True)
     (tmp_path / "used" / "tables" / "mine.md").touch()

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from fake_runs import plan, write_run
@@ -14,10 +15,10 @@ from markdown_it import MarkdownIt
 
 from sassy_ray.analysis import captions, paper, shortcut, tables
 from sassy_ray.analysis.formats import Entry, Table, as_csv, as_latex, as_markdown, as_text
-from sassy_ray.analysis.study import Study, studies_of
-from sassy_ray.runs.manifest import WeightsInfo
+from sassy_ray.analysis.study import Outcome, Study, studies_of
+from sassy_ray.models.weights import Weights
 from sassy_ray.runs.results import read_results
-from sassy_ray.runs.trial import SELECTIONS
+from sassy_ray.study.trial import SELECTIONS
 
 NAMES = ["a_b & <c> 100%", "=1+1", "$x$", "a|b", r"[1] \input{x} ~^#", "*a* `b` --", "模型 é λ þ"]
 
@@ -140,17 +141,31 @@ def test_groups_match_the_predictions(run):
         return f"{by_seed.mean():.3f} ± {by_seed.std():.3f}"
 
     holds, broken = (images[images["confounder_holds"].isin([state])] for state in (True, False))
-    worst = broken.groupby("label")["right"].mean().idxmin()
+    groups = images.groupby(["seed", "label", "confounder_holds"], dropna=False)["right"].mean()
+    worst = groups.groupby("seed").min()
     row = shortcut.by_confounder(study).rows[0]
-    assert [entry.text for entry in row[2:5]] == [
-        cell(holds),
-        cell(broken),
-        cell(broken[broken["label"] == worst]),
-    ]
-    assert row[4].aside == f"Class {worst}, broken (75)"
+    assert [entry.text for entry in row[2:4]] == [cell(holds), cell(broken)]
+    assert row[4].text == f"{worst.mean():.3f} ± {worst.std():.3f}"
     assert shortcut.by_group(study).rows[0][-1].text == cell(images[images["label"] == 2])
     expected = pd.crosstab(images["label"], images["prediction"], normalize="index").to_numpy()
     assert shortcut.confusion(study, (paper.PURE, "confounder")) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("right", "text", "aside"),
+    [
+        ([(2, 10), (10, 4), (3, 9)], "0.300 ± 0.100", "Class 0 (10) in 2 of 3 seeds"),  # the means: 0.5, 0.77
+        ([(9, 2), (9, 4), (3, 3)], "0.300 ± 0.100", "Class 1 (10)"),
+    ],
+)
+def test_the_worst_group_is_each_seeds_own(right, text, aside):
+    manifest, outcomes = plan(["a"], ["noise"], range(3), classes=2), {}
+    for trial, counts in zip(manifest.trials, np.array(right), strict=True):
+        answers = np.zeros((3, 2, 2), int)
+        answers[2] = np.stack([10 - counts, counts], 1)
+        outcomes[trial] = Outcome({}, 1, answers, np.empty((0, 0)), 900)
+    (row,) = shortcut.by_confounder(Study(["run"], manifest, "last", outcomes, 0, pd.DataFrame())).rows
+    assert (row[2].text, row[2].aside) == (text, aside)
 
 
 def test_without_scene_graphs_the_groups_are_the_classes(tmp_path):
@@ -167,8 +182,8 @@ def departures(data=(), selection="best-val-loss", **changes):
 
 
 def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
-    assert departures(preset="smoke", slot_weights=WeightsInfo("copy.pt", paper.SLOT_DIGEST)) == []
-    assert departures(models=[paper.CONCEPT], imagenet_weights=WeightsInfo("none", "none")) == []
+    assert departures(preset="smoke", slot_weights=Weights("copy.pt", paper.SLOT_DIGEST)) == []
+    assert departures(models=[paper.CONCEPT], imagenet_weights=Weights("none", "none")) == []
 
 
 @pytest.mark.parametrize(
@@ -179,9 +194,9 @@ def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
         ({"classes": 7}, "7 classes"),
         ({"counts": (9000, 2250, 60)}, "9,000 / 2,250 / 60 images"),
         ({"epochs": 2}, "shortened to 2 epochs"),
-        ({"slot_weights": WeightsInfo("published", "0" * 64)}, "not the published ones"),
-        ({"imagenet_weights": WeightsInfo("none", "none")}, "random start"),
-        ({"imagenet_weights": WeightsInfo("timm/resnet18.a1_in1k", "1" * 64)}, "timm/resnet18.a1_in1k"),
+        ({"slot_weights": Weights("published", "0" * 64)}, "not the published ones"),
+        ({"imagenet_weights": Weights("none", "none")}, "random start"),
+        ({"imagenet_weights": Weights("timm/resnet18.a1_in1k", "1" * 64)}, "timm/resnet18.a1_in1k"),
         ({"precision": "bfloat16"}, "bfloat16"),
         ({"seeds": [0, 5]}, "seeds 0, 5, not"),
         ({"selection": "last"}, "the last epoch"),

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from toy_data import write_dataset, write_zip
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data import download as module
 from sassy_ray.data.download import download, downloaded_sha256, is_downloaded
 from sassy_ray.data.preparation import peek, prepare
-from sassy_ray.errors import InputError
-from sassy_ray.sources import DATASETS, PUBLISHED_COUNTS, Remote
+from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS, Remote
 
 BODY = random.Random(0).randbytes(300_000)
 OTHER = random.Random(1).randbytes(300_000)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.images import in_threads, load_images
-from sassy_ray.errors import InputError
 
 
 def load_image(file, size):

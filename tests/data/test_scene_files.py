@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data import scene_files
 from sassy_ray.data.scene_files import read_merged
-from sassy_ray.errors import InputError
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('a"\\]é', max_size=5),

@@ -4,13 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sassy_ray.architectures import BUILT_IN_MODELS
+from sassy_ray.inputs.bank import pack, perceive, unpack
+from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.pixels import network_input
 from sassy_ray.models.set_transformer import AttentionBlock, SetTransformer
-from sassy_ray.models.slot_attention import binarise
-from sassy_ray.models.weights import load_slot_attention, slot_weights
-from sassy_ray.training.bank import pack, perceive, unpack
+from sassy_ray.models.slot_attention import binarise, load_slot_attention
+from sassy_ray.models.weights import SLOT_WEIGHTS
+from sassy_ray.study.architectures import BUILT_IN_MODELS
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_bank_packs_tables_without_loss(seed):
 def test_published_weights_give_the_authors_slots_directly_and_through_the_bank(reference):
     expected = np.load(reference / "slot-attention" / "expected.npz")
     model = load_slot_attention(
-        slot_weights(str(reference / "slot-attention/slot-attention-clevr-state-3_final"))
+        SLOT_WEIGHTS.fetch(str(reference / "slot-attention/slot-attention-clevr-state-3_final"))
     )
     images, noise, slots = expected["images"], expected["noise"], expected["slots"]
     direct = model(network_input(torch.from_numpy(images)), torch.from_numpy(noise))

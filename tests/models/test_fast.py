@@ -2,24 +2,19 @@
 
 from copy import deepcopy
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.data.training_set import TrainingSet
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast import accelerate, write_back
-from sassy_ray.models.fast_resnet import FastConv
-from sassy_ray.models.fast_set_transformer import CoinDropout
+from sassy_ray.models.fast.resnet import FastConv
+from sassy_ray.models.fast.set_transformer import CoinDropout
 from sassy_ray.models.resnet import ReasoningResNet18, ResNet18
 from sassy_ray.models.set_transformer import SetTransformer
-from sassy_ray.settings import Training
-from sassy_ray.training.feeds import MappedImages, TrueTables
-from sassy_ray.training.loop import Trainer
+from sassy_ray.study.architectures import BUILT_IN_MODELS
 
 INPUTS = {
     "pure_resnet18": (2, 3, 64, 32),
@@ -50,12 +45,12 @@ def close(actual, expected, tolerance=1e-8):
     assert (actual - expected).abs().max() <= tolerance * max(1, expected.abs().max())
 
 
-def assert_same_pass(fast, plain, inputs):
+def assert_same_pass(fast, plain, inputs, penalty=lambda logits: 0):
     """The same logits and gradients, where a weight that `fast` leaves out must have no gradient."""
     logits = [without_dropout(network)(inputs) for network in (fast, plain)]
     close(*logits)
     for each in logits:
-        F.cross_entropy(each, torch.arange(len(inputs)) % 3).backward()
+        (F.cross_entropy(each, torch.arange(len(inputs)) % 3) + penalty(each)).backward()
     for name, parameter in plain.named_parameters():
         gradient, owner = torch.zeros_like(parameter), fast.get_submodule(name.rpartition(".")[0])
         if (found := fast.get_parameter(name).grad) is not None:
@@ -81,6 +76,16 @@ def test_training_gives_the_plain_outputs_gradients_statistics_and_weights(name)
         close(saved.state_dict()[key], expected)
     inputs = torch.rand(INPUTS[name]).double()
     close(fast.eval()(inputs), plain.eval()(inputs))
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_a_gradient_penalty_gives_the_plain_gradients(name):
+    plain, inputs = trained_part(name).double(), torch.rand(INPUTS[name]).double().requires_grad_()
+
+    def penalty(logits):
+        return torch.autograd.grad(logits[:, 0].sum(), inputs, create_graph=True)[0].square().sum()
+
+    assert_same_pass(accelerate(plain), plain, inputs, penalty)
 
 
 @pytest.mark.parametrize("name", INPUTS)
@@ -125,17 +130,9 @@ def test_a_reasoner_after_another_perception_takes_any_number_of_rows(reasoner, 
 
 
 @pytest.mark.parametrize("name", ["pure_resnet18", "reasoning_resnet18", "concept_learner"])
-def test_training_goes_on_bit_for_bit_from_a_saved_state(name):
-    chosen, cpu, rng = TrainingSet.whole(np.arange(4) % 3, 3), torch.device("cpu"), np.random.default_rng(0)
-    if BUILT_IN_MODELS[name].sees_pixels:
-        feed = MappedImages(rng.integers(0, 256, (4, 32, 32, 3), np.uint8), chosen, cpu)
-    else:
-        feed = TrueTables(rng.random((4, 10, 19), np.float32), chosen, cpu, 0, "train")
-    feeds = dict.fromkeys(("train", "val", "test"), feed)
-    whole, resumed = (
-        Trainer(Classifier(BUILT_IN_MODELS[name], 3, 0), feeds, Training(epochs=2), cosine=True, seed=0)
-        for _ in range(2)
-    )
+def test_training_goes_on_bit_for_bit_from_a_saved_state(planned, name):
+    plan = planned(models=[name])
+    whole, resumed = (plan.trainer(plan.spec.trial) for _ in range(2))
     whole.run_epoch()
     # As a file gives them back: contiguous, whatever their layout in training.
     saved = {key: value.clone(memory_format=torch.contiguous_format) for key, value in whole.state().items()}

@@ -5,19 +5,22 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from sassy_ray.models.tap_products import TapProducts
-from sassy_ray.models.winograd import Winograd
+from sassy_ray.models.fast.tap_products import TapProducts
+from sassy_ray.models.fast.winograd import Winograd
 
 few = st.integers(1, 4)
 layouts = st.sampled_from([torch.contiguous_format, torch.channels_last])
 
 
 def results(convolve, maps, weight):
-    """The output and both gradients."""
+    """The output, both gradients, and both gradients of a penalty on those."""
     maps, weight = maps.requires_grad_(), weight.requires_grad_()
     outputs = convolve(maps, weight)
     upstream = torch.arange(outputs.numel(), dtype=outputs.dtype).sin().view(outputs.shape)
-    return outputs, *torch.autograd.grad(outputs, (maps, weight), upstream)
+    first = torch.autograd.grad(outputs, (maps, weight), upstream, retain_graph=True)
+    again = torch.autograd.grad(outputs, (maps, weight), upstream * outputs, create_graph=True)
+    second = torch.autograd.grad(sum(gradient.square().sum() for gradient in again), (maps, weight))
+    return outputs, *first, *(gradient / (1 + gradient.norm()) for gradient in second)
 
 
 def random(*shapes, layout=torch.channels_last):

@@ -6,10 +6,11 @@ from safetensors.torch import load_file, save_file
 from torchvision.models import resnet18
 
 from sassy_ray import InputError
-from sassy_ray.architectures import BUILT_IN_MODELS
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.weights import imagenet_weights, slot_weights
-from sassy_ray.sources import is_hub_model
+from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+
+imagenet_weights, slot_weights = IMAGENET_WEIGHTS.fetch, SLOT_WEIGHTS.fetch
 
 
 def test_the_same_tensors_have_one_digest_however_they_were_saved(slot_file, tmp_path):
@@ -66,10 +67,9 @@ def test_pickled_code_does_not_run(tmp_path):
 def test_every_resnet_starts_from_the_imagenet_weights_but_for_its_head(tmp_path):
     stock = resnet18()
     torch.save(stock.state_dict(), tmp_path / "resnet.pth")
-    weights = imagenet_weights(str(tmp_path / "resnet.pth")).load()
+    weights = imagenet_weights(str(tmp_path / "resnet.pth"))
     for name in ("pure_resnet18", "perceptual_resnet18", "reasoning_resnet18"):
-        model = Classifier(BUILT_IN_MODELS[name], 3, seed=0)
-        model.start_from(None, weights)
+        model = Classifier(BUILT_IN_MODELS[name], 3, 0, {IMAGENET_WEIGHTS: weights})
         (resnet,) = model.resnets()
         assert torch.equal(resnet.layer4[1].conv2.weight, stock.layer4[1].conv2.weight)
         assert resnet.fc.out_features in (3, 190)
@@ -99,7 +99,21 @@ def test_a_resnet_saved_by_transformers_is_the_same_resnet(tmp_path, prefix):
 
 
 def test_a_mistyped_file_is_not_taken_for_a_hub_model():
-    assert is_hub_model("timm/resnet18.a1_in1k")
-    assert not any(map(is_hub_model, ["weights/resnet.pth", "./resnet", "../a", "/a/b", "a/b/c", "none"]))
-    with pytest.raises(InputError, match="--imagenet-weights: there is no file"):
-        imagenet_weights("weights/resnet.pth")
+    assert IMAGENET_WEIGHTS.origin("timm/resnet18.a1_in1k") == "timm/resnet18.a1_in1k"
+    for source in ("weights/resnet.pth", "./resnet", "../a", "/a/b", "a/b/c"):
+        with pytest.raises(InputError, match="--imagenet-weights: there is no file"):
+            imagenet_weights(source)
+    assert imagenet_weights("none").load() == {}
+
+
+def test_a_file_known_as_one_networks_weights_does_not_pass_as_anothers(slot_file):
+    slot_weights(str(slot_file))
+    with pytest.raises(InputError, match="does not fit ResNet18"):
+        imagenet_weights(str(slot_file))
+
+
+@pytest.mark.parametrize("lost", ["*.safetensors", "*.holds"])
+def test_weights_are_converted_again_if_the_cache_has_lost_a_part(slot_file, empty_cache, lost):
+    first = slot_weights(str(slot_file))
+    next(empty_cache.glob(f"weights/{lost}")).unlink()
+    assert slot_weights(str(slot_file)) == first and first.load().keys() == load_file(slot_file).keys()

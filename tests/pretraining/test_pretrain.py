@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.nn import functional as F
 
 from sassy_ray.cli import main
-from sassy_ray.models.pixels import network_input
-from sassy_ray.models.slot_attention import SlotAttention
-from sassy_ray.models.weights import load_slot_attention, slot_weights
+from sassy_ray.inputs.pixels import network_input
+from sassy_ray.models.slot_attention import SlotAttention, load_slot_attention
+from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.pretraining import run
 from sassy_ray.pretraining.cells import cell_shares
 from sassy_ray.pretraining.encoder_stage import EncoderStage
@@ -63,7 +63,9 @@ def test_an_interrupted_run_ends_with_the_same_weights(data, tmp_path, monkeypat
     statuses = [pretrain(data, tmp_path / "broken", *recipe) for _ in range(len(stops) + 1)]
     assert statuses == [130] * len(stops) + [0]
     assert calls == ([0, 1, 2, 2, 0, 1, 2, 2, 3] if recipe is MASKS else [0, 1, 1, 2, 3])
-    straight, broken = (slot_weights(str(tmp_path / name / run.WEIGHTS)) for name in ("straight", "broken"))
+    straight, broken = (
+        SLOT_WEIGHTS.fetch(str(tmp_path / name / run.WEIGHTS)) for name in ("straight", "broken")
+    )
     assert straight.digest == broken.digest
     assert sum(weight.numel() for weight in load_slot_attention(broken).parameters()) == 380_947
     log = EventAccumulator(str(tmp_path / "broken/tensorboard" / stage)).Reload()

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sassy_ray.cli import main
-from sassy_ray.objects import COLUMNS, scene_table
+from sassy_ray.models.weights import BUNDLED_REAL_SCORE
 from sassy_ray.pretraining.scoring import DISTANCES, average_precision, score
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.dataset import builtin
+from sassy_ray.scenes.objects import COLUMNS, scene_table
 from sassy_ray.scenes.rules import NO_RULES
 from sassy_ray.scenes.scene import DIRECTIONS
-from sassy_ray.sources import BUNDLED_REAL_SCORE
 
 seeds = st.integers(0, 2**32)
 

@@ -13,6 +13,7 @@ from torchvision.models import resnet18
 
 RELEASE = "c0a2ffc"
 CHECKOUT = Path(__file__).parents[2]
+STUDY = Path(__file__).with_name("bits_study.py")
 EPOCHS = 3
 
 
@@ -34,7 +35,8 @@ def test_every_epoch_of_every_model_and_complication_is_the_releases(toy, tmp_pa
     then, now = tmp_path / "then", tmp_path / "now"
     for run, source in (then, tmp_path / "release"), (now, CHECKOUT):
         apart = {"PYTHONPATH": str(source), "SASSY_CACHE_DIR": f"{run}-cache"}
-        sweep = start(*options, f"--out={run}", script=Path(__file__).with_name("bits_study.py"), **apart)
+        # Ray's workers import from the working folder first.
+        sweep = start(*options, f"--out={run}", script=STUDY, cwd=source, **apart)
         output = sweep.communicate()[0]
         assert sweep.returncode == 0, output
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from sassy_ray.errors import InputError
-from sassy_ray.objects import ATTRIBUTES
+from sassy_ray.common.errors import InputError
 from sassy_ray.scenes import sampler
 from sassy_ray.scenes.dataset import planned_confounder
+from sassy_ray.scenes.objects import ATTRIBUTES
 from sassy_ray.scenes.rules import CLEVR_HANS3, ClassRule, Pattern, Rules, confounder_flag, is_stray
 
 seeds = st.integers(0, 2**32)

@@ -11,15 +11,17 @@ from small_study import Colours, colours
 from torch import nn
 
 from sassy_ray import Architecture, Complication, Grid, InputError, main
-from sassy_ray.grid import resolve
-from sassy_ray.settings import Training
-from sassy_ray.sweep import cluster, resources
-from sassy_ray.sweep.options import Options, make_request
+from sassy_ray.cluster import connection, resources
+from sassy_ray.study.grid import resolve
+from sassy_ray.study.request import Options, make_request
+from sassy_ray.study.settings import Training
 
 
 @pytest.fixture(autouse=True)
 def no_ray(monkeypatch, tmp_path):
-    monkeypatch.setattr(cluster, "connected", lambda address: pytest.fail("it went as far as starting Ray"))
+    monkeypatch.setattr(
+        connection, "connected", lambda address: pytest.fail("it went as far as starting Ray")
+    )
     monkeypatch.chdir(tmp_path)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import ray
 import torch
-from small_study import Colours, assert_curves_match_parquet, colours, numbers, write_slot_weights
+from small_study import Colours, assert_curves_match_parquet, colours, numbers, stamps, write_slot_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 from toy_data import write_dataset
@@ -21,12 +21,11 @@ from toy_data import write_dataset
 import sassy_ray
 from sassy_ray import Architecture, Complication, Grid, InputError, load_model, main
 from sassy_ray.cli import main as sassy
-from sassy_ray.runs.manifest import ComplicationInfo, PartInfo
-from sassy_ray.settings import Training
-from sassy_ray.sweep import cluster
-from sassy_ray.trained import _spells
+from sassy_ray.cluster import connection
+from sassy_ray.study.settings import Training
 
 ODD = "a_b & <c> 100%"
+pytestmark = pytest.mark.usefixtures("local_ray")
 
 
 def swap(train, share, rng):
@@ -38,12 +37,6 @@ GRID = Grid(
     complications=["noise", Complication("=1+1", swap) + "small@2/3"],
     seeds=[0],
 )
-
-
-@pytest.fixture(scope="module", autouse=True)
-def local_ray(session_cache):
-    with cluster.connected(None):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -65,10 +58,6 @@ def moved(finished, tmp_path):
 
 def words(options):
     return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-
-
-def stamps(run):
-    return {path: path.stat().st_mtime_ns for path in run.glob("trials/*/*/*/*")}
 
 
 def statuses(run, capsys):
@@ -102,7 +91,7 @@ def test_tensorboard_has_each_trials_settings(finished):
 
 
 def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cluster, "connected", lambda address: pytest.fail("nothing is left to train"))
+    monkeypatch.setattr(connection, "connected", lambda address: pytest.fail("nothing is left to train"))
     before, data = stamps(moved), shutil.copytree(options["data"], tmp_path / "other name")
     for lost in ("results.parquet", "tables/table3.md"):
         (moved / lost).unlink()
@@ -296,15 +285,6 @@ def test_a_loaded_model_repeats_the_runs_predictions(finished, toy, model):
     )
     assert [p["label"] for p in predictions] == rows.prediction.tolist()
     assert [max(p["probabilities"]) for p in predictions] == pytest.approx(rows.confidence.tolist(), abs=1e-4)
-
-
-def test_any_spelling_of_a_condition_finds_its_trial_and_no_other():
-    parts = [PartInfo("dark", 0.1, ""), PartInfo("small", 0.5, "")]
-    info = ComplicationInfo("", parts)
-    for text in ("dark@0.1+small@1/2", "small@0.50 + dark"):
-        assert _spells(text, "dark+small@0.5", info)
-    for text in ("dark+small", "dark", "dark@0.2+small@0.5", "dark+dark", "dark@x", "dark@1/0"):
-        assert not _spells(text, "dark+small@0.5", info)
 
 
 def test_predict_needs_only_the_run_folder(moved, toy, empty_cache):

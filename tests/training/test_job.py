@@ -1,34 +1,25 @@
 import pytest
 import torch
 from safetensors.torch import load
-from small_study import colours, logged
+from small_study import colours, outcome
 from torch import nn
 
 from sassy_ray import Architecture
-from sassy_ray.architectures import BUILT_IN_MODELS
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.runs.records import checkpoints, read_record, trial_file
-from sassy_ray.runs.trial import SELECTIONS, Trial, selected_epoch
+from sassy_ray.runs.records import checkpoints, trial_file
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.trial import SELECTIONS, Trial, selected_epoch
 from sassy_ray.training import job as job_module
-from sassy_ray.training.job import Job
 
-CPU = torch.device("cpu")
 COLOURS = Trial("colours", "confounder", 0)
 
 
 def epochs(plan, trial, count, checkpoint_seconds=0):
     """A job that ran for so many epochs and was then dropped, as a kill would drop it."""
-    job = Job(plan, trial, CPU, checkpoint_seconds)
+    job = plan.job(trial, checkpoint_seconds)
     for _ in range(count):
         job.advance(0)
     return job
-
-
-def outcome(plan, trial):
-    record = read_record(plan.storage, trial)
-    history = [{name: row[name] for name in row if name not in ("seconds", "time")} for row in record.history]
-    curve = logged(f"{plan.storage}/tensorboard/{trial.path}")
-    return history, record.predictions, plan.storage.read(trial_file(trial, "weights.safetensors")), curve
 
 
 @pytest.mark.parametrize("model", [*BUILT_IN_MODELS.values(), colours], ids=lambda model: model.name)
@@ -68,7 +59,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(planned, damage, dama
 @pytest.mark.parametrize("epoch_seconds", [2, 7, 29, 45, 200])
 def test_a_kill_costs_at_most_an_epoch_or_a_minute(planned, monkeypatch, epoch_seconds):
     plan, saves = planned(models=[colours], epochs=200 // epoch_seconds + 2), [0]
-    job = Job(plan, COLOURS, CPU, 60)
+    job = plan.job(COLOURS)
 
     def now():
         return len(job.trainer.history) * epoch_seconds
@@ -104,14 +95,14 @@ def test_predictions_and_weights_belong_to_the_epochs_that_the_rules_pick(planne
         assert rows.confounder_holds.isna().tolist() == (rows.label == 2).tolist()
     plain, val = Classifier(model, 3, seed=99).eval(), job.trainer.feeds["val"]
     plain.load_state_dict(load(weights))
-    loss = nn.functional.cross_entropy(plain.reasoner(val[torch.arange(9)]), val.labels)
+    loss = nn.functional.cross_entropy(plain.reasoner(val.inputs(torch.arange(9))), val.labels)
     assert loss.item() == pytest.approx(history[best - 1]["val_loss"], rel=1e-3)
 
 
 def test_a_model_with_too_many_outputs_is_stopped(planned):
     wide = Architecture("colours", reasoner=lambda classes: colours.reasoner(classes + 1))
     with pytest.raises(ValueError, match="one logit per class"):
-        Job(planned(models=[wide]), COLOURS, CPU, 60)
+        planned(models=[wide]).job(COLOURS)
 
 
 @pytest.mark.parametrize(
@@ -126,5 +117,5 @@ def test_a_model_with_too_many_outputs_is_stopped(planned):
     ],
 )
 def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, model, batch_size, last):
-    job = Job(planned(models=[model], batch_size=batch_size), Trial(model.name, "confounder", 0), CPU, 60)
+    job = planned(models=[model], batch_size=batch_size).job(Trial(model.name, "confounder", 0))
     assert [f"a last batch of {last}." in text for text in job.warnings] == [True] * bool(last)

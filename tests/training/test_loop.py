@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,16 +9,12 @@ from safetensors.torch import load_file
 from small_study import colours
 from torch.nn import functional as F
 
-from sassy_ray.architectures import BUILT_IN_MODELS
-from sassy_ray.data.complications import BUILT_IN_COMPLICATIONS
+from sassy_ray.common.seeding import derive, stream
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.runs.trial import Trial, selected_epoch
-from sassy_ray.seeding import derive, stream
-from sassy_ray.settings import Training
-from sassy_ray.training.feeds import MappedImages, ResidentImages, TrueTables
-from sassy_ray.training.loop import Diverged, Trainer, batches, learning_rate
-
-CPU = torch.device("cpu")
+from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS
+from sassy_ray.study.trial import Trial, selected_epoch
+from sassy_ray.training.loop import Diverged, batches
 
 
 def train(trainer):
@@ -28,23 +26,21 @@ def train(trainer):
 @pytest.mark.parametrize("name", ["pure_resnet18", "perceptual_resnet18", "oracle_concept_learner"])
 def test_learns_from_images_or_scene_graphs(planned, name):
     plan = planned(models=[name], epochs=30 if name.startswith("oracle") else 12, lr=3e-4, batch_size=9)
-    history = train(plan.trainer(Trial(name, "confounder", 0), CPU))
+    history = train(plan.trainer(Trial(name, "confounder", 0)))
     assert history[-1]["train_loss"] < history[0]["train_loss"] / 2
     assert max(row["val_acc"] for row in history) > 0.85
 
 
 @pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
 def test_learns_from_a_perfect_perception(planned, name):
-    plan, trial = planned(models=["oracle_concept_learner"]), Trial("oracle_concept_learner", "confounder", 0)
-    feeds = plan.trainer(trial, CPU).feeds
-    model = Classifier(BUILT_IN_MODELS[name], 3, seed=0)
-    history = train(Trainer(model, feeds, Training(60, 1e-3, 18), cosine=True, seed=0))
+    perfect = replace(BUILT_IN_MODELS[name], name="perfect", perception="scene_graphs")
+    history = train(planned(models=[perfect], epochs=60).trainer(Trial("perfect", "confounder", 0)))
     assert np.mean([row["train_acc"] for row in history[-10:]]) > 0.7
 
 
 @pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
 def test_frozen_weights_stay_frozen_and_the_rest_moves(planned, slot_file, name):
-    trainer = planned(models=[name]).trainer(Trial(name, "confounder", 0), CPU)
+    trainer = planned(models=[name]).trainer(Trial(name, "confounder", 0))
     before = {key: value.clone() for key, value in trainer.model.reasoner.state_dict().items()}
     train(trainer)
     after = trainer.selected_weights()
@@ -59,29 +55,29 @@ def test_frozen_weights_stay_frozen_and_the_rest_moves(planned, slot_file, name)
 @pytest.mark.parametrize("name", list(BUILT_IN_MODELS))
 def test_the_same_seed_gives_the_same_numbers(planned, name):
     plan = planned(models=[name], complications=["noise"], seeds=[0, 5])
-    first, other, again = (train(plan.trainer(Trial(name, "noise", seed), CPU)) for seed in (0, 5, 0))
+    first, other, again = (train(plan.trainer(Trial(name, "noise", seed))) for seed in (0, 5, 0))
     assert first == again != other
 
 
 def test_complications_leave_val_and_test_untouched(planned):
     plan = planned(models=[colours, "concept_learner"], complications=list(BUILT_IN_COMPLICATIONS))
-    for model in plan.models:
-        base, *others = (plan.trainer(Trial(model, name, 0), CPU).feeds for name in plan.conditions)
+    for model in ("colours", "concept_learner"):
+        base, *others = (plan.trainer(Trial(model, name, 0)).feeds for name in BUILT_IN_COMPLICATIONS)
         for feeds in others:
             for split in ("val", "test"):
-                assert torch.equal(feeds[split][torch.arange(9)], base[split][torch.arange(9)])
-                assert feeds[split].labels.tolist() == plan.dataset.split(split).labels.tolist()
+                assert torch.equal(feeds[split].inputs(torch.arange(9)), base[split].inputs(torch.arange(9)))
+                assert feeds[split].labels.tolist() == plan.spec.dataset.split(split).labels.tolist()
 
 
 def test_the_loop_against_a_textbook_one(planned):
     plan = planned(models=[colours], complications=["mislabel"], epochs=4, batch_size=8, lr=0.01)
     trial = Trial("colours", "mislabel", 0)
-    history = train(plan.trainer(trial, CPU))
+    history = train(plan.trainer(trial))
 
     def pixels(split):
-        return torch.tensor(plan.dataset.images(split, 32)).permute(0, 3, 1, 2) / 127.5 - 1
+        return torch.tensor(plan.spec.dataset.images(split, 32)).permute(0, 3, 1, 2) / 127.5 - 1
 
-    model, labels = Classifier(colours, 3, seed=0), torch.tensor(plan.chosen(trial).labels)
+    model, labels = Classifier(colours, 3, seed=0), torch.tensor(plan.spec.chosen("train").labels)
     adam = torch.optim.Adam(model.parameters(), 0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 4, 1e-6)
     for epoch, row in enumerate(history):
@@ -100,14 +96,15 @@ def test_the_loop_against_a_textbook_one(planned):
         assert (row["train_loss"], row["train_acc"]) == pytest.approx((loss_sum / 18, right / 18), rel=1e-4)
         # Loosely: a bias before batch norm has a gradient of pure rounding error, which Adam amplifies.
         test_loss = F.cross_entropy(
-            model.eval()(pixels("test")), torch.tensor(plan.dataset.split("test").labels)
+            model.eval()(pixels("test")), torch.tensor(plan.spec.dataset.split("test").labels)
         )
         assert row["test_loss"] == pytest.approx(test_loss.item(), rel=0.03)
 
 
-def test_only_pure_resnet_keeps_its_rate_constant():
+def test_only_pure_resnet_keeps_its_rate_constant(planned):
     assert [name for name, model in BUILT_IN_MODELS.items() if not model.cosine] == ["pure_resnet18"]
-    assert learning_rate(Training(), False, 49) == 1e-4
+    constant = planned(models=[replace(colours, cosine=False)], epochs=3, lr=1e-4)
+    assert [row["lr"] for row in train(constant.trainer(constant.spec.trial))] == [1e-4] * 3
 
 
 @given(st.integers(2, 300), st.integers(2, 130))
@@ -119,7 +116,7 @@ def test_batches_hold_every_image_and_never_just_one(images, size):
 
 def test_a_last_batch_of_one_does_not_crash_batch_norm(planned):
     plan = planned(models=["reasoning_resnet18"], batch_size=17)
-    assert len(train(plan.trainer(Trial("reasoning_resnet18", "confounder", 0), CPU))) == 2
+    assert len(train(plan.trainer(Trial("reasoning_resnet18", "confounder", 0)))) == 2
 
 
 def test_selection_rules_take_the_earliest_best_and_ignore_test():
@@ -130,34 +127,13 @@ def test_selection_rules_take_the_earliest_best_and_ignore_test():
 
 def test_a_loss_that_is_not_a_number_stops_the_trial(planned):
     with pytest.raises(Diverged, match=r"loss is (nan|inf)"):
-        train(planned(models=[colours], lr=1e37).trainer(Trial("colours", "confounder", 0), CPU))
+        train(planned(models=[colours], lr=1e37).trainer(Trial("colours", "confounder", 0)))
 
 
 def test_bfloat16_is_used_only_on_request(planned):
     trial = Trial("oracle_concept_learner", "confounder", 0)
     exact, rounded = (
-        train(planned(models=[trial.model], precision=precision).trainer(trial, CPU))[0]["val_loss"]
+        train(planned(models=[trial.model], precision=precision).trainer(trial))[0]["val_loss"]
         for precision in (None, "bfloat16")
     )
     assert rounded != exact and rounded == pytest.approx(exact, rel=0.1)
-
-
-@pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])
-def test_the_gpus_image_feed_gives_what_the_cpus_does(planned, complication):
-    plan = planned(models=[colours], complications=[complication])
-    chosen, images = plan.chosen(Trial("colours", complication, 0)), plan.dataset.images("train", 32)
-    batch = torch.randperm(len(chosen))
-    assert torch.equal(ResidentImages(images, chosen, CPU)[batch], MappedImages(images, chosen, CPU)[batch])
-
-
-def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
-    plan = planned(models=["oracle_concept_learner"], complications=["small"])
-    chosen, true = plan.chosen(Trial("", "small", 0)), plan.dataset.split("train").tables
-    feed, seen = TrueTables(true, chosen, CPU, 0, "train"), []
-    for epoch in range(2):
-        feed.start_epoch(epoch)
-        seen.append(feed[torch.arange(len(chosen))].tolist())
-        assert [sorted(table) for table in seen[-1]] == [
-            sorted(table) for table in true[chosen.rows].tolist()
-        ]
-    assert seen[0] != seen[1]

@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import nn
 
 from sassy_ray import Architecture, Complication, Grid
-from sassy_ray.cache import cache_dir
+from sassy_ray.common.cache import cache_dir
 
 GATES = os.environ["GATES"]
 

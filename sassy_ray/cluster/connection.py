@@ -1,0 +1,72 @@
+"""Connects to a Ray cluster, or starts a local Ray that talks to loopback only."""
+
+import logging
+import os
+import shutil
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+
+from sassy_ray.cluster import ray_private
+from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.errors import InputError
+
+REAL_HOME = "SASSY_REAL_HOME"
+QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Ray, for the length of a `with` block. One that the caller has already started is used as it is."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        stack.enter_context(ray_private.without_uploads())
+        if address is None:
+            _start_locally(stack)
+        else:
+            stack.callback(ray.shutdown)
+            _join(address)
+        yield
+
+
+def _join(address: str) -> None:
+    try:
+        # Where nothing listens, Ray itself would go on trying for minutes.
+        host, _, port = ray_private.full_address(address).rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address, **QUIET)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"--address {address}: cannot join a Ray cluster there: {error}\n"
+            "To run on this machine alone, pass --address local."
+        ) from error
+
+
+def _start_locally(stack: ExitStack) -> None:
+    # Ray's socket paths leave little room, so a long TMPDIR will not do.
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    scratch = Path(tempfile.mkdtemp(prefix="sassy-", dir=parent if len(parent) < 20 else "/tmp"))
+    stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+    private = stack.enter_context(ray_private.on_loopback(scratch))
+    stack.enter_context(mock.patch.dict(os.environ, SASSY_CACHE_DIR=str(cache_dir())))
+    stack.callback(ray.shutdown)
+    # PYTHONUSERBASE keeps `pip install --user` packages in sight of processes whose home is the scratch one.
+    home = {"HOME": str(scratch), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+    with mock.patch.dict(os.environ, home):
+        ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **private, **QUIET)
+
+
+def come_home() -> None:
+    """In a worker of a local Ray, trade the scratch home for the user's, which has their credentials."""
+    if home := os.environ.pop(REAL_HOME, None):
+        os.environ["HOME"] = home

@@ -1,0 +1,100 @@
+"""Makes every node ready for trials: it must see the run, and it gets the head's cache files once."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from filelock import FileLock
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sassy_ray.cluster.connection import come_home
+from sassy_ray.common.cache import atomic, cache_dir
+from sassy_ray.common.errors import InputError
+from sassy_ray.runs.lease import FOLDER
+from sassy_ray.runs.storage import Storage
+
+PIECE = 16 * 2**20  # bytes in one transfer
+
+
+class UnfitNode(BaseException):
+    """A node would fail every trial in the queue, one after another. No `except Exception` may hide this."""
+
+
+def _on(node: str) -> dict[str, Any]:
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def check_storage(storage: Storage, lease_file: str) -> None:
+    """Raise unless this node sees the sweep's own lease in the run, and can write there."""
+    come_home()
+    probe = f"{FOLDER}/.probe-{uuid.uuid4().hex}"
+    try:
+        if lease_file not in storage.files(FOLDER):
+            raise OSError("what the head has written is not there")
+        storage.write(probe, b"")
+        storage.delete(probe)
+    except OSError as error:
+        raise InputError(
+            f"--out: the node {ray.util.get_node_ip_address()} cannot use {storage}: {error}. On a cluster, "
+            "--out must be an S3 URI, or a folder that every node mounts at the same path."
+        ) from None
+
+
+def probe_storage(storage: Storage, lease_file: str) -> None:
+    """Check every other node that is up. Those that join later are checked as they start a trial."""
+    others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != this_node()]
+    check = ray.remote(check_storage)
+    for probe in [check.options(**_on(node)).remote(storage, lease_file) for node in others]:
+        try:
+            ray.get(probe)
+        except ray.exceptions.RayTaskError as error:
+            raise InputError(str(error.cause)) from None
+        except ray.exceptions.RayError:
+            continue  # the node has gone, so it will run nothing
+
+
+def _read_piece(path: str, offset: int) -> bytes:
+    with Path(path).open("rb") as file:
+        file.seek(offset)
+        return file.read(PIECE)
+
+
+class Depot:
+    """The cache of the node that started the sweep, as other nodes see it."""
+
+    def __init__(self) -> None:
+        self.node, self.folder = this_node(), cache_dir()
+
+    @contextmanager
+    def blaming_this_node(self) -> Iterator[None]:
+        """Away from the head, a fault of storage or of the cache is the node's and not the trial's."""
+        try:
+            yield
+        except (OSError, InputError) as error:
+            if this_node() == self.node:
+                raise
+            raise UnfitNode(f"the node {ray.util.get_node_ip_address()} can run no trial: {error}") from None
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        """Copy into this node's cache those of the files that it lacks. They are named by their content."""
+        missing = [path for path in paths if not path.exists()]
+        if not missing:
+            return
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        read = ray.remote(_read_piece).options(**_on(self.node))
+        # A node's other trials wait, and then find the files there.
+        with FileLock(cache_dir() / "fetch.lock"):
+            for path in missing:
+                if path.exists():
+                    continue
+                source = str(self.folder / path.relative_to(cache_dir()))
+                with atomic(path) as scratch, scratch.open("wb") as file:
+                    while file.write(ray.get(read.remote(source, file.tell()))) == PIECE:
+                        pass

@@ -1,0 +1,113 @@
+"""How much of a node each trial asks for, and whether any node can ever give it."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import ray
+
+from sassy_ray.cluster.ray_private import autoscaler_config
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import LOG_EVERY, count, say, warn
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.request import Options
+
+JOIN_SECONDS = 15 * 60  # enough for a lab's machine to install PyTorch; after that it counts as switched off
+
+
+class Resources(NamedTuple):
+    cpus: float
+    gpus: float
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPU and {self.gpus:g} GPU"
+
+    def fits(self, node: "Resources") -> bool:
+        return self.cpus <= node.cpus and self.gpus <= node.gpus
+
+
+def live_nodes() -> list[Resources]:
+    return [_resources(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def possible_nodes(config: Mapping[str, Any]) -> tuple[list[Resources], int]:
+    """The nodes that are up or that the autoscaler may add, and how many others are expected.
+
+    Those others are a lab's listed machines, whose resources nobody knows until they join.
+    """
+    nodes, most = live_nodes(), config.get("max_workers", math.inf)
+    if listed := config.get("provider", {}).get("worker_ips"):
+        return nodes, max(0, min(len(listed), most) + 1 - len(nodes))
+    for name, kind in config.get("available_node_types", {}).items():
+        if most and kind.get("max_workers", name != config.get("head_node_type")):
+            nodes.append(_resources(kind.get("resources", {})))
+    return nodes, 0
+
+
+def trial_resources(
+    models: Mapping[str, Architecture], options: Options, wait: bool = True
+) -> dict[str, Resources]:
+    """Each model's request. By default trials use GPUs if the cluster has or can get any.
+
+    Where the answer depends on machines that have yet to join, this waits for them, or else guesses.
+    """
+    config, started, due = autoscaler_config(), time.monotonic(), 0.0
+    while True:
+        nodes, absent = possible_nodes(config)
+        has_gpus = any(node.gpus for node in nodes)
+        requests = {name: _request(model, options, has_gpus) for name, model in models.items()}
+        unmet = [name for name, request in requests.items() if not any(map(request.fits, nodes))]
+        undecided = options.gpus_per_trial is None and not has_gpus
+        if not (absent and (unmet or undecided)):
+            break
+        if not wait:
+            return requests
+        if time.monotonic() - started > JOIN_SECONDS:
+            warn(f"{count(absent, 'listed worker')} did not join, so only the nodes that are up count.")
+            break
+        if time.monotonic() >= due:
+            due = time.monotonic() + LOG_EVERY
+            reason = (
+                f"as no node so far has {requests[unmet[0]]} for a trial."
+                if unmet
+                else "to see whether there are GPUs. To start now without, pass --gpus-per-trial 0."
+            )
+            say(f"Waiting for {count(absent, 'listed worker')} to join, {reason}")
+        time.sleep(1)
+    if unmet:
+        raise InputError(
+            f"a trial of {unmet[0]} asks for {requests[unmet[0]]}, and no node can give that: they have "
+            f"{'; '.join(map(str, sorted(set(nodes))))}. Lower --cpus-per-trial or --gpus-per-trial."
+        )
+    return requests
+
+
+def _request(model: Architecture, options: Options, has_gpus: bool) -> Resources:
+    gpus = model.gpu_fraction * has_gpus if options.gpus_per_trial is None else options.gpus_per_trial
+    return Resources(options.cpus_per_trial or model.cpus, gpus)
+
+
+class WaitNotice:
+    """Call it while nothing runs. Now and then it says what the sweep is waiting for."""
+
+    def __init__(self, requests: Iterable[Resources]) -> None:
+        self.requests, self.due = sorted(set(requests)), 0.0
+
+    def __call__(self) -> None:
+        if time.monotonic() < self.due:
+            return
+        nodes = live_nodes()
+        unmet = [request for request in self.requests if not any(map(request.fits, nodes))]
+        self.due = time.monotonic() + (LOG_EVERY if unmet else 2)
+        if unmet:
+            say(f"Waiting for the cluster to add a node with {unmet[0]} for a trial. Nodes up: {len(nodes)}.")
+
+
+def describe_cluster() -> dict[str, int]:
+    cpus, gpus = zip(*live_nodes(), strict=True)
+    return {"nodes": len(cpus), "cpus": int(sum(cpus)), "gpus": int(sum(gpus))}
+
+
+def _resources(amounts: Mapping[str, float]) -> Resources:
+    return Resources(amounts.get("CPU", 0), amounts.get("GPU", 0))

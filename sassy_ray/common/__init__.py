@@ -1,0 +1,1 @@
+"""What every part needs: errors, the cache folder, seeds and the terminal."""

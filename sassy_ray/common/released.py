@@ -1,0 +1,39 @@
+"""The names that users' stored pickles and fingerprints hold, whatever the layout has become since."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# By the folder that each module is in now, the name that it was released under.
+_MOVES = {
+    "common": "cache errors seeding terminal",
+    "scenes": "objects",
+    "study": "architectures grid settings data.complications data.training_set runs.trial",
+    "models.fast": "models.tap_products models.winograd",
+    "training": "trained",
+}
+MOVED = {
+    f"sassy_ray.{old}": f"sassy_ray.{folder}.{old.rpartition('.')[2]}"
+    for folder, modules in _MOVES.items()
+    for old in modules.split()
+}
+# Never add to these: any other field enters a fingerprint only when it is not at its default.
+FIELDS = {
+    "Architecture": "name reasoner perception title cosine gpu_fraction cpus",
+    "Complication": "name apply strength limits meaning title removes_images",
+    "Grid": "models complications seeds",
+    "TrainingSet": "rows labels true_labels classes edits",
+}
+
+
+class Forwarder:
+    """An import hook that answers a moved module's released name with the module itself."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None: ...
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(MOVED[module.__name__])

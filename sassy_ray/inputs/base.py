@@ -1,0 +1,116 @@
+"""What a kind of input must say for itself, so that no other file asks which kind a model takes.
+
+To add one, write a file here that ends in `INPUT = ...`, and add its name to `PERCEPTIONS`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sassy_ray.common.cache import atomic
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.models.weights import Pretrained, Weights
+from sassy_ray.scenes.objects import IMAGE_SIZE
+from sassy_ray.study.spec import TrialSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor, device, nn
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    labels: Tensor  # as the complication left them
+    groups: Tensor  # 3 * label, + 0 where the confounder is broken, 1 where it holds, 2 where nothing tells
+    rows: Tensor  # each image's place in the dataset's split
+
+
+class Feed(ABC):
+    """One split of one trial on the training device. Indexed by places within it, it gives a Batch."""
+
+    scoring_batch = 256
+
+    def __init__(self, spec: TrialSpec, split: str, device: device) -> None:
+        self.spec, self.split, self.device, self.chosen = spec, split, device, spec.chosen(split)
+        labels, rows = self.chosen.labels, self.chosen.rows
+        groups = 3 * labels + spec.dataset.split(split).confounder_holds[rows] % 3
+        self.labels, self.groups, self.rows = map(self.put, (labels, groups, rows))
+        self.load()
+        self.start_epoch(0)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, places: Tensor) -> Batch:
+        return Batch(self.inputs(places), self.labels[places], self.groups[places], self.rows[places])
+
+    def put(self, array: np.ndarray) -> Tensor:
+        import torch
+
+        return torch.from_numpy(array).to(self.device)
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    def start_epoch(self, epoch: int) -> None:  # noqa: B027
+        """Training calls this before each epoch; val and test stay at epoch 0."""
+
+    @abstractmethod
+    def inputs(self, places: Tensor) -> Tensor: ...
+
+
+class Chore(NamedTuple):
+    """Arrays that trials need in the cache. Any node computes them, and the head stores them."""
+
+    compute: Callable[[device], list[np.ndarray]]
+    reads: list[Path]
+    writes: list[Path]  # a file for each array
+    size: float  # beside the other chores'
+
+    def store(self, arrays: list[np.ndarray]) -> None:
+        for path, array in zip(self.writes, arrays, strict=True):
+            with atomic(path) as scratch:
+                np.save(scratch, array)
+
+
+class Input:
+    """The defaults suit an input that is small, needs no preparing, and comes from images of 128 pixels."""
+
+    feed: Callable[..., Feed]  # given a spec, a split and a device
+    title: str  # as a perception, in Table 1
+    trains_like = "concept_learner"  # the paper's model whose settings suit it
+    image_size: int | None = IMAGE_SIZE  # None leaves it to the settings
+    reads_images = True  # and so can predict on new ones
+    pretrained: Pretrained | None = None  # what its perception loads
+    preparing = "Preparing inputs"  # shown during its chores
+
+    def check(self, dataset: Dataset, model: str) -> None:
+        """Refuse a dataset that cannot give this input."""
+
+    def chores(self, specs: list[TrialSpec]) -> list[Chore]:
+        """The work that is left before these trials can be fed."""
+        return []
+
+    def files(self, spec: TrialSpec) -> list[Path]:
+        """The cache files that its feeds read, besides the dataset's rows."""
+        return []
+
+    def perception(self, seed: int, weights: Weights | None) -> nn.Module | None:
+        """The frozen module that makes this input from a new image. It is saved with a trial's weights."""
+        return None
+
+    def seconds(self, spec: TrialSpec, size: float) -> float:
+        """Roughly, for one core to train on one image, with `size` times the parameters of a ResNet18."""
+        return 0.0002 + 0.0006 * size
+
+    def cache_bytes(self, draws: int) -> float:
+        """Roughly, what its chores store for each training image and seed."""
+        return 0
+
+    def describe(self, seen: Tensor, place: int) -> dict[str, Any]:
+        """What a prediction tells of one image in a batch of this input."""
+        return {}

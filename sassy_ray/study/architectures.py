@@ -1,0 +1,103 @@
+"""What an architecture is, and the built-in ones. Importing this does not import torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.study.trial import check_name
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from sassy_ray.inputs.base import Input
+
+PERCEPTIONS = ("pixels", "slots", "scene_graphs")  # each is a file in inputs/
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A perception that looks at an image, followed by a reasoner that names its class."""
+
+    name: str
+    _: KW_ONLY
+    # Given the number of classes, builds a module from what the perception gives to one logit per class.
+    reasoner: Callable[[int], nn.Module]
+    # "pixels": the reasoner is the whole model, and gets (batch, 3, size, size) images in [-1, 1].
+    # "slots": frozen Slot Attention gives binarised (batch, 10, 19) object tables, through the slot bank.
+    # "scene_graphs": the true object tables, their rows shuffled.
+    # A function: builds a module that takes images and is trained with the reasoner.
+    perception: str | Callable[[], nn.Module] = "pixels"
+    title: str = ""  # in tables; the name if empty
+    cosine: bool = True  # anneal the learning rate; False keeps it constant
+    gpu_fraction: float = 0.25  # a trial's share of a GPU, and the cap on its memory
+    cpus: int = 1  # a trial's cores and threads
+
+    def __post_init__(self) -> None:
+        check_name("model", self.name)
+        if isinstance(self.perception, str) and self.perception not in PERCEPTIONS:
+            raise unknown("perception", self.perception, PERCEPTIONS)
+        for part in (self.reasoner, self.perception):
+            if hasattr(part, "state_dict") and not isinstance(part, type):
+                raise InputError(
+                    f"{self.name}: every trial builds its own model, so pass the class "
+                    f"{type(part).__name__} or a function that builds one, not an instance."
+                )
+        if not 0 < self.gpu_fraction <= 1 or not isinstance(self.cpus, int) or self.cpus < 1:
+            raise InputError(f"{self.name}: gpu_fraction must be in (0, 1] and cpus a whole number from 1.")
+
+    @property
+    def input(self) -> Input:
+        kind = self.perception if isinstance(self.perception, str) else "pixels"
+        return import_module(f"sassy_ray.inputs.{kind}").INPUT
+
+    @property
+    def sees_pixels(self) -> bool:
+        """Whether the trained part takes images."""
+        return self.perception == "pixels" or callable(self.perception)
+
+
+# Users' pickles and fingerprints may hold the names of these four.
+def _resnet(classes: int) -> nn.Module:
+    from sassy_ray.models.resnet import ResNet18
+
+    return ResNet18(classes)
+
+
+def _resnet_perception() -> nn.Module:
+    from sassy_ray.models.resnet import PerceptualResNet18
+
+    return PerceptualResNet18()
+
+
+def _resnet_reasoner(classes: int) -> nn.Module:
+    from sassy_ray.models.resnet import ReasoningResNet18
+
+    return ReasoningResNet18(classes)
+
+
+def _set_transformer(classes: int) -> nn.Module:
+    from sassy_ray.models.set_transformer import SetTransformer
+
+    return SetTransformer(classes)
+
+
+_on_tables = partial(Architecture, perception="slots", reasoner=_set_transformer, gpu_fraction=0.125)
+PAPER_MODELS = (
+    Architecture("pure_resnet18", title="Pure ResNet18", reasoner=_resnet, cosine=False),
+    Architecture(
+        "perceptual_resnet18",
+        title="Perceptual ResNet18",
+        perception=_resnet_perception,
+        reasoner=_set_transformer,
+    ),
+    _on_tables("reasoning_resnet18", title="Reasoning ResNet18", reasoner=_resnet_reasoner),
+    _on_tables("concept_learner", title="Concept Learner"),
+)
+ORACLE = _on_tables("oracle_concept_learner", title="Oracle Concept Learner", perception="scene_graphs")
+BUILT_IN_MODELS = {architecture.name: architecture for architecture in (*PAPER_MODELS, ORACLE)}
+RESNET_MODELS = [name for name in BUILT_IN_MODELS if name.endswith("_resnet18")]  # need ImageNet weights

@@ -1,0 +1,174 @@
+"""Complications: seeded ways to spoil the training split, their strengths and their combinations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.common.seeding import stream
+from sassy_ray.study.training_set import TrainingSet
+from sassy_ray.study.trial import check_name
+
+Identity = tuple[tuple[str, float], ...]
+
+
+def identity_of(parts: Iterable[tuple[str, float]]) -> Identity:
+    """What a condition is, whatever it is called: its complications and their strengths, in any order."""
+    return tuple(sorted(parts))
+
+
+@dataclass(frozen=True)
+class Complication:
+    """One way to spoil the training split. `noise @ 0.5 + small` sets a strength and combines two."""
+
+    name: str
+    apply: Callable[[TrainingSet, float, np.random.Generator], TrainingSet]  # (set, strength, generator)
+    _: KW_ONLY
+    strength: float = 1 / 3  # when none is named
+    limits: tuple[float, float] = (0, 1)  # of the strength
+    meaning: str = "strength"  # what the strength measures, for axes
+    title: str = ""  # in tables; the name if empty
+    removes_images: bool = False  # then it goes first in a combination, so that the others stay exact
+
+    def __post_init__(self) -> None:
+        check_name("complication", self.name)
+
+    def __matmul__(self, strength: float) -> Condition:
+        low, high = self.limits
+        if not (math.isfinite(strength) and low <= strength <= high):
+            raise InputError(f"the strength of {self.name} must be from {low:g} to {high:g}, not {strength}.")
+        return Condition((Part(self, float(strength) + 0.0),))
+
+    def __add__(self, other: str | Complication | Condition) -> Condition:
+        return self @ self.strength + other
+
+    def __radd__(self, other: str) -> Condition:
+        return as_condition(other) + self
+
+
+class Part(NamedTuple):
+    complication: Complication
+    strength: float
+
+    @property
+    def strength_text(self) -> str:
+        """The shortest text that reads back as the strength, such as `0.5` or `2/3`."""
+        decimal = repr(self.strength).removesuffix(".0")
+        fraction = Fraction(self.strength).limit_denominator(99)
+        return str(fraction) if len(decimal) > 8 and float(fraction) == self.strength else decimal
+
+    @property
+    def name(self) -> str:
+        usual = self.strength == self.complication.strength
+        return self.complication.name + ("" if usual else f"@{self.strength_text}")
+
+    @property
+    def title(self) -> str:
+        title = self.complication.title or self.complication.name
+        return title if self.complication.name == BASE else f"{title} ({self.strength_text})"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What one trial trains under: one or more complications, each at a strength."""
+
+    parts: tuple[Part, ...]
+
+    def __add__(self, other: str | Complication | Condition) -> Condition:
+        parts = self.parts + as_condition(other).parts
+        if len({part.complication.name for part in parts}) < len(parts):
+            raise InputError(f"{Condition(parts).name} names a complication twice.")
+        return Condition(tuple(part for part in parts if part.complication.name != BASE))
+
+    def __radd__(self, other: str) -> Condition:
+        return as_condition(other) + self
+
+    @property
+    def name(self) -> str:
+        return "+".join(part.name for part in self.parts)
+
+    @property
+    def title(self) -> str:
+        return " + ".join(part.title for part in self.parts)
+
+    @property
+    def identity(self) -> Identity:
+        return identity_of((complication.name, strength) for complication, strength in self.parts)
+
+    @property
+    def steps(self) -> list[Part]:
+        """The parts in the order they apply, which does not depend on the order they were named in."""
+        return sorted(self.parts, key=lambda p: (not p.complication.removes_images, p.complication.name))
+
+    def training_set(self, labels: np.ndarray, classes: int, seed: int) -> TrainingSet:
+        """The spoiled training split. It depends on the seed and never on the model."""
+        train = TrainingSet.whole(labels, classes)
+        for complication, strength in self.steps:
+            train = complication.apply(train, strength, stream(seed, "complication", complication.name))
+            if not isinstance(train, TrainingSet):
+                raise InputError(f"the complication {complication.name} must return a TrainingSet.")
+        if len(train) < 2:
+            raise InputError(f"{self.name} leaves {len(train)} of {len(labels)} training images, too few.")
+        return train
+
+
+def as_condition(given: str | Complication | Condition, known: Mapping[str, Complication] = {}) -> Condition:
+    """A condition from an object, or from text such as `noise@0.5+small`."""
+    if isinstance(given, Condition):
+        return given
+    if isinstance(given, Complication):
+        return given @ given.strength
+    if not isinstance(given, str):
+        raise InputError(f"a complication must be a name or a Complication, not {given!r}.")
+    known = {**BUILT_IN_COMPLICATIONS, **known}
+    # A user's name may itself hold + or @, so match the longest known name before splitting.
+    given = given.strip()
+    names = [n for n in known if given.startswith(n) and given[len(n) :].lstrip()[:1] in ("", "@", "+")]
+    if not names:
+        raise unknown("complication", given.split("+")[0].split("@")[0], known)
+    complication = known[max(names, key=len)]
+    strength, plus, rest = given.removeprefix(complication.name).partition("+")
+    try:
+        number = float(Fraction(strength.strip()[1:])) if strength.strip() else complication.strength
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise InputError(f"the strength in {given!r} must be a number such as 0.5 or 2/3.") from None
+    return complication @ number + as_condition(rest, known) if plus else complication @ number
+
+
+def _unchanged(train: TrainingSet, strength: float, rng: np.random.Generator) -> TrainingSet:
+    return train
+
+
+def _multiply_by_uniform(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return image * rng.random(image.shape, np.float32)
+
+
+def _noise(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
+    return train.edit(train.pick(share, rng), _multiply_by_uniform, rng)
+
+
+def _skew(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
+    return train.keep(train.pick(share, rng) | (train.true_labels != 1))
+
+
+def _small(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
+    return train.keep(train.pick(share, rng))
+
+
+def _mislabel(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
+    return train.relabel(train.pick(share, rng), (train.true_labels + 1) % train.classes)
+
+
+BASE = "confounder"
+confounder = Complication(BASE, _unchanged, title="Confounder (base)", strength=1, limits=(1, 1))
+noise = Complication("noise", _noise, title="Noise", meaning="share of images noised")
+skew = Complication("skew", _skew, title="Skew", meaning="share of class 1 kept", removes_images=True)
+small = Complication("small", _small, title="Small", meaning="share of images kept", removes_images=True)
+mislabel = Complication("mislabel", _mislabel, title="Mislabel", meaning="share of images mislabelled")
+BUILT_IN_COMPLICATIONS = {c.name: c for c in (confounder, noise, skew, small, mislabel)}

@@ -1,0 +1,101 @@
+"""A grid: which models, complications and seeds to train."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from numbers import Integral
+from typing import NamedTuple
+
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.study.architectures import BUILT_IN_MODELS, PAPER_MODELS, Architecture
+from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, Complication, Condition, as_condition
+from sassy_ray.study.trial import Trial, check_name
+
+MOST_TRIALS = 10_000
+METHODS = ("erm",)  # each is a file in training/methods/
+PLAIN = METHODS[0]
+
+Models = Sequence[str | Architecture]
+Complications = Sequence[str | Complication | Condition]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every model is trained under every complication with every seed. The defaults are the paper's."""
+
+    models: Models = tuple(model.name for model in PAPER_MODELS)
+    complications: Complications = tuple(BUILT_IN_COMPLICATIONS)
+    seeds: Sequence[int] | None = None  # None takes the preset's
+
+
+class Axes(NamedTuple):
+    """A grid with every name looked up and checked."""
+
+    models: dict[str, Architecture]  # by the name of the row
+    methods: dict[str, str]  # likewise
+    conditions: dict[str, Condition]
+    seeds: list[int]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [Trial(*cell) for cell in product(self.models, self.conditions, self.seeds)]
+
+
+def resolve(
+    grid: Grid, models: Models | None, complications: Complications | None, seeds: Sequence[int]
+) -> Axes:
+    """Look names up among the built-in parts and the grid's own. `models` and `complications` override it."""
+    models = grid.models if models is None else models
+    complications = grid.complications if complications is None else complications
+    for axis, values in (("models", models), ("complications", complications), ("seeds", seeds)):
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise InputError(f"{axis} must be a list of at least one, not {values!r}.")
+    if (size := len(models) * len(complications) * len(seeds)) > MOST_TRIALS:
+        raise InputError(
+            f"the grid has {size:,} trials and the limit is {MOST_TRIALS:,}. Split it into runs."
+        )
+    for seed in seeds:
+        if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+            raise InputError(f"--seeds takes whole numbers from 0 to 2^63 - 1, not {seed!r}.")
+
+    own_models = [model for model in (*grid.models, *models) if not isinstance(model, str)]
+    own_conditions = [
+        as_condition(c) for c in (*grid.complications, *complications) if not isinstance(c, str)
+    ]
+    own_complications = [part.complication for condition in own_conditions for part in condition.parts]
+    for model in own_models:
+        if not isinstance(model, Architecture):
+            raise InputError(f"a model must be a name or an Architecture, not {model!r}.")
+    known_models = _by_name("model", [*BUILT_IN_MODELS.values(), *own_models])
+    known_complications = _by_name("complication", [*BUILT_IN_COMPLICATIONS.values(), *own_complications])
+
+    architectures, methods = {}, {}
+    for row in models:
+        found, method = find_row(row if isinstance(row, str) else row.name, known_models)
+        name = found.name + f"+{method}" * (method != PLAIN)
+        architectures[name], methods[name] = found, method
+    conditions = {c.name: c for c in (as_condition(given, known_complications) for given in complications)}
+    alike: dict[object, str] = {}
+    for name, condition in conditions.items():
+        check_name("complication", name)
+        if (first := alike.setdefault(condition.identity, name)) != name:
+            raise InputError(f"{first} and {name} are the same complication. Name only one of them.")
+    return Axes(architectures, methods, conditions, list(dict.fromkeys(map(int, seeds))))
+
+
+def find_row(name: str, known: Mapping[str, Architecture]) -> tuple[Architecture, str]:
+    """The architecture and method of a row such as `concept_learner` or `concept_learner+erm`."""
+    model, _, method = (name, "", PLAIN) if name in known else name.rpartition("+")
+    if model not in known or method not in METHODS:
+        raise unknown("model", name, known)
+    return known[model], method
+
+
+def _by_name(kind: str, parts: Sequence) -> dict:
+    distinct = {id(part): part for part in parts}.values()
+    # Names become folders, and some file systems ignore case.
+    for name, count in Counter(part.name.casefold() for part in distinct).items():
+        if count > 1:
+            raise InputError(f"two different {kind}s are named {name}, counting built-in ones. Rename one.")
+    return {part.name: part for part in distinct}

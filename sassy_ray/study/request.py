@@ -1,0 +1,98 @@
+"""A sweep's options, the same in Python and on the command line, and what they resolve to."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.data.layout import local_path
+from sassy_ray.data.sources import DATASETS
+from sassy_ray.models.weights import IMAGENET_WEIGHTS, Pretrained
+from sassy_ray.study.architectures import RESNET_MODELS
+from sassy_ray.study.grid import Axes, Complications, Grid, Models, resolve
+from sassy_ray.study.settings import PRESETS, Settings
+
+PathText = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves a value to the grid, the environment or the preset. `sassy sweep --help` explains each."""
+
+    preset: str | None = None
+    data: PathText | None = None
+    out: PathText | None = None
+    models: Models | None = None
+    complications: Complications | None = None
+    seeds: Sequence[int] | None = None
+    epochs: int | None = None
+    lr: float | None = None
+    batch_size: int | None = None
+    precision: str | None = None
+    slot_weights: PathText | None = None
+    imagenet_weights: PathText | None = None
+    address: str | None = None
+    gpus_per_trial: float | None = None
+    cpus_per_trial: int | None = None
+    checkpoint_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if self.gpus_per_trial and not 0.001 <= self.gpus_per_trial <= 1:
+            raise InputError(
+                f"--gpus-per-trial must be 0, or from 0.001 to 1, not {self.gpus_per_trial:g}. "
+                "A trial uses at most one GPU."
+            )
+        if self.cpus_per_trial is not None and (self.cpus_per_trial < 1 or self.cpus_per_trial % 1):
+            raise InputError(f"--cpus-per-trial must be a whole number from 1, not {self.cpus_per_trial}.")
+        if not (math.isfinite(self.checkpoint_seconds) and self.checkpoint_seconds >= 0):
+            raise InputError(f"--checkpoint-seconds must be 0 or more, not {self.checkpoint_seconds}.")
+        for name in ("data", "out", "slot_weights", "imagenet_weights"):
+            if getattr(self, name) == "":  # such as an unset shell variable
+                raise InputError(f"--{name.replace('_', '-')} is empty.")
+
+
+class Request(NamedTuple):
+    settings: Settings
+    axes: Axes
+    out: str
+    address: str | None  # None starts a local Ray
+    options: Options
+
+    @property
+    def pretrained(self) -> dict[Pretrained, str]:
+        """The source of each set of weights that the grid is known to need before any model is built."""
+        models = self.axes.models.values()
+        kinds = [model.input.pretrained for model in models]
+        kinds += [IMAGENET_WEIGHTS for model in models if model.name in RESNET_MODELS]
+        return {kind: getattr(self.settings, kind.setting) for kind in kinds if kind}
+
+
+def make_request(grid: Grid, options: Options) -> Request:
+    """Options win over the grid, the grid over the environment, and the environment over the preset."""
+    preset = options.preset or os.environ.get("SASSY_PRESET") or ("demo" if options.data is None else "paper")
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    paths = {name: getattr(options, name) for name in ("data", "slot_weights", "imagenet_weights")}
+    settings = PRESETS[preset].overridden(
+        {"epochs": options.epochs, "lr": options.lr, "batch_size": options.batch_size},
+        precision=options.precision,
+        **{name: path and os.fspath(path) for name, path in paths.items()},
+    )
+    seeds = next(seeds for seeds in (options.seeds, grid.seeds, settings.seeds) if seeds is not None)
+    axes = resolve(grid, options.models, options.complications, seeds)
+    out = os.fspath(options.out or os.environ.get("SASSY_OUT") or f"runs/{preset}")
+    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    if "://" in address:
+        raise InputError(
+            f"--address {address}: a sweep must run on one of the cluster's own nodes, and not through a "
+            "client. Start it on the head with --address auto."
+        )
+    request = Request(settings, axes, out, None if address == "local" else address, options)
+    # Catch a mistyped path before anything slow is imported or downloaded.
+    if isinstance(settings.data, str) and settings.data not in DATASETS:
+        local_path(settings.data)
+    for kind, source in request.pretrained.items():
+        kind.origin(source)
+    return request

@@ -1,0 +1,104 @@
+"""A finished trial's model, loaded from its run and ready for images."""
+
+from collections.abc import Iterable
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.data.images import load_images
+from sassy_ray.inputs.pixels import network_input
+from sassy_ray.models.classifier import Classifier
+from sassy_ray.runs.manifest import Manifest, require_manifest
+from sassy_ray.runs.records import WEIGHTS, read_record, trial_file
+from sassy_ray.runs.storage import Storage
+from sassy_ray.study.architectures import BUILT_IN_MODELS, Architecture
+from sassy_ray.study.grid import find_row
+from sassy_ray.study.trial import Trial
+from sassy_ray.usercode import archive
+from sassy_ray.usercode.definitions import model_code
+
+BATCH = 32
+
+
+class TrainedModel(nn.Module):
+    """Calling it takes (batch, 3, image_size, image_size) images in [-1, 1] to logits.
+
+    A model that perceives from scene graphs takes (batch, 10, 19) object tables instead.
+    """
+
+    def __init__(self, model: Classifier, architecture: Architecture, image_size: int) -> None:
+        super().__init__()
+        self.perception, self.reasoner, self.image_size = model.perception, model.reasoner, image_size
+        self._architecture = architecture
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.reasoner(self.perception(inputs))
+
+    @torch.no_grad()
+    def predict(self, images: Iterable[str | PathLike[str]]) -> list[dict[str, Any]]:
+        """For each image file: `image`, `label`, `probabilities`, and `objects` if Slot Attention saw it."""
+        name, kind = self._architecture.name, self._architecture.input
+        if not kind.reads_images:
+            raise InputError(f"{name} perceives from {kind.title.lower()}, and cannot read images.")
+        names = [fspath(image) for image in ([images] if isinstance(images, str | PathLike) else images)]
+        device, predictions = next(self.parameters()).device, []
+        for start in range(0, len(names), BATCH):
+            batch = names[start : start + BATCH]
+            pixels = torch.from_numpy(load_images([Path(name) for name in batch], self.image_size))
+            seen = self.perception(network_input(pixels.to(device)))
+            for place, row in enumerate(self.reasoner(seen).softmax(1)):
+                answer = {"image": batch[place], "label": int(row.argmax()), "probabilities": row.tolist()}
+                predictions.append(answer | kind.describe(seen, place))
+        return predictions
+
+
+def load_model(
+    run: str | PathLike[str],
+    model: str | Architecture,
+    complication: str = "confounder",
+    seed: int = 0,
+    *,
+    trust_code: bool = False,
+) -> TrainedModel:
+    """A trial's model at its lowest validation loss, on the CPU and in evaluation mode.
+
+    A user's own model is rebuilt from the code kept in the run, unless its Architecture is passed.
+    """
+    storage = Storage(run)
+    manifest = require_manifest(storage)
+    trial = _find(manifest, model if isinstance(model, str) else model.name, complication, seed)
+    if not read_record(storage, trial):
+        raise InputError(f"{trial} has not finished in {storage}. `sassy status` tells where it stands.")
+    info = manifest.models[trial.model]
+    if not isinstance(model, str):
+        # Fingerprints compare only within the version of Python that trained the model.
+        comparable = info.code is None or storage.read(archive.file(model.name)) is not None
+        if comparable and model_code(model) != info.code:
+            raise InputError(
+                f"the code of {trial.model} is not what trained it. Pass its name to use the run's."
+            )
+    elif info.code is None:
+        model, _ = find_row(model, BUILT_IN_MODELS)
+    else:
+        model = archive.revive(storage, model, trust_code)
+    classifier = Classifier(model, manifest.data.classes, trial.seed)
+    try:
+        classifier.load_state_dict(safetensors.torch.load(storage.read(trial_file(trial, WEIGHTS)) or b""))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise InputError(f"{storage}/{trial_file(trial, WEIGHTS)} is missing or damaged: {error}") from error
+    return TrainedModel(classifier, model, info.training.image_size).eval()
+
+
+def _find(manifest: Manifest, model: str, complication: str, seed: int) -> Trial:
+    if model not in manifest.models:
+        raise unknown("model", model, manifest.models)
+    complication = manifest.complication(complication)
+    if (trial := Trial(model, complication, seed)) not in manifest.trials:
+        seeds = [str(other.seed) for other in manifest.trials if other[:2] == trial[:2]]
+        raise InputError(f"the run has no trial {trial}. Seeds for that pair: {', '.join(seeds) or 'none'}.")
+    return trial._replace(seed=int(seed))  # it may come from a data frame

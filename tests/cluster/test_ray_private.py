@@ -1,0 +1,50 @@
+"""If one of these fails after an upgrade of Ray, mend sassy_ray/cluster/ray_private.py before any sweep."""
+
+import ast
+from pathlib import Path
+
+import pytest
+import ray
+
+import sassy_ray
+
+RAY = Path(ray.__file__).parent
+SOURCE = (Path(sassy_ray.__file__).parent / "cluster" / "ray_private.py").read_text()
+# Each name that we use, by the file of Ray's that must still hold it. Ray ignores a setting it does not know.
+NAMES = {
+    "_private/ray_constants.py": [
+        "ENABLE_RAY_CLUSTER",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+    ],
+    "_private/services.py": [
+        "canonicalize_bootstrap_address_or_die",
+        "--gcs-address",
+        "--autoscaling-config",
+    ],
+    "_private/worker.py": ["_temp_dir", "_system_config"],
+    "_common/usage/usage_constants.py": ["RAY_USAGE_STATS_ENABLED"],
+    "dashboard/modules/usage_stats/usage_stats_head.py": ["ray_bootstrap_config.yaml"],
+    "_raylet.so": [
+        *("AuthenticationTokenLoader", "reset_cache", "RAY_AUTH_TOKEN", "RAY_worker_niceness"),
+        *("enable_metrics_collection", "task_events_report_interval_ms", "event_stats"),
+    ],
+    "tune/utils/callback.py": ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"],
+    "tune/tune.py": ["TUNE_DISABLE_SIGINT_HANDLER"],
+    "tune/execution/tune_controller.py": ["TUNE_GLOBAL_CHECKPOINT_S"],
+    "tune/experimental/output.py": ["RAY_AIR_NEW_OUTPUT"],
+    "train/constants.py": ["RAY_CHDIR_TO_TRIAL_DIR"],
+}
+
+
+@pytest.mark.parametrize("file", NAMES)
+def test_ray_still_knows_each_name(file):
+    content = (RAY / file).read_bytes() if (RAY / file).exists() else b""
+    gone = [name for name in NAMES[file] if name.encode() not in content]
+    assert not gone, f"Ray {ray.__version__} has no {gone} in {file}. Mend cluster/ray_private.py."
+
+
+def test_every_setting_that_we_pass_is_checked():
+    listed, tree = {name for names in NAMES.values() for name in names}, ast.parse(SOURCE)
+    keys = {key.value for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys}
+    assert keys <= listed and all(name in SOURCE for name in listed)

@@ -1,0 +1,77 @@
+"""A new kind of input or a new method is one file, here beside this one, and one line that registers it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from small_study import colours, outcome
+from torch import nn
+
+from sassy_ray import Architecture, Grid, InputError, inputs, load_model, main
+from sassy_ray.runs.records import read_record
+from sassy_ray.study import architectures, grid
+from sassy_ray.training import methods
+from sassy_ray.training.methods.erm import ERM
+
+
+@pytest.fixture(autouse=True)
+def added(monkeypatch):
+    for package in (inputs, methods):
+        monkeypatch.setattr(package, "__path__", [*package.__path__, str(Path(__file__).parent)])
+    monkeypatch.setattr(architectures, "PERCEPTIONS", (*architectures.PERCEPTIONS, "mean_colour"))
+    monkeypatch.setattr(grid, "METHODS", (*grid.METHODS, "twice"))
+
+
+def test_a_new_input_is_planned_prepared_fed_and_predicts(planned, toy):
+    model = Architecture("hue", perception="mean_colour", reasoner=lambda classes: nn.Linear(3, classes))
+    assert main(Grid([model]), ["--preset=smoke", f"--data={toy}", "--dry-run"]) == 0
+    plan = planned(models=[model], complications=["noise"], epochs=20, lr=0.1)
+    assert plan.manifest.models["hue"].perception == "Mean colour"
+    assert all(file.exists() for file in plan.spec.files())
+    assert plan.job(plan.spec.trial).advance(1e9)
+    plan.storage.write("manifest.json", plan.manifest.to_json())
+    predictions = load_model(str(plan.storage), model, "noise").predict(sorted(toy.glob("val/images/*")))
+    assert [prediction["label"] for prediction in predictions] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_a_row_names_its_method(planned):
+    own = replace(colours, name="colours+twice")
+    plan = planned(models=["oracle_concept_learner+twice", "oracle_concept_learner+erm", own, colours])
+    assert {trial.model: type(spec.method).__name__ for trial, spec in plan.specs.items()} == {
+        "oracle_concept_learner+twice": "Twice",
+        "oracle_concept_learner": "ERM",
+        "colours+twice": "ERM",  # a user's own name keeps its +
+        "colours": "ERM",
+    }
+    assert plan.manifest.models["oracle_concept_learner+twice"].title == "Oracle Concept Learner + twice"
+    with pytest.raises(InputError, match="unknown model"):
+        planned(models=["concept_learner+thrice"])
+
+
+@pytest.mark.parametrize("stop", [1, 2, 3, 4])
+def test_a_new_method_resumes_bit_for_bit_within_and_between_its_stages(planned, stop):
+    options = {"grid": Grid([colours]), "models": ["colours+twice"], "epochs": 3, "batch_size": 8}
+    calm, stormy = planned("calm", **options), planned("stormy", **options)
+    trial = calm.spec.trial
+    assert calm.job(trial).advance(1e9)
+    job = stormy.job(trial, checkpoint_seconds=0)
+    for _ in range(stop):
+        job.advance(0)
+    job = stormy.job(trial)
+    assert job.trainer.epochs_done == stop and job.advance(1e9)
+    assert outcome(stormy, trial) == outcome(calm, trial)
+    assert [row["epoch"] for row in read_record(calm.storage, trial).history] == [1, 2, 3]
+    assert torch.equal(next(job.trainer.network.parameters()), job.trainer.memory["first"])
+
+
+def test_a_stage_that_hands_nothing_over_leaves_plain_training(planned):
+    class Rehearsed(ERM):
+        def stages(self, training):
+            return [3, training.epochs]
+
+    plain, staged = planned("plain", models=[colours]), planned("staged", models=[colours])
+    trial = plain.spec.trial
+    staged.specs[trial] = replace(staged.spec, method=Rehearsed())
+    assert plain.job(trial).advance(1e9) and staged.job(trial).advance(1e9)
+    assert outcome(staged, trial) == outcome(plain, trial)

@@ -1,0 +1,40 @@
+import pytest
+import torch
+from planning import CPU
+from small_study import colours
+
+from sassy_ray.inputs.pixels import MappedImages, ResidentImages
+from sassy_ray.inputs.scene_graphs import TrueTables
+
+
+@pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])
+def test_the_gpus_image_feed_gives_what_the_cpus_does(planned, complication):
+    spec = planned(models=[colours], complications=[complication]).spec
+    resident, mapped = (feed(spec, "train", CPU) for feed in (ResidentImages, MappedImages))
+    places = torch.randperm(len(mapped))
+    assert torch.equal(resident.inputs(places), mapped.inputs(places))
+
+
+def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
+    spec = planned(models=["oracle_concept_learner"], complications=["small"]).spec
+    feed, seen = TrueTables(spec, "train", CPU), []
+    true = spec.dataset.split("train").tables[spec.chosen("train").rows]
+    for epoch in range(2):
+        feed.start_epoch(epoch)
+        seen.append(feed.inputs(torch.arange(len(true))).tolist())
+        assert [sorted(table) for table in seen[-1]] == [sorted(table) for table in true.tolist()]
+    assert seen[0] != seen[1]
+
+
+@pytest.mark.parametrize("model", [colours, "concept_learner", "oracle_concept_learner"])
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_a_batch_tells_each_images_row_label_and_group(planned, model, split):
+    spec = planned(models=[model], complications=["small@2/3+mislabel@0.5"]).spec
+    chosen, stored = spec.chosen(split), spec.dataset.split(split)
+    places = torch.randperm(len(chosen))[:8]
+    batch = spec.architecture.input.feed(spec, split, CPU)[places]
+    assert len(batch.inputs) == 8 and batch.rows.tolist() == chosen.rows[places].tolist()
+    assert batch.labels.tolist() == chosen.labels[places].tolist()
+    assert (batch.groups // 3 == batch.labels).all()  # as told, so a group does not give a wrong label away
+    states = [{0: 0, 1: 1, -1: 2}[holds] for holds in stored.confounder_holds[batch.rows]]
+    assert (batch.groups % 3).tolist() == states
