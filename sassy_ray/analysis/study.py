@@ -102,7 +102,7 @@ def studies_of(runs: Iterable[Results], selection: str) -> list[Study]:
 def _pooled(old: Study, new: Study) -> Study:
     """A condition that both have takes the first one's name, however the second spells it."""
     run = new.manifest
-    names = {name: old.manifest.name_of(info.identity) or name for name, info in run.complications.items()}
+    names = {name: old.manifest.names.get(info.identity, name) for name, info in run.complications.items()}
     trials = {trial: trial._replace(complication=names[trial.complication]) for trial in run.trials}
     added = {name: info for name, info in run.complications.items() if names[name] == name}
     outcomes = {trials[trial]: outcome for trial, outcome in new.outcomes.items()}
@@ -141,9 +141,7 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
         rows = [dict(zip(history, row, strict=True)) for row in zip(*history.values(), strict=True)]
         state, label, prediction = (column[test_rows[trial]] for column in (holds, labels, predicted))
         answers = _tally((state, label, label == prediction), (3, classes, 2))
-        confusion = (
-            _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.empty((0, 0))
-        )
+        confusion = _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.eye(0)
         outcomes[trial] = Outcome(history, selected_epoch(rows, selection), answers, confusion, images[trial])
     return outcomes
 

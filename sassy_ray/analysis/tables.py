@@ -151,7 +151,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
     for (identity, heading), (model, title) in product(headings.items(), models.items()):
         texts = {}
         for label, study in studies.items():
-            if (cell := (model, study.manifest.name_of(identity) or "")) in study.planned:
+            if (cell := (model, study.manifest.names.get(identity, ""))) in study.planned:
                 texts[label] = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
                 names = {"run": label, "model": model, "complication": cell[1]}
                 records.append(names | _record(study, cell, ACCURACIES))

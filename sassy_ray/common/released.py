@@ -11,6 +11,7 @@ _MOVES = {
     "scenes": "objects",
     "study": "architectures grid settings data.complications data.training_set runs.trial",
     "models.fast": "models.tap_products models.winograd",
+    "inputs": "models.pixels training.bank",
     "training": "trained",
 }
 MOVED = {
@@ -18,6 +19,10 @@ MOVED = {
     for folder, modules in _MOVES.items()
     for old in modules.split()
 }
+# A pickle imports any module whose name its code happens to use as a word, so these still import, empty.
+_GONE = """names sources data.disk models.weight_files models.fast_resnet models.fast_set_transformer
+training.allocator training.feeds training.plan sweep.agreement sweep.banking sweep.cluster sweep.dry_run
+sweep.inputs sweep.nodes sweep.options sweep.provenance sweep.resources sweep.workload"""
 # Never add to these: any other field enters a fingerprint only when it is not at its default.
 FIELDS = {
     "Architecture": "name reasoner perception title cosine gpu_fraction cpus",
@@ -31,9 +36,10 @@ class Forwarder:
     """An import hook that answers a moved module's released name with the module itself."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+        is_ours = name in MOVED or name in (f"sassy_ray.{gone}" for gone in _GONE.split())
+        return ModuleSpec(name, self) if is_ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None: ...
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(MOVED[module.__name__])
+        sys.modules[module.__name__] = import_module(MOVED.get(module.__name__, module.__name__))

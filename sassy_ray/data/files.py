@@ -156,9 +156,7 @@ def reading(file: File) -> Iterator[None]:
         yield
     except _READ_ERRORS as error:
         cause = "it is encrypted" if "is encrypted" in str(error) else getattr(error, "strerror", None)
-        advice = (
-            RESTORE if isinstance(file, Path) else "Fetch the archive again, or pass its unpacked folder."
-        )
+        advice = RESTORE if isinstance(file, Path) else "Fetch the archive again, or pass it unpacked."
         if isinstance(error, PermissionError):
             advice = "Give yourself read access to it."
         raise InputError(f"cannot read {file}: {cause or error}. {advice}") from error

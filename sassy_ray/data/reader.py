@@ -169,9 +169,7 @@ class Catalogue:
                 values = (row, os.fsencode(path), objects, json.dumps(scene) if objects else None)
                 self.sql("REPLACE INTO scenes VALUES (?, ?, ?, ?)", values)
             elif objects not in (None, before[1]):
-                conflict = (
-                    conflict or f"{where} differs from the one in {self._file(before[0])}, which is used."
-                )
+                conflict = conflict or f"{where} differs from that in {self._file(before[0])}, which is used."
         if missing and complete:
             raise InputError(
                 f"{self._file(self.layout.images_folder(split))} has no {first_missing}"

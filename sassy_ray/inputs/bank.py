@@ -77,7 +77,7 @@ class BankTables(Feed):
         self.packed = self.put(tables.take(self.chosen.rows, 1))
 
     def start_epoch(self, epoch: int) -> None:
-        self.tables = unpack(self.packed[epoch])
+        self.tables = unpack(self.packed[epoch % len(self.packed)])  # a method's stage may outlast the draws
 
     def inputs(self, places: Tensor) -> Tensor:
         return self.tables[places]

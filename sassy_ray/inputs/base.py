@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Batch(NamedTuple):
     inputs: Tensor
     labels: Tensor  # as the complication left them
-    groups: Tensor  # 3 * label, + 0 where the confounder is broken, 1 where it holds, 2 where nothing tells
+    groups: Tensor  # 3 * label, + 0 where the confounder holds, 1 where it is broken, 2 where nothing tells
     rows: Tensor  # each image's place in the dataset's split
 
 
@@ -37,8 +37,10 @@ class Feed(ABC):
     def __init__(self, spec: TrialSpec, split: str, device: device) -> None:
         self.spec, self.split, self.device, self.chosen = spec, split, device, spec.chosen(split)
         labels, rows = self.chosen.labels, self.chosen.rows
-        groups = 3 * labels + spec.dataset.split(split).confounder_holds[rows] % 3
-        self.labels, self.groups, self.rows = map(self.put, (labels, groups, rows))
+        # A confounder is the true class's, so beside wrong labels its state would give them away.
+        is_true = (labels == self.chosen.true_labels).all()
+        states = 1 - spec.dataset.split(split).confounder_holds[rows] if is_true else 2
+        self.labels, self.groups, self.rows = map(self.put, (labels, 3 * labels + states, rows))
         self.load()
         self.start_epoch(0)
 

@@ -48,7 +48,7 @@ class Classifier(nn.Module):
             frozen = architecture.input.perception(seed, weights.get(architecture.input.pretrained))
             learned = architecture.perception() if callable(architecture.perception) else nn.Identity()
         self.perception = learned if frozen is None else frozen
-        self.learns_perception = not isinstance(learned, nn.Identity)
+        self.learned = [] if isinstance(learned, nn.Identity) else [learned]
         for resnet in self.resnets() if IMAGENET_WEIGHTS in weights else ():
             resnet.load_state_dict(resnet.state_dict() | weights[IMAGENET_WEIGHTS].load())
 
@@ -57,7 +57,7 @@ class Classifier(nn.Module):
 
     def trained_part(self) -> nn.Sequential:
         """All that follows the frozen perception, if there is one. It shares this model's parameters."""
-        return nn.Sequential(*[self.perception] * self.learns_perception, self.reasoner)
+        return nn.Sequential(*self.learned, self.reasoner)
 
     def resnets(self) -> list[ResNet18]:
         return [module for module in self.modules() if isinstance(module, ResNet18)]

@@ -58,12 +58,10 @@ def without_untried_code(storage: Storage, existing: Manifest, asked: Manifest) 
     used = {trial.complication for trial in tried}
     fixed = {part.name: part.code for name in used for part in existing.complications[name].parts}
     codes = {part.name: part.code for info in asked.complications.values() for part in info.parts} | fixed
-    conditions = existing.complications | {
-        n: info for n, info in asked.complications.items() if n not in used
-    }
+    unused = {name: info for name, info in asked.complications.items() if name not in used}
     complications = {
         name: replace(info, parts=[replace(p, code=codes.get(p.name, p.code)) for p in info.parts])
-        for name, info in conditions.items()
+        for name, info in (existing.complications | unused).items()
     }
     return replace(existing, models=existing.models | models, complications=complications)
 
@@ -71,7 +69,7 @@ def without_untried_code(storage: Storage, existing: Manifest, asked: Manifest) 
 def joined(storage: Storage, existing: Manifest, asked: Manifest) -> Manifest:
     """The run with a later sweep's trials, or a refusal."""
     for name, info in asked.complications.items():  # `a+b` and `b+a` would train the same trials
-        if (first := existing.name_of(info.identity) or name) != name:
+        if (first := existing.names.get(info.identity, name)) != name:
             raise InputError(f"{storage} already has {name}, as {first}. Use that name.")
     existing = without_untried_code(storage, existing, asked)
     refuse_differences(storage, existing, asked)

@@ -22,9 +22,9 @@ def launch(cluster: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def warn_of_changes(launches: list[dict[str, Any]]) -> None:
+def warn_of_changes(last: dict[str, Any], this: dict[str, Any]) -> None:
     """Built-in code has no fingerprint, so a change to it can only be pointed out."""
-    before, now = (each["versions"] | {"commit": each["git_commit"]} for each in (launches * 2)[-2:])
+    before, now = (each["versions"] | {"commit": each["git_commit"]} for each in (last, this))
     if changes := [f"{name} {before.get(name)} -> {v}" for name, v in now.items() if before.get(name) != v]:
         warn(
             f"this run last trained with other software ({'; '.join(changes)}). If that changes how trials "

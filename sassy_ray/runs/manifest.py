@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from functools import cached_property
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
@@ -13,7 +14,7 @@ from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import Weights
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.complications import Complication, Identity, as_condition, identity_of
+from sassy_ray.study.complications import Identity, identity_of, parse
 from sassy_ray.study.settings import Training
 from sassy_ray.study.trial import Trial
 
@@ -84,22 +85,20 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{where} is damaged, or is not a sassy-ray manifest ({error!r}).") from error
 
-    def name_of(self, identity: Identity) -> str | None:
-        """What this run calls a condition, if it has it."""
-        return next((name for name, info in self.complications.items() if info.identity == identity), None)
+    @cached_property
+    def names(self) -> dict[Identity, str]:
+        """What this run calls each of its conditions."""
+        return {info.identity: name for name, info in self.complications.items()}
 
     def complication(self, text: str) -> str:
         """The run's name for any spelling of a condition, as `noise@0.5+small` is for `small+noise@0.50`."""
         if text in self.complications:
             return text
         for name, info in self.complications.items():
+            # Only a part that the run names without a strength shows what its usual one is.
             usual = {p.name: p.strength if f"+{p.name}+" in f"+{name}+" else math.nan for p in info.parts}
-            known = {
-                part: Complication(part, lambda train, *_: train, strength=at, limits=(-math.inf, math.inf))
-                for part, at in usual.items()
-            }
             with suppress(InputError):
-                if as_condition(text, known).identity == info.identity:
+                if identity_of(parse(text, usual)) == info.identity:
                     return name
         raise unknown("complication", text, self.complications)
 

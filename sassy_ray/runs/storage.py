@@ -23,9 +23,7 @@ class Storage:
             text = fs.FileSystem.from_uri(text)[1]
         self.is_remote = bool(re.match(r"[a-zA-Z][\w+.-]+://", text))
         self.location = text if self.is_remote else str(Path(text).expanduser().absolute())
-        self._shown = (
-            re.sub(r"//[^/]*@|\?.*", lambda m: "//" * (m[0][0] == "/"), text) if self.is_remote else text
-        )
+        self._shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", text) if self.is_remote else text
 
     def __str__(self) -> str:
         """The location as the user gave it, without a URI's credentials or options."""

@@ -127,18 +127,24 @@ def as_condition(given: str | Complication | Condition, known: Mapping[str, Comp
     if not isinstance(given, str):
         raise InputError(f"a complication must be a name or a Complication, not {given!r}.")
     known = {**BUILT_IN_COMPLICATIONS, **known}
+    usual = {name: complication.strength for name, complication in known.items()}
+    first, *others = (known[name] @ strength for name, strength in parse(given, usual))
+    return sum(others, first)
+
+
+def parse(text: str, usual: Mapping[str, float]) -> list[tuple[str, float]]:
+    """Each name in the text with its strength, given the known names with their usual strengths."""
     # A user's name may itself hold + or @, so match the longest known name before splitting.
-    given = given.strip()
-    names = [n for n in known if given.startswith(n) and given[len(n) :].lstrip()[:1] in ("", "@", "+")]
+    text = text.strip()
+    names = [n for n in usual if text.startswith(n) and text[len(n) :].lstrip()[:1] in ("", "@", "+")]
     if not names:
-        raise unknown("complication", given.split("+")[0].split("@")[0], known)
-    complication = known[max(names, key=len)]
-    strength, plus, rest = given.removeprefix(complication.name).partition("+")
+        raise unknown("complication", text.split("+")[0].split("@")[0], usual)
+    strength, plus, rest = text.removeprefix(name := max(names, key=len)).partition("+")
     try:
-        number = float(Fraction(strength.strip()[1:])) if strength.strip() else complication.strength
+        number = float(Fraction(strength.strip()[1:])) if strength.strip() else usual[name]
     except (ValueError, ZeroDivisionError, OverflowError):
-        raise InputError(f"the strength in {given!r} must be a number such as 0.5 or 2/3.") from None
-    return complication @ number + as_condition(rest, known) if plus else complication @ number
+        raise InputError(f"the strength in {text!r} must be a number such as 0.5 or 2/3.") from None
+    return [(name, number), *(parse(rest, usual) if plus else ())]
 
 
 def _unchanged(train: TrainingSet, strength: float, rng: np.random.Generator) -> TrainingSet:

@@ -52,18 +52,14 @@ def resolve(
         if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
             raise InputError(f"{axis} must be a list of at least one, not {values!r}.")
     if (size := len(models) * len(complications) * len(seeds)) > MOST_TRIALS:
-        raise InputError(
-            f"the grid has {size:,} trials and the limit is {MOST_TRIALS:,}. Split it into runs."
-        )
+        raise InputError(f"the grid has {size:,} trials and the limit is {MOST_TRIALS:,}. Split it up.")
     for seed in seeds:
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
             raise InputError(f"--seeds takes whole numbers from 0 to 2^63 - 1, not {seed!r}.")
 
     own_models = [model for model in (*grid.models, *models) if not isinstance(model, str)]
-    own_conditions = [
-        as_condition(c) for c in (*grid.complications, *complications) if not isinstance(c, str)
-    ]
-    own_complications = [part.complication for condition in own_conditions for part in condition.parts]
+    own_conditions = [c for c in (*grid.complications, *complications) if not isinstance(c, str)]
+    own_complications = [part.complication for c in own_conditions for part in as_condition(c).parts]
     for model in own_models:
         if not isinstance(model, Architecture):
             raise InputError(f"a model must be a name or an Architecture, not {model!r}.")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from sassy_ray.common.terminal import LOG_EVERY, console, duration, say
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep.workload import Work
+from sassy_ray.sweep.planning import Work
 
 SHOWN = 12  # running trials
 
@@ -71,9 +71,7 @@ class Display:
             return None
         overall = sum(self._seconds.values()) / cost
         pace = {model: self._seconds[model] / done for model, done in self._cost.items() if done}
-        each = {
-            t: epochs * self.work[t].cost * pace.get(t.model, overall) for t, epochs in self._left.items()
-        }
+        each = {t: left * self.work[t].cost * pace.get(t.model, overall) for t, left in self._left.items()}
         for trial in self.running:
             each[trial] = max(0, each[trial] - (time.monotonic() - self._heard[trial]))
         return max([sum(each.values()) / self._most_at_once, *each.values()])

@@ -23,8 +23,7 @@ from sassy_ray.study.request import Options, Request, make_request
 from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.examples import examples
 from sassy_ray.sweep.notices import announce
-from sassy_ray.sweep.planning import Plan, make_plan
-from sassy_ray.sweep.workload import workload
+from sassy_ray.sweep.planning import Plan, make_plan, workload
 from sassy_ray.usercode import archive
 
 
@@ -62,11 +61,11 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     missing = [trial for trial in request.axes.trials if trial not in records]
     refuse_to_lose_results(storage, [*records, *missing])
     tidy(storage, records)
-    if missing:
-        _import_torch()
     demanding = request.address or request.options.gpus_per_trial or (request.options.cpus_per_trial or 1) > 1
     if demanding and not existing:  # a new run's data may take long to download
         _check_cluster(request, storage, lease)
+    if missing:
+        _import_torch()
     plan = make_plan(request, existing, missing)
     announce(request, plan.manifest, len(missing))
     failed = {}
@@ -112,7 +111,8 @@ def _train(request: Request, plan: Plan, storage: Storage, lease: Lease) -> dict
             if plan.manifest.models[name].code:
                 archive.store(storage, name, model)
         launches = [*plan.manifest.launches, launch(describe_cluster())]
-        warn_of_changes(launches)
+        if len(launches) > 1:
+            warn_of_changes(*launches[-2:])
         storage.write(FILE, replace(plan.manifest, launches=launches).to_json())
         storage.write("examples.parquet", pictures)
         every = request.options.checkpoint_seconds

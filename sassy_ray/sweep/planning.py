@@ -29,6 +29,13 @@ from sassy_ray.usercode.faults import users_code
 
 PART_TITLES = dict.fromkeys(["PerceptualResNet18", "ReasoningResNet18"], "ResNet18")
 PART_TITLES["SetTransformer"] = "Set Transformer"
+RESNET_PARAMETERS = 11e6
+SCORING_SHARE = 0.3  # of the cost of training on an image
+
+
+class Work(NamedTuple):
+    epochs: int
+    cost: float  # of one epoch, in about seconds of one core
 
 
 class Plan(NamedTuple):
@@ -56,19 +63,33 @@ def make_plan(request: Request, existing: Manifest | None, missing: Collection[T
         if known.uses_imagenet_weights and IMAGENET_WEIGHTS not in weights:
             weights[IMAGENET_WEIGHTS] = IMAGENET_WEIGHTS.fetch(settings.imagenet_weights)
 
+    recorded: dict[str, Any] = {k.setting: weights.get(k) for k in (SLOT_WEIGHTS, IMAGENET_WEIGHTS, *weights)}
     manifest = Manifest(
         preset=settings.preset,
         data=dataset,
-        slot_weights=weights.get(SLOT_WEIGHTS),
-        imagenet_weights=weights.get(IMAGENET_WEIGHTS),
         precision=settings.precision,
         training=dict(settings.training),
         models=infos,
         complications=complications,
         trials=request.axes.trials,
+        **recorded,
     )
     manifest = joined(Storage(request.out), existing, manifest) if existing else manifest
     return Plan(manifest, {trial: _spec(request, manifest, weights, trial) for trial in missing})
+
+
+def workload(plan: Plan) -> dict[Trial, Work]:
+    """A rough cost for each trial, heavy ones first. It starts the estimate of the time left."""
+    images: dict[tuple[str, int], float] = {}
+    work, scored = {}, sum(plan.manifest.data.counts[split] for split in ("val", "test"))
+    for trial, spec in plan.specs.items():
+        if trial[1:] not in images:
+            with users_code(f"the complication {trial.complication}"):
+                images[trial[1:]] = len(spec.chosen("train")) + SCORING_SHARE * scored
+        size = plan.manifest.models[trial.model].trainable_parameters / RESNET_PARAMETERS
+        cost = spec.architecture.input.seconds(spec, size) * images[trial[1:]]
+        work[trial] = Work(sum(spec.method.stages(spec.training)), cost)
+    return dict(sorted(work.items(), key=lambda item: -item[1].epochs * item[1].cost))
 
 
 def _spec(request: Request, run: Manifest, weights: dict[Pretrained, Weights], trial: Trial) -> TrialSpec:

@@ -26,8 +26,8 @@ from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.chores import do_chores
 from sassy_ray.sweep.display import Display
 from sassy_ray.sweep.failures import WORKER_DIED, Failure, explain
+from sassy_ray.sweep.planning import Work
 from sassy_ray.sweep.trainable import Assignment, SassyTrainable
-from sassy_ray.sweep.workload import Work
 from sassy_ray.usercode.definitions import users_modules
 
 WORKER_LOSSES = 5  # that one trial survives in one sweep

@@ -98,6 +98,4 @@ def _check_output(trainer: Trainer, classes: int) -> None:
     feed = trainer.feeds["train"]
     shape = tuple(trainer.network.eval()(feed.inputs(torch.arange(2, device=trainer.device))).shape)
     if shape != (2, classes):
-        raise ValueError(
-            f"the model must give one logit per class, (2, {classes}) for two images, not {shape}"
-        )
+        raise ValueError(f"the model must give one logit per class: (2, {classes}) for 2 images, not {shape}")

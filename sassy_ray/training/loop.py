@@ -48,7 +48,7 @@ class Trainer:
     def __init__(self, spec: TrialSpec, device: torch.device) -> None:
         self.spec, self.device, self.stages = spec, device, spec.method.stages(spec.training)
         self.feeds = {split: spec.architecture.input.feed(spec, split, device) for split in SPLITS}
-        self.memory: dict[str, Tensor] = {}  # the method's own
+        self.memory: dict[str, Tensor] = {}  # the method's own, on the device
         self._begin(0)
 
     def _begin(self, stage: int) -> None:
@@ -77,6 +77,8 @@ class Trainer:
         if len(self.history) == self.stages[self.stage]:
             started -= sum(row["seconds"] for row in self.history)  # so that the trial's time stays whole
             torch.manual_seed(derive(spec.trial.seed, "hand over", self.stage))
+            self.feeds["train"].start_epoch(0)  # as a trial that resumes here finds it
+            self.network.eval()
             spec.method.hand_over(self)
             self._begin(self.stage + 1)
         epoch, rate = len(self.history), spec.training.lr
@@ -111,7 +113,7 @@ class Trainer:
             group["lr"] = rate
         for places in batches(order, self.spec.training.batch_size):
             batch = feed[places]
-            logits = self.forward(batch.inputs)
+            logits = method.forward(batch, self)
             self.optimizer.zero_grad()
             method.loss(logits, batch, self).backward()
             self.optimizer.step()

@@ -79,9 +79,7 @@ def load_model(
         # Fingerprints compare only within the version of Python that trained the model.
         comparable = info.code is None or storage.read(archive.file(model.name)) is not None
         if comparable and model_code(model) != info.code:
-            raise InputError(
-                f"the code of {trial.model} is not what trained it. Pass its name to use the run's."
-            )
+            raise InputError(f"{trial.model}'s code is not what trained it. Pass its name to use the run's.")
     elif info.code is None:
         model, _ = find_row(model, BUILT_IN_MODELS)
     else:

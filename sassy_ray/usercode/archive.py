@@ -16,7 +16,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.trial import folder_name
-from sassy_ray.usercode.definitions import users_modules
+from sassy_ray.usercode.definitions import added_settings, users_modules
 from sassy_ray.usercode.faults import users_code
 
 
@@ -29,7 +29,8 @@ def store(storage: Storage, name: str, model: Architecture) -> None:
     with users_code(f"pickling the model {name} for the workers"):
         for module in users_modules(model).values():
             cloudpickle.register_pickle_by_value(module)
-        content = cloudpickle.dumps({"perception": model.perception, "reasoner": model.reasoner})
+        parts = {"perception": model.perception, "reasoner": model.reasoner}
+        content = cloudpickle.dumps(parts | added_settings(model))
     storage.write(file(name), content)
     _trust_marker(content).parent.mkdir(parents=True, exist_ok=True)
     _trust_marker(content).touch()

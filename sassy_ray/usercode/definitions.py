@@ -25,9 +25,12 @@ def users_modules(*definitions: Architecture | Condition) -> dict[str, ModuleTyp
     return Fingerprint(parts).modules
 
 
+def added_settings(model: Architecture) -> dict[str, object]:
+    return {name: getattr(model, name) for name, is_set in added_fields(model).items() if is_set}
+
+
 def _model(model: Architecture) -> tuple:
-    added = [(name, getattr(model, name)) for name, is_set in added_fields(model).items() if is_set]
-    return model.perception, model.reasoner, model.cosine, *added
+    return model.perception, model.reasoner, model.cosine, *added_settings(model).items()
 
 
 def _own(parts: Iterable[Complication]) -> tuple:

@@ -49,9 +49,10 @@ def test_a_row_names_its_method(planned):
         planned(models=["concept_learner+thrice"])
 
 
-@pytest.mark.parametrize("stop", [1, 2, 3, 4])
-def test_a_new_method_resumes_bit_for_bit_within_and_between_its_stages(planned, stop):
-    options = {"grid": Grid([colours]), "models": ["colours+twice"], "epochs": 3, "batch_size": 8}
+@pytest.mark.parametrize("model", ["colours", "concept_learner", "oracle_concept_learner"])
+@pytest.mark.parametrize("stop", [1, 3, 4], ids=["first stage", "between", "last stage"])
+def test_a_new_method_resumes_bit_for_bit(planned, model, stop):
+    options = {"grid": Grid([colours]), "models": [f"{model}+twice"]}
     calm, stormy = planned("calm", **options), planned("stormy", **options)
     trial = calm.spec.trial
     assert calm.job(trial).advance(1e9)
@@ -61,7 +62,7 @@ def test_a_new_method_resumes_bit_for_bit_within_and_between_its_stages(planned,
     job = stormy.job(trial)
     assert job.trainer.epochs_done == stop and job.advance(1e9)
     assert outcome(stormy, trial) == outcome(calm, trial)
-    assert [row["epoch"] for row in read_record(calm.storage, trial).history] == [1, 2, 3]
+    assert [row["epoch"] for row in read_record(calm.storage, trial).history] == [1, 2]
     assert torch.equal(next(job.trainer.network.parameters()), job.trainer.memory["first"])
 
 

@@ -29,12 +29,19 @@ def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
 @pytest.mark.parametrize("model", [colours, "concept_learner", "oracle_concept_learner"])
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_a_batch_tells_each_images_row_label_and_group(planned, model, split):
-    spec = planned(models=[model], complications=["small@2/3+mislabel@0.5"]).spec
+    spec = planned(models=[model], complications=["small@2/3"]).spec
     chosen, stored = spec.chosen(split), spec.dataset.split(split)
     places = torch.randperm(len(chosen))[:8]
     batch = spec.architecture.input.feed(spec, split, CPU)[places]
     assert len(batch.inputs) == 8 and batch.rows.tolist() == chosen.rows[places].tolist()
     assert batch.labels.tolist() == chosen.labels[places].tolist()
-    assert (batch.groups // 3 == batch.labels).all()  # as told, so a group does not give a wrong label away
-    states = [{0: 0, 1: 1, -1: 2}[holds] for holds in stored.confounder_holds[batch.rows]]
+    assert (batch.groups // 3 == batch.labels).all()
+    states = [{1: 0, 0: 1, -1: 2}[holds] for holds in stored.confounder_holds[batch.rows]]
     assert (batch.groups % 3).tolist() == states
+
+
+def test_groups_tell_nothing_of_which_labels_are_wrong(planned):
+    spec = planned(models=[colours], complications=["mislabel"]).spec
+    feed = MappedImages(spec, "train", CPU)
+    assert feed.labels.tolist() == spec.chosen("train").labels.tolist() != feed.chosen.true_labels.tolist()
+    assert (feed.groups == 3 * feed.labels + 2).all()

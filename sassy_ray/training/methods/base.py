@@ -23,6 +23,9 @@ class Method(ABC):
     @abstractmethod
     def loss(self, logits: Tensor, batch: Batch, trainer: "Trainer") -> Tensor: ...
 
+    def forward(self, batch: Batch, trainer: "Trainer") -> Tensor:
+        return trainer.forward(batch.inputs)
+
     def stages(self, training: Training) -> list[int]:
         """Each stage's epochs. A stage starts from the initial weights, and only the last is reported."""
         return [training.epochs]
@@ -34,6 +37,7 @@ class Method(ABC):
         """Put in the memory what the next stage needs of the one that has just ended."""
 
     def optimizer(self, parameters: list[nn.Parameter], training: Training) -> torch.optim.Optimizer:
+        """The loop sets the rate of all its groups, in each epoch."""
         return torch.optim.Adam(parameters, training.lr, betas=(0.9, 0.999), eps=1e-8, fused=True)
 
     def order(self, rng: np.random.Generator, trainer: "Trainer") -> np.ndarray:
