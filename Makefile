@@ -1,6 +1,8 @@
 # Each target creates .venv and installs what it needs. ARGS passes options on, as in `make demo ARGS="--seeds 0"`.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many Pythons, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo smoke install test test-slow lint
 
@@ -12,12 +14,14 @@ smoke: install
 
 install: .venv/installed
 
-# In the order of the files, since xdist would leave the few long tests to the end, with one core idle.
+# In the order and the groups that tests/conftest.py gives.
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -10,6 +11,21 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A script's background job ignores Ctrl-C, and so would every sweep that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As in a trial's worker, large tensors stay in the heap, which spares most page faults.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**29))
+gc.disable()  # until torch and Ray are imported, which makes a million objects and no garbage
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all the sweeps that share a Ray, and any other file stays whole. Long ones go first."""
+    gc.freeze()
+    gc.enable()
+    for item in items:
+        group = "ray" if "local_ray" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not (item.get_closest_marker("early") or "local_ray" in item.fixturenames))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +33,8 @@ def session_cache(tmp_path_factory):
     """Tests never touch the user's cache or inherit their defaults."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SASSY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Each Ray worker spends seconds importing torch, and the other core has tests of its own.
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
         for name in ("SASSY_PRESET", "SASSY_OUT", "RAY_ADDRESS"):
             patch.delenv(name, raising=False)
         yield
@@ -68,3 +86,13 @@ def local_ray(session_cache):
 
     with connected(None):
         yield
+
+
+@pytest.fixture(scope="session")
+def killed():
+    """Sweeps that must leave no process. Checked last, as Ray's agents take a minute to notice a SIGKILL."""
+    from small_study import descendants_alive, wait_until
+
+    sweeps = []
+    yield sweeps
+    wait_until(lambda: not any(map(descendants_alive, sweeps)), limit=120)

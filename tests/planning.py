@@ -1,4 +1,4 @@
-"""Trials planned and prepared without Ray."""
+"""Trials planned, prepared and trained without Ray."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ import torch
 
 from sassy_ray import Grid
 from sassy_ray.runs.agreement import existing_run
+from sassy_ray.runs.records import read_records
+from sassy_ray.runs.results import write_results
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.request import Options, make_request
 from sassy_ray.sweep.planning import make_plan
@@ -40,3 +42,12 @@ def plan_of(grid=None, **options):
         for chore in kind.chores([spec for spec in specs.values() if spec.architecture.input is kind]):
             chore.store(chore.compute(CPU))
     return Planned(manifest, specs, storage)
+
+
+def undisturbed(grid, **options):
+    """The run that a sweep must end in, whatever happens to it."""
+    plan = plan_of(grid, **options)
+    for trial in plan.specs:
+        assert plan.job(trial).advance(float("inf"))
+    write_results(plan.storage, plan.manifest, read_records(plan.storage, list(plan.specs)))
+    return options["out"]

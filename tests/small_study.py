@@ -91,11 +91,10 @@ def assert_curves_match_parquet(run):
         assert logged(Path(run, "tensorboard", model, complication, str(seed))) == expected
 
 
-def start(*arguments, script=__file__, cwd=None, **environment):
+def start(*arguments, script=__file__, **environment):
     """A sweep in a process group of its own, as a terminal would start it."""
     return subprocess.Popen(
         [sys.executable, script, *map(str, arguments)],
-        cwd=cwd,
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

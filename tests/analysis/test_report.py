@@ -160,15 +160,17 @@ def test_unlike_runs_are_side_by_side_and_never_averaged(tmp_path):
     assert not (first / "report.html").exists()
 
 
-@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (3, 2)])
-def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path, before, after):
-    weights = [Weights(digit, digit * 64) for digit in "123"]
-    runs = [str(write_run(tmp_path / w.name, small([0], imagenet_weights=w))) for w in weights]
-    (tmp_path / "used" / "tables").mkdir(parents=True)
-    (tmp_path / "used" / "tables" / "mine.md").touch()
-    for count, out in (before, "used"), (after, "used"), (after, "new"):
-        assert main(["report", *runs[:count], "--out", str(tmp_path / out)]) == 0
-    assert set(Storage(tmp_path / "used").files()) == {*Storage(tmp_path / "new").files(), "tables/mine.md"}
+def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
+    plans = {digit: small([0], imagenet_weights=Weights(digit, digit * 64)) for digit in "123"}
+    runs = [str(write_run(tmp_path / name, manifest, lambda trial: None)) for name, manifest in plans.items()]
+    (tmp_path / "out" / "tables").mkdir(parents=True)
+    (tmp_path / "out" / "tables" / "mine.md").touch()
+    for count in (3, 2, 1, 2):
+        assert main(["report", *runs[:count], "--out", str(tmp_path / "out")]) == 0
+        several = {f"study-{n + 1}/{name}" for n in range(count) for name in OUTPUTS - {"report.html"}}
+        several |= {"report.html", *(f"tables/side_by_side.{kind}" for kind in ("md", "tex", "csv"))}
+        expected = several if count > 1 else OUTPUTS
+        assert set(Storage(tmp_path / "out").files()) == {"tables/mine.md", *expected}
 
 
 @pytest.mark.parametrize(

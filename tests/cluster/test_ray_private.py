@@ -1,10 +1,12 @@
 """If one of these fails after an upgrade of Ray, mend sassy_ray/cluster/ray_private.py before any sweep."""
 
 import ast
+import sys
 from pathlib import Path
 
 import pytest
 import ray
+from tracing import assert_stayed_at_home, run_traced
 
 import sassy_ray
 
@@ -48,3 +50,14 @@ def test_every_setting_that_we_pass_is_checked():
     listed, tree = {name for names in NAMES.values() for name in names}, ast.parse(SOURCE)
     keys = {key.value for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys}
     assert keys <= listed and all(name in SOURCE for name in listed)
+
+
+def test_they_keep_a_local_ray_to_loopback(tmp_path):
+    code = """
+import ray
+from sassy_ray.cluster.connection import connected
+with connected(None):
+    assert ray.get(ray.remote(lambda: 7).remote()) == 7
+"""
+    run_traced([sys.executable, "-c", code], tmp_path)
+    assert_stayed_at_home(tmp_path)

@@ -8,11 +8,13 @@ import pickle
 import runpy
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from planning import plan_of
 from small_study import assert_curves_match_parquet, numbers, stamps
 
 import sassy_ray
@@ -67,11 +69,13 @@ def test_a_users_study_continues_with_its_fingerprints_unchanged(local_ray, run)
 
 
 @pytest.mark.parametrize("name", ["interrupted"])
-def test_a_killed_sweep_goes_on_from_its_checkpoint(local_ray, run):
+def test_a_killed_sweep_goes_on_from_its_checkpoint(run):
     (checkpoint,) = run.glob("trials/*/*/1/checkpoint-*")
     saved = int(checkpoint.name.split("-")[1])
     shutil.rmtree(run / "leases")  # or the sweep would first wait for a heartbeat
     grid = Grid(["concept_learner"], ["noise"], [0, 1])
+    plan = plan_of(grid, preset="smoke", data=TOY, epochs=40, out=run)
+    assert plan.job(plan.manifest.trials[1]).advance(float("inf"))
     assert not sassy_ray.run(grid, preset="smoke", data=TOY, epochs=40, out=run).failed
     now, then = numbers(run)["epochs"], pd.read_parquet(FIXTURES / "interrupted" / "undisturbed.parquet")
     assert len(now) == len(then) and now.val_loss[: 40 + saved].equals(then.val_loss[: 40 + saved])
@@ -93,3 +97,10 @@ def test_pickled_models_and_values_find_their_classes():
     assert things["grid"].complications[0].name == "noise@0.5+small" and things["train"].edited().sum() == 3
     assert [trial.model for trial in things["outcome"].failed] == ["a"]
     assert isinstance(things["error"], sassy_ray.InputError)
+
+
+def test_every_released_module_imports_since_a_pickle_may_name_any():
+    names = (FIXTURES / "pickles" / "modules.txt").read_text().split()
+    assert "sassy_ray.names" in names and all(map(import_module, names))
+    with pytest.raises(ModuleNotFoundError):
+        import_module("sassy_ray.never_released")

@@ -1,7 +1,6 @@
 """Sweeps in processes of their own, stopped as users and machines stop them."""
 
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -10,7 +9,8 @@ import sys
 
 import pytest
 import small_study
-from small_study import assert_curves_match_parquet, assert_same_numbers, descendants_alive, start, wait_until
+from planning import undisturbed
+from small_study import assert_curves_match_parquet, assert_same_numbers, start, wait_until
 
 from sassy_ray import main
 from sassy_ray.runs.manifest import read_manifest
@@ -19,7 +19,14 @@ from sassy_ray.runs.storage import Storage
 
 
 def arguments(data, out):
-    return ["--preset=smoke", f"--data={data}", f"--out={out}", "--epochs=60", "--checkpoint-seconds=0"]
+    places = f"--data={data}", f"--out={out}"
+    return ["--preset=smoke", *places, "--epochs=60", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
+
+
+@pytest.fixture(scope="module")
+def calm(toy, tmp_path_factory):
+    out = tmp_path_factory.mktemp("calm")
+    return undisturbed(small_study.grid, preset="smoke", data=toy, epochs=60, out=out)
 
 
 def running_epoch(run):
@@ -28,11 +35,12 @@ def running_epoch(run):
     return max((status.epoch for status in statuses if status.state == "running"), default=0)
 
 
-def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
-    calm, run, reached, stopped = tmp_path / "calm", tmp_path / "run", 0, []
+@pytest.mark.slow
+def test_the_same_command_continues_after_each_signal(toy, calm, local_ray, killed, tmp_path, capsys):
+    run, reached = tmp_path / "run", 0
     for stop, status in [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]:
         sweep = start(*arguments(toy, run), STEP_PAUSE="0.7")
-        stopped.append(sweep)
+        killed.append(sweep)
         try:
             wait_until(lambda: running_epoch(run) > reached, sweep)  # noqa: B023
             assert main(small_study.grid, arguments(toy, run)) == 2
@@ -52,39 +60,12 @@ def test_the_same_command_continues_after_each_signal(toy, tmp_path, capsys):
         run = run.rename(tmp_path / f"moved after {stop.name}")
     moved_data = shutil.copytree(toy, tmp_path / "elsewhere" / "toy")
     assert main(small_study.grid, arguments(moved_data, run)) == 0
-    assert main(small_study.grid, arguments(toy, calm)) == 0
     assert_same_numbers(run, calm)
     assert_curves_match_parquet(run)
-    # Only now, since Ray's idle agents take a minute to notice a SIGKILL.
-    wait_until(lambda: not any(map(descendants_alive, stopped)), limit=120)
-
-
-@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
-def test_a_local_sweep_connects_to_loopback_only_and_leaves_the_home_alone(toy, slot_file, tmp_path):
-    trace, home = tmp_path / "trace", tmp_path / "home"
-    home.mkdir()
-    strace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-o",
-        trace,
-        "-e",
-        "trace=connect,bind,sendto,sendmsg,sendmmsg",
-    ]
-    if subprocess.run([*strace, "true"], capture_output=True).returncode:
-        pytest.skip("strace may not trace here")
-    sweep = [sys.executable, "-m", "sassy_ray", "sweep", "--preset=smoke", f"--data={toy}", "--out=run"]
-    sweep += [f"--slot-weights={slot_file}", "--models=concept_learner", "--complications=noise"]
-    environment = os.environ | {"HOME": str(home), "MPLCONFIGDIR": os.environ["SASSY_CACHE_DIR"]}
-    subprocess.run([*strace, *sweep], cwd=tmp_path, env=environment, check=True)
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text()))
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert not [path for path in home.iterdir() if "ray" in path.name]
 
 
 @pytest.mark.slow
-def test_the_same_command_continues_after_a_full_disk(toy, tmp_path):
+def test_the_same_command_continues_after_a_full_disk(toy, calm, local_ray, tmp_path):
     private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
     (tmp_path / "disk").mkdir()
     mount = "mount -t tmpfs -o size=440k tmpfs disk"  # room to begin, but not for the trials
@@ -94,12 +75,10 @@ def test_the_same_command_continues_after_a_full_disk(toy, tmp_path):
     ):
         pytest.skip("a small file system cannot be mounted here")
     sweep = shlex.join([sys.executable, small_study.__file__, *arguments(toy, "disk/run")])
-    script = (
-        f"{mount}; {sweep}; echo status $?; mount -o remount,size=99m disk && {sweep} && cp -r disk/run run"
-    )
+    script = f"{mount}; {sweep}; echo status $?; cp -r disk/run run"  # to a disk with room
     ran = subprocess.run([*private, script], cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0 and "status 1" in ran.stdout, ran.stderr
     assert "the disk is full" in ran.stderr and "Traceback" not in ran.stderr
-    assert main(small_study.grid, arguments(toy, tmp_path / "calm")) == 0
-    assert_same_numbers(tmp_path / "run", tmp_path / "calm")
+    assert main(small_study.grid, arguments(toy, tmp_path / "run")) == 0
+    assert_same_numbers(tmp_path / "run", calm)
     assert_curves_match_parquet(tmp_path / "run")

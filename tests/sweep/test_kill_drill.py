@@ -6,28 +6,22 @@ import time
 from pathlib import Path
 
 import pytest
-from small_study import assert_curves_match_parquet, assert_same_numbers, descendants_alive, start, wait_until
+from planning import undisturbed
+from small_study import assert_curves_match_parquet, assert_same_numbers, start
+
+from sassy_ray import Grid
 
 SCRIPT = Path(__file__).parents[2] / "sweeps" / "full_grid.py"
-GRID = [
-    "--preset=smoke",
-    "--models",
-    "concept_learner",
-    "reasoning_resnet18",
-    "--complications",
-    "noise",
-    "skew",
-]
-SETTINGS = ["--epochs=12", "--checkpoint-seconds=0"]
+GRID = Grid(["concept_learner", "reasoning_resnet18"], ["noise", "skew"])
+OPTIONS = ["--preset=smoke", "--models", *GRID.models, "--complications", *GRID.complications]
+OPTIONS += ["--epochs=12", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
 # Where a kill lands: on a write in that folder, or with None at any time. Early ones hit the preparation.
 EARLY = ["cache/scenes", "cache/datasets-1", None, "cache/bank"]
 LATER = ["run/trials", None, "run/trials", "run"]
 
 
 def sweep(folder):
-    return start(
-        *GRID, *SETTINGS, "--out", folder / "run", script=SCRIPT, SASSY_CACHE_DIR=str(folder / "cache")
-    )
+    return start(*OPTIONS, "--out", folder / "run", script=SCRIPT, SASSY_CACHE_DIR=str(folder / "cache"))
 
 
 def writes_in(folder):
@@ -58,19 +52,18 @@ def kill_at_random(process, folder, rng):
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_change_nothing(tmp_path):
+@pytest.mark.early
+def test_kills_at_random_moments_change_nothing(killed, tmp_path):
     rng = random.Random(int(os.environ.get("SASSY_DRILL_SEED", 0)))
     kills = int(os.environ.get("SASSY_DRILL_KILLS", 5))
-    calm = sweep(tmp_path / "calm")
-    assert calm.wait() == 0, calm.stdout.read()
-    started = []
+    calm = undisturbed(GRID, preset="smoke", epochs=12, out=tmp_path / "calm")
     while kills:
         folder, records = tmp_path / f"{kills} kills to go", {}
         for place in EARLY + LATER * 2:
             if not kills:
                 break
-            started.append(sweep(folder))
-            if not kill_at_random(started[-1], place and folder / place, rng):
+            killed.append(sweep(folder))
+            if not kill_at_random(killed[-1], place and folder / place, rng):
                 break
             kills -= 1
             for record in folder.glob("run/trials/*/*/*/record.parquet"):
@@ -78,8 +71,6 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
         last = sweep(folder)
         assert last.wait() == 0, last.stdout.read()
         assert all(record.stat().st_mtime_ns == written for record, written in records.items())
-        assert_same_numbers(folder / "run", tmp_path / "calm" / "run")
+        assert_same_numbers(folder / "run", calm)
         assert_curves_match_parquet(folder / "run")
         assert not writes_in(folder / "run") and not list(folder.rglob("checkpoint-*"))
-    # Only now, since Ray's idle agents take a minute to notice, and a user would not wait for them either.
-    wait_until(lambda: not any(map(descendants_alive, started)), limit=120)

@@ -1,10 +1,13 @@
 """Whole sweeps on a real local Ray, which this module's tests share."""
 
+import io
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,6 +16,7 @@ import pandas as pd
 import pytest
 import ray
 import torch
+from planning import plan_of
 from small_study import Colours, assert_curves_match_parquet, colours, numbers, stamps, write_slot_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
@@ -116,15 +120,34 @@ assert sassy_ray.cli.main({[*part, "pure_resnet18"]}) == 0 and not {{"torch", "r
     assert b"Table 3" in subprocess.check_output([sys.executable, "-c", code])
 
 
-def test_a_larger_grid_runs_only_what_is_new_and_no_trial_depends_on_the_others(finished, moved, options):
-    redone = moved / "trials/concept_learner/noise/0/record.parquet"
+@pytest.fixture(scope="module")
+def extended(finished, options, tmp_path_factory):
+    """A copy with a damaged record and other software, after a sweep of a larger grid."""
+    run = shutil.copytree(finished, tmp_path_factory.mktemp("runs") / "extended")
+    redone = run / "trials/concept_learner/noise/0/record.parquet"
     redone.write_bytes(redone.read_bytes()[:-20])
-    before = {path: stamp for path, stamp in stamps(moved).items() if path.parent != redone.parent}
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["launches"][0]["versions"]["torch"] = "0.1"
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    kept = {path: stamp for path, stamp in stamps(run).items() if path.parent != redone.parent}
     more = Grid(["oracle_concept_learner", "concept_learner"], ["skew", "noise"], [3, 0])
-    assert not sassy_ray.run(more, out=moved, **options).failed
-    assert before.items() <= stamps(moved).items()
-    old, new = numbers(finished)["epochs"], numbers(moved)["epochs"]
+    plan_of(more, out=run.with_name("unused"), **options)  # which spares a worker the bank
+    with redirect_stderr(io.StringIO()) as said:
+        assert not sassy_ray.run(more, out=run, **options).failed
+    return run, kept, said.getvalue()
+
+
+def test_a_larger_grid_runs_only_what_is_new_and_no_trial_depends_on_the_others(finished, extended):
+    run, kept, _ = extended
+    assert kept.items() <= stamps(run).items()
+    old, new = numbers(finished)["epochs"], numbers(run)["epochs"]
     assert len(new) == 2 * (6 + 8 - 1) and len(old.merge(new)) == len(old)
+
+
+def test_other_software_gets_a_warning_and_is_recorded(extended):
+    run, _, said = extended
+    assert "other software (torch 0.1 -> " in said
+    assert len(json.loads((run / "manifest.json").read_text())["launches"]) == 2
 
 
 class Changed(Colours):
@@ -213,20 +236,14 @@ def test_numbers_from_the_results_can_be_passed_back(moved, options):
     assert json.loads(json.dumps(asdict(training)))["batch_size"] == batch_size
 
 
-def test_other_software_gets_a_warning_and_is_recorded(moved, options, capsys):
-    manifest = json.loads((moved / "manifest.json").read_text())
-    manifest["launches"][0]["versions"]["torch"] = "0.1"
-    (moved / "manifest.json").write_text(json.dumps(manifest))
-    assert not sassy_ray.run(Grid([colours], ["noise"], [0]), out=moved, **options).failed
-    assert "other software (torch 0.1 -> " in capsys.readouterr().err
-    assert len(json.loads((moved / "manifest.json").read_text())["launches"]) == 2
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("script", "trials"), [("custom_model", 10), ("severity", 32)])
-def test_the_example_studies_run(script, trials, tmp_path):
+def test_the_example_studies_run(script, trials, tmp_path, monkeypatch):
     file = Path(__file__).parents[2] / "sweeps" / f"{script}.py"
-    subprocess.run([sys.executable, file, "--preset", "smoke"], cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(file), "--preset", "smoke"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(file), run_name="__main__")
     assert len(pd.read_parquet(tmp_path / "runs/smoke/results.parquet")) == trials
 
 
@@ -287,10 +304,11 @@ def test_a_loaded_model_repeats_the_runs_predictions(finished, toy, model):
     assert [max(p["probabilities"]) for p in predictions] == pytest.approx(rows.confidence.tolist(), abs=1e-4)
 
 
-def test_predict_needs_only_the_run_folder(moved, toy, empty_cache):
+def test_predict_needs_only_the_run_folder(moved, toy, empty_cache, capsys):
     images = [str(path) for path in sorted((toy / "val/images").iterdir())[::4]]
-    command = [sys.executable, "-m", "sassy_ray", "predict", moved, "--model", "concept_learner"]
-    printed = json.loads(subprocess.check_output([*command, "--complication", "noise", "--json", *images]))
+    command = ["predict", str(moved), "--model=concept_learner", "--complication=noise", "--json"]
+    assert sassy([*command, *images]) == 0
+    printed = json.loads(capsys.readouterr().out)
     assert [p["image"] for p in printed] == images and {"shape", "color"} <= set(printed[0]["objects"][0])
     assert sum(printed[0]["probabilities"]) == pytest.approx(1)
     (alone,) = load_model(moved, "concept_learner", "noise").predict(images[1])
