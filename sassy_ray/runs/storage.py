@@ -13,6 +13,8 @@ from pyarrow import fs
 from sassy_ray.common.cache import atomic
 from sassy_ray.common.errors import InputError
 
+LISTINGS = 20  # attempts, since Arrow fails on a folder that appears while it lists
+
 
 class Storage:
     """Files by their path within the run, such as `tables/table3.md`."""
@@ -86,7 +88,12 @@ class Storage:
         """The files under a folder, as sorted paths within the run."""
         system, root = self._root
         selector = fs.FileSelector(f"{root}/{folder}".rstrip("/"), allow_not_found=True, recursive=recursive)
-        found = system.get_file_info(selector)
+        for _ in range(LISTINGS - 1):
+            with suppress(FileNotFoundError):
+                found = system.get_file_info(selector)
+                break
+        else:
+            found = system.get_file_info(selector)
         return sorted(info.path[len(root) + 1 :] for info in found if info.type == fs.FileType.File)
 
 
