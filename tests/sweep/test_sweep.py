@@ -238,10 +238,10 @@ def test_numbers_from_the_results_can_be_passed_back(moved, options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("script", "trials"), [("custom_model", 10), ("severity", 32)])
-def test_the_example_studies_run(script, trials, tmp_path, monkeypatch):
+def test_the_example_studies_run(script, trials, toy, tmp_path, monkeypatch):
     file = Path(__file__).parents[2] / "sweeps" / f"{script}.py"
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [str(file), "--preset", "smoke"])
+    monkeypatch.setattr(sys, "argv", [str(file), "--preset=smoke", f"--data={toy}", "--epochs=1"])
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path(str(file), run_name="__main__")
     assert len(pd.read_parquet(tmp_path / "runs/smoke/results.parquet")) == trials
