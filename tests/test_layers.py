@@ -68,6 +68,11 @@ def test_folders_without_torch_or_ray_do_not_load_them_through_others():
     assert not {"torch", "ray"} & loaded_by(f"import {', '.join(light)}")
 
 
+def test_training_does_not_load_ray_through_others():
+    names = modules("models", "inputs", "training", "pretraining")
+    assert "ray" not in loaded_by(f"import {', '.join(names)}")
+
+
 def test_rays_private_names_are_in_one_file():
     for file, tree in FILES.items():
         private = [name for name in imports(tree) if name.startswith("ray.") and "._" in name]

@@ -14,8 +14,6 @@ import yaml
 from ray._private import ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-# Without this file in its home, Ray asks cloud metadata addresses which cloud it is on.
-BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to 127.0.0.1
@@ -45,7 +43,8 @@ def full_address(address: str) -> str:
 @contextmanager
 def on_loopback(home: Path) -> Iterator[dict[str, Any]]:
     """Keeps a Ray that starts with this scratch home to loopback. Yields arguments for `ray.init`."""
-    (home / BOOTSTRAP_FILE).write_text("{}")
+    # Without this file in its home, Ray asks cloud metadata addresses which cloud it is on.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
     tokens = AuthenticationTokenLoader.instance()  # it would keep one token for the life of the process
     with (
         mock.patch.dict(os.environ, LOOPBACK, RAY_AUTH_TOKEN=secrets.token_hex(32)),

@@ -42,4 +42,5 @@ class Forwarder:
     def create_module(self, spec: ModuleSpec) -> None: ...
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(MOVED.get(module.__name__, module.__name__))
+        if module.__name__ in MOVED:
+            sys.modules[module.__name__] = import_module(MOVED[module.__name__])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sassy_ray.common.errors import InputError
+from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.data.files import Tree, open_tree, reading, subfolders, walk
 from sassy_ray.data.sources import DATASETS
 
@@ -32,6 +32,8 @@ class Layout:
     splits: dict[str, str]  # the folder of each split that is there
 
     def folder(self, split: str) -> str:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
         if split not in self.splits:
             raise InputError(
                 f"{self.tree.file(self.root)} has no {split} split, only {' and '.join(self.splits)}. "

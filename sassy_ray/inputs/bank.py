@@ -70,7 +70,7 @@ class BankTables(Feed):
     """Training images have a draw of their own for each epoch."""
 
     def load(self) -> None:
-        held = shards(self.spec, self.split)
+        held = shards(self.spec, self.split, self.chosen)
         tables = np.empty((held[0].draws, self.spec.dataset.counts[self.split], SLOTS, PACKED), np.float32)
         for shard in held:  # edited images come last, and replace their clean selves
             tables[:, shard.rows] = np.load(shard.path(self.spec.trial.seed))
@@ -83,9 +83,9 @@ class BankTables(Feed):
         return self.tables[places]
 
 
-def shards(spec: TrialSpec, split: str) -> list[Shard]:
+def shards(spec: TrialSpec, split: str, chosen: TrainingSet) -> list[Shard]:
     """The shards that hold a trial's split: all its images as they are, then those that it edits."""
-    chosen, draws = spec.chosen(split), spec.draws if split == "train" else 1
+    draws = spec.draws if split == "train" else 1
     parts = ("", range(spec.dataset.counts[split])), (spec.edits, chosen.rows[chosen.edited()].tolist())
     return [
         Shard(spec.dataset, spec.weights[SLOT_WEIGHTS], spec.prepared_on_gpu, split, draws, group, edits)
@@ -96,13 +96,14 @@ def shards(spec: TrialSpec, split: str) -> list[Shard]:
 
 def chores(specs: list[TrialSpec]) -> Iterator[Chore]:
     """The work that the cache lacks. Trials that differ only in their model read the same tables."""
-    readers: dict[Shard, dict[int, TrialSpec]] = defaultdict(dict)
+    readers: dict[Shard, dict[int, TrainingSet]] = defaultdict(dict)
     for spec in {(spec.edits, spec.trial.seed, spec.draws): spec for spec in specs}.values():
-        for shard in (shard for split in spec.dataset.counts for shard in shards(spec, split)):
-            readers[shard][spec.trial.seed] = spec
+        for split in spec.dataset.counts:
+            for shard in shards(spec, split, chosen := spec.chosen(split)):
+                readers[shard][spec.trial.seed] = chosen
     for shard, by_seed in readers.items():
         if seeds := [seed for seed in by_seed if not shard.path(seed).exists()]:
-            yield shard.chore(seeds, by_seed[seeds[0]].chosen("train") if shard.edits else None)
+            yield shard.chore(seeds, by_seed[seeds[0]] if shard.edits else None)
 
 
 def slot_noise(seed: int, split: str, rows: Iterable[int], draws: int) -> np.ndarray:

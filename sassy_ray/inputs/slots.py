@@ -30,7 +30,8 @@ class Slots(Input):
     def files(self, spec: TrialSpec) -> list[Path]:
         from sassy_ray.inputs.bank import shards
 
-        return [shard.path(spec.trial.seed) for split in spec.dataset.counts for shard in shards(spec, split)]
+        held = (shards(spec, split, spec.chosen(split)) for split in spec.dataset.counts)
+        return [shard.path(spec.trial.seed) for each in held for shard in each]
 
     def perception(self, seed: int, weights: Weights | None) -> nn.Module:
         from sassy_ray.models.classifier import FrozenSlots

@@ -110,6 +110,8 @@ class Rules:
     max_objects: int = SLOTS
 
     def __post_init__(self) -> None:
+        if not self.classes:
+            raise InputError("the rules have no class.")
         if not 0 <= self.confounder_rate <= 1:
             raise InputError(f"confounder_rate is {self.confounder_rate}; give a share from 0 to 1.")
         if not 1 <= self.min_objects <= self.max_objects <= SLOTS:

@@ -58,7 +58,7 @@ class Architecture:
     @property
     def sees_pixels(self) -> bool:
         """Whether the trained part takes images."""
-        return self.perception == "pixels" or callable(self.perception)
+        return self.perception == "pixels" or not isinstance(self.perception, str)
 
 
 # Users' pickles and fingerprints may hold the names of these four.

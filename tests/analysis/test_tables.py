@@ -146,6 +146,8 @@ def test_groups_match_the_predictions(run):
     row = shortcut.by_confounder(study).rows[0]
     assert [entry.text for entry in row[2:4]] == [cell(holds), cell(broken)]
     assert row[4].text == f"{worst.mean():.3f} ± {worst.std():.3f}"
+    usual = groups[groups == groups.groupby("seed").transform("min")].groupby("label").size().idxmax()
+    assert row[4].aside.partition(" in ")[0] == f"Class {usual}, broken (75)"
     assert shortcut.by_group(study).rows[0][-1].text == cell(images[images["label"] == 2])
     expected = pd.crosstab(images["label"], images["prediction"], normalize="index").to_numpy()
     assert shortcut.confusion(study, (paper.PURE, "confounder")) == pytest.approx(expected)

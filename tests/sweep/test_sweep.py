@@ -242,7 +242,7 @@ def test_the_example_studies_run(script, trials, toy, tmp_path, monkeypatch):
     file = Path(__file__).parents[2] / "sweeps" / f"{script}.py"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(file), "--preset=smoke", f"--data={toy}", "--epochs=1"])
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit, match=r"^0$"):
         runpy.run_path(str(file), run_name="__main__")
     assert len(pd.read_parquet(tmp_path / "runs/smoke/results.parquet")) == trials
 
