@@ -88,7 +88,7 @@ def departures(study: Study) -> list[str]:
 
     usual = Training()
     trainings = [run.models[name].training for name in study.models]
-    for setting in vars(usual):
+    for setting in usual.given:
         words = "learning rate" if setting == "lr" else setting.replace("_", " ")
         expected = getattr(usual, setting)
         if others := sorted({getattr(training, setting) for training in trainings} - {expected}):

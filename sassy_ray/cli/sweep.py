@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="for every architecture")
     add("--lr", type=float, metavar="RATE", help="Adam's starting rate, for every architecture")
     add("--batch-size", type=int, metavar="N", help="for every architecture")
+    add("--patience", type=int, metavar="N", help="stop a trial after N epochs with no lower validation loss")
     add("--precision", metavar="|".join(PRECISIONS), help="of training and scoring (default: float32)")
     add("--slot-weights", metavar="published|bundled|FILE", help="the frozen Slot Attention")
     add("--imagenet-weights", metavar="torchvision|HF_MODEL|FILE|none", help="ResNet18's starting weights")

@@ -7,12 +7,13 @@ tensors. That file is what trials load and what a run records. Only the conversi
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sassy_ray.common.cache import atomic, cache_dir, digest, file_digest
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import say
 from sassy_ray.data.download import download, is_downloaded
 from sassy_ray.data.sources import Remote
 
@@ -26,6 +27,10 @@ PUBLISHED_SLOTS = Remote(
 TORCHVISION_RESNET = Remote(
     "https://download.pytorch.org/models/resnet18-f37072fd.pth", "f37072fd", 47_000_000, "--imagenet-weights"
 )
+TORCHVISION_COPY = "timm/resnet18.tv_in1k"  # on Hugging Face
+# The SHA-256 of the tensors that the paper used, whatever file they come in.
+PAPERS_SLOTS = "31a6d56bf4c0784df8d847471c848b7a207ccbf52429bb0a676f2a7acc50afcb"
+PAPERS_RESNET = "de620ffcedf6c2818d8b6575ad3b3fc89a41351a1588ef8c0d904defc28ebf8e"  # IMAGENET1K_V1
 BUNDLED_SLOTS = Path(__file__).parent / "slot_attention.safetensors"
 # Their object_accuracy from `sassy perceive` on 60 real CLEVR-Hans3 test images. A reference test repeats it.
 BUNDLED_REAL_SCORE = 0.924
@@ -38,6 +43,10 @@ class Weights:
 
     name: str  # as the user named them, without the folder
     digest: str  # SHA-256 of the tensors, so the same for any file that holds them; "none" for a random start
+
+    @property
+    def are_the_papers(self) -> bool:
+        return self.digest in (PAPERS_SLOTS, PAPERS_RESNET) or self.name == "torchvision"
 
     @property
     def files(self) -> list[Path]:
@@ -58,6 +67,7 @@ class Pretrained:
     named: Mapping[str, Path | Remote | None] = field(compare=False)  # None is a random start
     on_hub: bool = False  # whether the option also takes a Hugging Face model
     way_out: str = ""  # if a download fails
+    copies: Mapping[str, str] = field(default_factory=dict, compare=False)  # of named ones, on Hugging Face
 
     @property
     def option(self) -> str:
@@ -79,18 +89,50 @@ class Pretrained:
         """The size of what `fetch` has yet to download, by its name."""
         if isinstance(origin := self.origin(source), str):
             return {} if _cached(origin) else {f"{origin} from Hugging Face": TORCHVISION_RESNET.size}
-        return {origin.url: origin.size} if isinstance(origin, Remote) and not is_downloaded(origin) else {}
+        if not isinstance(origin, Remote) or is_downloaded(origin) or self._has_copy(source):
+            return {}
+        return {origin.url: origin.size}
 
     def fetch(self, source: str) -> Weights:
         if (origin := self.origin(source)) is None:
             return Weights("none", "none")
         try:
-            path = download(origin) if isinstance(origin, Remote) else origin
-            path = path if isinstance(path, Path) else _from_hub(path)
+            if isinstance(origin, Remote):
+                return self._downloaded(source, origin)
+            return self._converted(origin if isinstance(origin, Path) else _from_hub(origin), source)
         except InputError as error:
             raise InputError(f"{error} {self.way_out}".strip()) from error
-        content, name = file_digest(path), source if isinstance(origin, str) else Path(source).name
-        # The hash alone decides whether these are the paper's, so a copy fetched by hand counts too.
+
+    def _has_copy(self, source: str) -> bool:
+        return source in self.copies and bool(_cached(self.copies[source]))
+
+    def _downloaded(self, source: str, remote: Remote) -> Weights:
+        """From its own host, or else from the copy, which must hold the very same tensors."""
+        refusal = ""
+        if is_downloaded(remote) or not self._has_copy(source):
+            try:
+                return self._converted(download(remote), source)
+            except InputError as error:
+                if source not in self.copies:
+                    raise
+                refusal = f"{error} "
+        copy = self.copies[source]
+        try:
+            weights = self._converted(_from_hub(copy), copy)
+        except InputError as error:
+            raise InputError(f"{refusal}Its copy failed too: {error}") from error
+        if not weights.are_the_papers:
+            raise InputError(f"{refusal}The copy {copy} on Hugging Face holds other tensors.")
+        if refusal:
+            say(f"{remote.url} is out of reach, so the same tensors come from {copy} on Hugging Face.")
+        return replace(weights, name=source)
+
+    def _converted(self, path: Path, source: str) -> Weights:
+        content, name = (
+            file_digest(path),
+            source if isinstance(self.origin(source), str) else Path(source).name,
+        )
+        # The name vouches for the weights, so the file's hash alone gives it.
         if content.startswith(str(TORCHVISION_RESNET.sha256)):
             name = "torchvision"
         elif name == "torchvision":
@@ -119,6 +161,7 @@ IMAGENET_WEIGHTS = Pretrained(
     {"torchvision": TORCHVISION_RESNET, "none": None},
     on_hub=True,
     way_out="To do without them, pass --imagenet-weights none or --preset smoke.",
+    copies={"torchvision": TORCHVISION_COPY},
 )
 
 

@@ -18,7 +18,7 @@ from sassy_ray.study.complications import Identity, identity_of, parse
 from sassy_ray.study.settings import Training
 from sassy_ray.study.trial import Trial
 
-FORMAT = 1
+FORMAT = 2  # the newest. A run without patience is written as format 1.
 FILE = "manifest.json"
 
 
@@ -70,7 +70,11 @@ class Manifest:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # stays the same when the folder moves
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": FORMAT} | asdict(self), indent=1).encode()
+        def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in pairs if (name, value) != ("patience", None)}
+
+        version = 2 if any(training.patience for training in self.training.values()) else 1
+        return json.dumps({"format": version} | asdict(self, dict_factory=fields), indent=1).encode()
 
     @classmethod
     def from_json(cls, content: bytes, where: str) -> Self:
@@ -131,7 +135,10 @@ class Manifest:
         yield "--precision", (self.precision, self.precision)
         for model, training in self.training.items():
             for setting, value in asdict(training).items():
-                yield f"{setting.replace('_', ' ')} of {model}", (value, str(value))
+                yield (
+                    f"{setting.replace('_', ' ')} of {model}",
+                    (value, "off" if value is None else str(value)),
+                )
         for name, info in self.models.items():
             yield f"the code of model {name}", (info.code, (info.code or "built in")[:12])
             yield f"the parameters of model {name}", (info.parameters, f"{info.parameters:,}")

@@ -30,6 +30,7 @@ RESULTS = pa.schema(
     | {"epochs": _INT, "lr": _FLOAT, "batch_size": _INT, "image_size": _INT, "schedule": _TEXT}
     | dict.fromkeys(["precision", "data", "data_digest", "slot_weights", "imagenet_weights"], _TEXT)
     | {"device": _TEXT, "threads": _INT, "node": _TEXT}
+    | {"patience": _INT}
 )
 EPOCHS = pa.schema(_TRIAL | {"epoch": _INT} | dict.fromkeys([*METRICS, "lr", "seconds"], _FLOAT))
 TRIAL_PREDICTIONS = pa.schema(

@@ -30,6 +30,7 @@ class Options:
     epochs: int | None = None
     lr: float | None = None
     batch_size: int | None = None
+    patience: int | None = None
     precision: str | None = None
     slot_weights: PathText | None = None
     imagenet_weights: PathText | None = None
@@ -76,7 +77,7 @@ def make_request(grid: Grid, options: Options) -> Request:
         raise unknown("preset", preset, PRESETS)
     paths = {name: getattr(options, name) for name in ("data", "slot_weights", "imagenet_weights")}
     settings = PRESETS[preset].overridden(
-        {"epochs": options.epochs, "lr": options.lr, "batch_size": options.batch_size},
+        {name: getattr(options, name) for name in ("epochs", "lr", "batch_size", "patience")},
         precision=options.precision,
         **{name: path and os.fspath(path) for name, path in paths.items()},
     )

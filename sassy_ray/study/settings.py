@@ -24,6 +24,7 @@ class Training:
     lr: float = 1e-4  # Adam's starting rate
     batch_size: int = 128
     image_size: int = 128  # for trained perception; Slot Attention always sees 128
+    patience: int | None = None  # epochs without a lower validation loss, after which a trial stops
 
     def __post_init__(self) -> None:
         if not isinstance(self.epochs, Integral) or not 1 <= self.epochs <= MOST_EPOCHS:
@@ -32,8 +33,15 @@ class Training:
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
         if not isinstance(self.batch_size, Integral) or self.batch_size < 2:
             raise InputError(f"--batch-size must be at least 2, for batch norm, not {self.batch_size}.")
-        for name, plain in ("epochs", int), ("lr", float), ("batch_size", int):  # JSON takes no NumPy numbers
-            object.__setattr__(self, name, plain(getattr(self, name)))
+        if self.patience is not None and (not isinstance(self.patience, Integral) or self.patience < 1):
+            raise InputError(f"--patience must be a whole number of epochs from 1, not {self.patience}.")
+        for name, value in self.given.items():  # JSON takes no NumPy numbers
+            object.__setattr__(self, name, float(value) if name == "lr" else int(value))
+
+    @property
+    def given(self) -> dict[str, float]:
+        """The settings that are not switched off."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def stunted_batch(self, images: int) -> int | None:
         """The size of an epoch's last batch, if it is so small that it can upset batch norm."""
@@ -97,6 +105,17 @@ PRESETS = {
         imagenet_weights="torchvision",
         training={model.name: Training() for model in PAPER_MODELS},
         seeds=(0, 5, 25, 42, 88),
+    ),
+    "reduced": Settings(
+        "reduced",
+        # Smaller batches of fewer images, so that an epoch has nearly as many steps as the paper's.
+        data=Rendered(960, 240, 480),
+        slot_weights="published",
+        imagenet_weights="torchvision",
+        training={
+            m.name: Training(batch_size=16, patience=3 if m.sees_pixels else None) for m in PAPER_MODELS
+        },
+        seeds=(0, 5, 25),
     ),
     "demo": Settings(
         "demo",

@@ -78,7 +78,7 @@ def describe(request: Request) -> str:
         schedule = f"cosine to {LOWEST_RATE:g}" if model.cosine else "constant"
         facts[name] = (
             f"{training.epochs} epochs, batch {training.batch_size}, Adam at lr {training.lr:g} "
-            f"({schedule}){size}"
+            f"({schedule}){size}" + f", patience {training.patience}" * bool(training.patience)
         )
     width = max(map(len, facts))
     lines += [f"{name:{width}}  {value}" for name, value in facts.items()]

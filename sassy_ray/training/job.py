@@ -29,7 +29,7 @@ class Job:
         self.warnings = _last_batch_warnings(self.trainer)
         _check_output(self.trainer, spec.dataset.classes)
         checkpoints.restore(storage, self.trainer, self.warnings.append)
-        self.curves = Curves(storage, spec.trial, vars(spec.training) | {"precision": spec.precision})
+        self.curves = Curves(storage, spec.trial, spec.training.given | {"precision": spec.precision})
         self.saved = monotonic()
 
     def advance(self, seconds: float) -> bool:

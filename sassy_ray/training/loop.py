@@ -69,6 +69,11 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
+        """Patience ends only the last stage. It changes no epoch that runs, since the schedule stays."""
+        patience = self.spec.training.patience
+        if patience and self.history and self.stage == len(self.stages) - 1:
+            if len(self.history) - selected_epoch(self.history, DEFAULT_SELECTION) >= patience:
+                return True
         return self.epochs_done >= sum(self.stages)
 
     def run_epoch(self) -> dict[str, float]:
