@@ -13,7 +13,7 @@ from PIL import Image
 from sassy_ray.analysis import paper
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.models.weights import Weights
+from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
 from sassy_ray.runs.manifest import (
     FILE,
     ComplicationInfo,
@@ -44,6 +44,7 @@ def plan(
     epochs: int = 4,
     counts: Sequence[int] = (900, 60, 300),
     classes: int = 3,
+    data_name: str = "simulated-clevr-hans3",
     **changes: object,
 ) -> Manifest:
     """The manifest of a full grid. `changes` replace its fields."""
@@ -59,11 +60,9 @@ def plan(
     launch = {"started": "2026-01-05T09:30:00+00:00", "versions": {"torch": "2.11.0", "ray": "2.61.0"}}
     manifest = Manifest(
         preset="paper",
-        data=Dataset(
-            "simulated", "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), False, None
-        ),
-        slot_weights=Weights("published", paper.SLOT_DIGEST),
-        imagenet_weights=Weights("torchvision", "e" * 64),
+        data=Dataset(data_name, "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), False, None),
+        slot_weights=Weights("published", PAPERS_SLOTS),
+        imagenet_weights=Weights("torchvision", PAPERS_RESNET),
         precision="float32",
         training=dict.fromkeys(paper.MODELS, training),
         models={name: model(name) for name in models},

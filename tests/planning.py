@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from sassy_ray import Grid
-from sassy_ray.runs.agreement import existing_run
+from sassy_ray.runs.agreement import continued, existing_run
 from sassy_ray.runs.records import read_records
 from sassy_ray.runs.results import write_results
 from sassy_ray.runs.storage import Storage
@@ -35,7 +35,7 @@ class Planned(NamedTuple):
 
 
 def plan_of(grid=None, **options):
-    request = make_request(grid or Grid(), Options(**options))
+    request = continued(make_request(grid or Grid(), Options(**options)))
     storage = Storage(request.out)
     manifest, specs = make_plan(request, existing_run(storage, request.settings), request.axes.trials)
     for kind in {spec.architecture.input for spec in specs.values()}:

@@ -14,6 +14,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from sassy_ray.analysis import paper
 from sassy_ray.analysis.study import Study
@@ -63,7 +64,7 @@ def wrapped(text: str, inches: float) -> str:
 
 
 def panels(
-    study: Study, titles: list[str], columns: int, height: float, below: float = 0.55, caption: str = ""
+    study: Study, titles: list[str], columns: int, height: float, below: float = 0.55
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, with `below` inches under each for its labels.
 
@@ -76,9 +77,7 @@ def panels(
     step = (WIDTH - 0.15) / columns
     titles = [wrapped(title, step - 0.5) for title in titles]
     above = 0.1 + LINE * max(len(title.splitlines()) for title in titles)
-    caption = textwrap.fill(caption, 160, break_on_hyphens=False)
-    footer = 0.135 * len(caption.splitlines()) + 0.15 * bool(caption)
-    total = legend + math.ceil(len(titles) / columns) * (above + height + below) + footer
+    total = legend + math.ceil(len(titles) / columns) * (above + height + below)
 
     figure, axes, look = Figure((WIDTH, total)), [], looks(study)
     for index, title in enumerate(titles):
@@ -88,14 +87,23 @@ def panels(
         axes.append(figure.add_axes(box, title=title))
     handles = [Line2D([], [], **look[model]) for model in study.models]
     figure.legend(handles, names, loc="upper center", ncols=across, frameon=False)
-    figure.text(0.15 / WIDTH, 0.08 / total, caption, fontsize=7.5, color="#444444", va="bottom")
     return figure, axes
+
+
+def add_caption(figure: Figure, caption: str) -> None:
+    """Under the figure, which `saved` then extends to hold it."""
+    width = figure.get_figwidth()
+    lines = textwrap.fill(caption, int((width - 0.3) * 17), break_on_hyphens=False)
+    figure.text(0.15 / width, 0, lines, fontsize=7.5, color="#444444", va="top", gid="caption")
 
 
 def saved(figure: Figure, kind: str) -> bytes:
     sink = io.BytesIO()
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
-    figure.savefig(sink, format=kind, dpi=min(200, 30_000 / figure.get_figheight()), metadata=undated)
+    width, height = figure.get_size_inches()
+    lines = sum(text.get_text().count("\n") + 2 for text in figure.texts if text.get_gid() == "caption")
+    box = Bbox.from_extents(0, -0.125 * lines, width, height) if lines else None
+    figure.savefig(sink, format=kind, dpi=min(200, 30_000 / height), metadata=undated, bbox_inches=box)
     return sink.getvalue()
 
 

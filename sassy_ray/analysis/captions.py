@@ -1,13 +1,12 @@
 """In words: what made a study's numbers, how that departs from the paper, and what is missing."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sassy_ray.analysis import paper
 from sassy_ray.analysis.study import Study
 from sassy_ray.common.terminal import count
-from sassy_ray.models.weights import Weights
+from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
 from sassy_ray.study.settings import PRESETS, Training
 from sassy_ray.study.trial import DEFAULT_SELECTION
 
@@ -23,6 +22,11 @@ def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> st
     return separator.join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
 
 
+def in_words(items: Sequence[str], most: int = 6) -> str:
+    """`a, b and c`"""
+    return f"{', '.join(items[:-1])} and {items[-1]}" if 1 < len(items) <= most else listed(items, most)
+
+
 def seeds_text(seeds: list[int]) -> str:
     return f"seed{'s' * (len(seeds) != 1)} {listed(seeds)}"
 
@@ -30,6 +34,43 @@ def seeds_text(seeds: list[int]) -> str:
 def planned_seeds(study: Study) -> str:
     fewer = sum(seeds != study.seeds for seeds in study.planned.values())
     return seeds_text(study.seeds) + (f" (fewer in {fewer} of {len(study.planned)} cells)" if fewer else "")
+
+
+def settings(study: Study) -> dict[str, dict[str, list[str]]]:
+    """For each training setting, each of its values in words with the titles of the models that have it."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, title in study.models.items():
+        model = study.manifest.models[name]
+        training = model.training
+        for setting, text in {
+            "epochs": count(training.epochs, "epoch"),
+            "patience": f"patience {training.patience}" if training.patience else "no early stop",
+            "rate": f"rate {training.lr:g}",
+            "schedule": "cosine schedule" if model.cosine else "constant schedule",
+            "batch": f"batch {training.batch_size}",
+            "image size": f"{training.image_size} pixels",
+        }.items():
+            found[setting][text].append(title)
+    return {setting: values for setting, values in found.items() if list(values) != ["no early stop"]}
+
+
+def unlike(study: Study) -> str:
+    """What differs between the models' training, short enough for any caption."""
+    differing = {setting: values for setting, values in settings(study).items() if len(values) > 1}
+    if len(differing) != 1:
+        return f"The models differ in {in_words(list(differing))}." * bool(differing)
+    (values,) = differing.values()
+    *rare, usual = sorted(values, key=lambda text: len(values[text]))
+    exceptions = "; ".join(f"{text} for {in_words(values[text], 4)}" for text in rare)
+    return f"{exceptions[0].upper()}{exceptions[1:]}; {usual} for {in_words(values[usual], 4)}."
+
+
+def figure_caption(study: Study, what: str) -> str:
+    data, missing = study.manifest.data, len(study.missing)
+    source = f"{count(data.counts['test'], 'test image')} of {data.name}" + " (rendered)" * data.rendered
+    selection = f" at {RULES[study.selection]}" * (study.selection != DEFAULT_SELECTION)
+    unfinished = f"{count(missing, 'trial')} unfinished." * bool(missing)
+    return " ".join(filter(None, [what, f"Scored on {source}{selection}.", unlike(study), unfinished]))
 
 
 def data_text(study: Study) -> str:
@@ -53,15 +94,20 @@ def weights_used(study: Study) -> dict[str, Weights]:
     return used
 
 
+def weights_name(weights: Weights) -> str:
+    return {PAPERS_SLOTS: "published", PAPERS_RESNET: "torchvision"}.get(weights.digest, weights.name)
+
+
 def provenance(study: Study) -> str:
     """Data, weights, protocol and selection rule, for a caption."""
-    weights = ", ".join(f"{kind} {info.name}" for kind, info in weights_used(study).items())
-    alike = defaultdict(list)
-    for name, title in study.models.items():
-        training = study.manifest.models[name].training
-        text = f"{count(training.epochs, 'epoch')}, rate {training.lr:g}, batch {training.batch_size}"
-        alike[text].append(title)
-    protocol = "; ".join(text + f" ({listed(of, 4)})" * (len(alike) > 1) for text, of in alike.items())
+    weights = ", ".join(f"{kind} {weights_name(info)}" for kind, info in weights_used(study).items())
+    every, alike = settings(study).values(), defaultdict(list)
+    shared = [text for values in every if len(values) == 1 for text in values]
+    for title in study.models.values():
+        own = [text for values in every for text in values if title in values[text] and text not in shared]
+        alike[", ".join(own)].append(title)
+    groups = [f"{text} ({listed(titles, 4)})" for text, titles in alike.items() if text]
+    protocol = "; ".join(filter(None, [", ".join(shared), *groups]))
     pooled = f" Pooled from {listed(study.runs)}." if len(study.runs) > 1 else ""
     if study.repeats:
         pooled += f" A trial in several runs counts once, from the first ({study.repeats} left out)."
@@ -76,13 +122,13 @@ def provenance(study: Study) -> str:
 
 def departures(study: Study) -> list[str]:
     """Each way in which the study differs from the paper's, judged by the facts and not the preset's name."""
-    run, found = study.manifest, []
+    run, found = study.manifest, list[str]()
+    if not study.is_the_papers:
+        return found
     if run.data.rendered:
         found.append("rendered scenes, not CLEVR-Hans3's images")
-    elif not re.search("clevr.?hans.?3", run.data.name, re.IGNORECASE):  # no hash of it is published
+    elif not paper.DATA_NAME.search(run.data.name):
         found.append(f"data {run.data.name}, which is not known to be CLEVR-Hans3")
-    if run.data.classes != paper.CLASSES:
-        found.append(f"{run.data.classes} classes, not {paper.CLASSES}")
     if run.data.counts != paper.COUNTS:
         found.append(f"{_sizes(run.data.counts)} images, not {_sizes(paper.COUNTS)}")
 
@@ -96,13 +142,15 @@ def departures(study: Study) -> list[str]:
             shortened = setting == "epochs" and others[-1] < expected
             text = f"shortened to {values} epoch{'s' * (others != [1])}" if shortened else f"{words} {values}"
             found.append(f"{text}, not {expected:g}")
+    if patience := sorted({training.patience for training in trainings if training.patience}):
+        found.append(f"early stopping with patience {' or '.join(map(str, patience))}")
 
     weights = weights_used(study)
-    if (slots := weights.get("Slot Attention")) and slots.digest != paper.SLOT_DIGEST:
+    if (slots := weights.get("Slot Attention")) and not slots.are_the_papers:
         found.append(f"Slot Attention weights {slots.name}, not the published ones")
     if (imagenet := weights.get("ImageNet")) and imagenet.digest == "none":
         found.append("ResNet18 from a random start, not ImageNet weights")
-    elif imagenet and imagenet.name != "torchvision":
+    elif imagenet and not imagenet.are_the_papers:
         found.append(f"ImageNet weights {imagenet.name}, where the paper used torchvision's")
     if run.precision != PRESETS["paper"].precision:
         found.append(f"{run.precision} arithmetic, not {PRESETS['paper'].precision}")

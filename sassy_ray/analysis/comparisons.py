@@ -1,50 +1,110 @@
-"""Paired tests between models, and what they say of the paper's claims."""
+"""Paired tests between models, under one complication or ranked over several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 
-from sassy_ray.analysis import paper
-from sassy_ray.analysis.statistics import ALPHA, holm, paired_p
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, holm, paired_p, seeds_needed
 from sassy_ray.analysis.study import Study
+
+Key = TypeVar("Key")
+Pair = tuple[str, str, str]  # first model, second model, complication
 
 
 @dataclass(frozen=True)
 class Comparison:
     differences: np.ndarray  # (seeds that both models finished,): test accuracy of the first less the second
     p: float  # NaN with too few seeds
-    adjusted: float
+    adjusted: float  # by Holm, within its family
 
     @property
     def sign(self) -> int:
-        """1 if the first model is significantly better, -1 if the second is, else 0."""
+        """After the correction: 1 if the first model is significantly better, -1 if the second is, else 0."""
         return int(np.sign(self.differences.mean())) if self.adjusted < ALPHA else 0
 
+    @property
+    def holds(self) -> bool:
+        """Whether the first is better with no correction, which is enough where all of a set must hold."""
+        return bool(self.p < ALPHA and self.differences.mean() > 0)
 
-# By (first model, second model, complication), with each pair in both orders.
-Comparisons = dict[tuple[str, str, str], Comparison]
+
+def family(differences: Mapping[Key, np.ndarray]) -> dict[Key, Comparison]:
+    p = np.array([paired_p(values) for values in differences.values()])
+    return dict(zip(differences, map(Comparison, differences.values(), p, holm(p)), strict=True))
 
 
-def pairs(study: Study) -> list[tuple[str, str, str]]:
+def pairs(study: Study) -> list[Pair]:
     """Each pair of models planned under each complication, once."""
     return [(a, b, c) for c in study.complications for a, b in combinations(study.models_under(c), 2)]
 
 
-def compare(studies: Sequence[Study]) -> list[Comparisons]:
-    """Each study's comparisons. They share a page, so they share one Holm correction."""
-    found: list[Comparisons] = [{} for _ in studies]
-    family = [(index, *pair) for index, study in enumerate(studies) for pair in pairs(study)]
-    differences = [studies[index].differences((a, c), (b, c)) for index, a, b, c in family]
-    p = np.array([paired_p(values) for values in differences])
-    for (index, a, b, c), comparison in zip(family, map(Comparison, differences, p, holm(p)), strict=True):
-        found[index][a, b, c] = comparison
-        found[index][b, a, c] = replace(comparison, differences=-comparison.differences)
-    return found
+def compare(study: Study, among: Sequence[Pair]) -> dict[Pair, Comparison]:
+    """These comparisons as one family, each in both orders."""
+    found = family({(a, b, c): study.differences((a, c), (b, c)) for a, b, c in among})
+    return found | {(b, a, c): replace(one, differences=-one.differences) for (a, b, c), one in found.items()}
 
 
-def verdict(claim: str, comparisons: Comparisons) -> str:
-    """A comparison that the grid lacks is not significant, so part of a grid cannot support a whole claim."""
-    signs = [comparisons[key].sign if key in comparisons else 0 for key in paper.CLAIMS[claim]]
-    return {-1: "contradicted", 0: "undecided", 1: "supported"}[min(signs)]
+@dataclass(frozen=True)
+class Ranking:
+    """A seed gives each model one score, its mean over the complications.
+
+    A lucky seed may lift a model under every complication alike, so these are not separate observations.
+    """
+
+    complications: list[str]
+    seeds: list[int]
+    scores: dict[str, np.ndarray]  # (seeds,) for each model, the highest mean first
+    leads: dict[tuple[str, str], Comparison]  # of each model over each below it, as one family
+
+    @property
+    def leader(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def rivals(self) -> dict[str, Comparison]:
+        """The leader's lead over each other model."""
+        return {second: lead for (first, second), lead in self.leads.items() if first == self.leader}
+
+    @property
+    def p(self) -> float:
+        """That the leader is best: an intersection-union test, as strong as its weakest comparison."""
+        return float(np.max([lead.p for lead in self.rivals.values()] or [np.nan]))
+
+    def is_established(self, first: str, second: str) -> bool:
+        """On its own, or as part of the leader's being best."""
+        return self.leads[first, second].sign > 0 or (first == self.leader and self.p < ALPHA)
+
+    def seeds_for_leader(self) -> int | None:
+        return seeds_needed([lead.differences for lead in self.rivals.values()])
+
+
+def rank(study: Study, complications: Sequence[str]) -> Ranking | None:
+    """Over the largest block of complications and seeds that every model with results has finished."""
+    models = [model for model in study.models if any(study.finished((model, c)) for c in complications)]
+    if not models:
+        return None
+    shared = {c: set.intersection(*(set(study.finished((m, c))) for m in models)) for c in complications}
+    blocks = [
+        ([c for c in complications if shared[c].issuperset(seeds)], list(seeds))
+        for seeds in dict.fromkeys(tuple(sorted(each)) for each in shared.values() if each)
+    ]
+    if not blocks:
+        return None
+    names, seeds = max(blocks, key=lambda b: (len(b[1]) >= FEWEST_SEEDS, len(b[0]) * len(b[1]), len(b[0])))
+    scores = {}
+    for model in models:
+        cells = (study.finished((model, name)) for name in names)
+        scores[model] = np.mean([[cell[seed]["test_acc"] for seed in seeds] for cell in cells], axis=0)
+    scores = dict(sorted(scores.items(), key=lambda item: -item[1].mean()))
+    leads = family({(a, b): scores[a] - scores[b] for a, b in combinations(scores, 2)})
+    return Ranking(names, seeds, scores, leads)
+
+
+def winners(study: Study) -> dict[str, tuple[Ranking, bool]]:
+    """Each complication's own ranking, and whether its leader is best, with Holm over the complications."""
+    rankings = {name: found for name in study.complications if (found := rank(study, [name]))}
+    adjusted = holm(np.array([ranking.p for ranking in rankings.values()]))
+    return {name: (rankings[name], bool(p < ALPHA)) for name, p in zip(rankings, adjusted, strict=True)}

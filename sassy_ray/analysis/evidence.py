@@ -1,97 +1,83 @@
-"""The report's answer, and the intervals and tests behind it, as sentences and tables."""
+"""The intervals and tests behind the findings, as tables."""
 
-import math
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from sassy_ray.analysis import captions, paper
-from sassy_ray.analysis.comparisons import Comparisons, pairs, verdict
+from sassy_ray.analysis.comparisons import Comparison, Pair, Ranking, compare, pairs, winners
 from sassy_ray.analysis.formats import Entry, Table
-from sassy_ray.analysis.statistics import FEWEST_SEEDS, has_spread, t_interval, wilson_interval
+from sassy_ray.analysis.statistics import (
+    ALPHA,
+    FEWEST_SEEDS,
+    MOST_SEEDS,
+    has_spread,
+    seeds_needed,
+    t_interval,
+    wilson_interval,
+)
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.tables import NOTHING, is_even, leaders, mean_and_spread, seed_count
+from sassy_ray.analysis.tables import NOTHING, mean_and_spread
 from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.complications import BASE, as_condition
 
-
-class Claim(NamedTuple):
-    text: str
-    verdict: str
-    tally: str
-    table: Table
+TEST = ["Difference", "95% over seeds", "p", "p after Holm", "n"]
 
 
-def headline(study: Study, comparisons: Comparisons) -> str:
-    if not study.outcomes:
-        return "No trial has finished yet."
-    if len(study.models) == 1:
-        return "The grid has one model, so there is none to compare it with."
-    untested = [key for key in pairs(study) if math.isnan(comparisons[key].p)]
-    if len(untested) == len(pairs(study)):
-        return (
-            f"No two models have {FEWEST_SEEDS} finished seeds in common, so this page claims nothing. "
-            "Its numbers describe these trials only."
-        )
-    won: dict[str, list[str]] = {}
-    for complication, title in study.complications.items():
-        if winner := _winner(study, complication, comparisons):
-            beaten = [model for model in study.models_under(complication) if model != winner]
-            won.setdefault(f"{study.models[winner]} beats {_rivals(study, beaten)}", []).append(title)
-    sentences = [f"{victory} under {captions.listed(titles, 6)}." for victory, titles in won.items()]
-    if not won:
-        sentences.append("No model is significantly ahead of all the others under any complication.")
-    elif left := len(study.complications) - sum(map(len, won.values())):
-        others = "the other complication" if left == 1 else f"the other {left} complications"
-        sentences.append(f"Under {others}, no model is significantly ahead of all the rest.")
-    if untested:
-        sentences.append(f"Seeds are too few to test {len(untested)} of {len(pairs(study))} comparisons.")
-    return " ".join(sentences)
-
-
-def standings(study: Study, comparisons: Comparisons) -> Table:
+def leads(study: Study, ranking: Ranking) -> Table:
     rows = []
-    for complication, title in study.complications.items():
-        models = study.models_under(complication)
-        done = [model for model in models if study.finished((model, complication))]
-        if not (best := leaders(study, complication) or done):
+    for (first, second), lead in ranking.leads.items():
+        is_settled = ranking.is_established(first, second)
+        needed = seeds_needed([lead.differences], ALPHA / len(ranking.leads))
+        names = Entry(f"{study.models[first]} − {study.models[second]}")
+        state = (
+            Entry("best overall", bold=True) if is_settled and not lead.sign else _state(is_settled, needed)
+        )
+        rows.append([names, state, *_test(lead, is_settled)])
+    return Table("", "", ["Models", "Lead", *TEST], rows, labels=2)
+
+
+def standings(study: Study) -> Table:
+    rows, found = [], winners(study)
+    for complication, (ranking, is_best) in found.items():
+        if not ranking.rivals:
             continue
-        first = max(best, key=lambda model: study.scores((model, complication)).mean())
-        cell = (first, complication)
-        against = {model: comparisons[first, model, complication] for model in models if model != first}
-        beaten = [model for model, comparison in against.items() if comparison.sign > 0]
-        untested = sum(math.isnan(comparison.p) for comparison in against.values())
-        if untested == len(against):
-            ahead = "too few seeds to test" if against else NOTHING
+        second, lead = next(iter(ranking.rivals.items()))
+        cell, differences = (ranking.leader, complication), [r.differences for r in ranking.rivals.values()]
+        state = _state(is_best, seeds_needed(differences, ALPHA / len(found)))
+        if study.has_failed(cell):
+            state = Entry("no")
+        rows.append(
+            [
+                Entry(study.complications[complication]),
+                Entry(study.models[ranking.leader], aside=study.flag(cell)),
+                state,
+                Entry(study.models[second]),
+                Entry(mean_and_spread(ranking.scores[ranking.leader])),
+                Entry(_signed(lead.differences.mean()), aside=_over_seeds(lead.differences, "+z.3f")),
+                Entry(str(len(ranking.seeds))),
+            ]
+        )
+    return Table("", "", ["Complication", "Highest mean", "Best", "Next", "Test acc", "Lead", "n"], rows, 4)
+
+
+def all_tests(study: Study) -> Table:
+    """Every pair under every complication as one family, with the model that did better first."""
+    found = compare(study, pairs(study))
+    keys = [(b, a, c) if found[a, b, c].differences.sum() < 0 else (a, b, c) for a, b, c in pairs(study)]
+    return tests(study, {key: found[key] for key in keys})
+
+
+def tests(study: Study, comparisons: Mapping[Pair, Comparison | None], of_a_claim: bool = False) -> Table:
+    titles = {name: model.title for name, model in BUILT_IN_MODELS.items()} | study.models
+    rows = []
+    for (first, second, complication), comparison in comparisons.items():
+        heading = study.complications.get(complication) or as_condition(complication).title
+        if comparison is None:
+            numbers = [Entry(text) for text in (NOTHING, "not in the grid", *[NOTHING] * 3)]
         else:
-            ahead = _rivals(study, beaten) or "none"
-        asides = ["tied"] * (len(best) > 1) + ["provisional"] * (not is_even(study, complication))
-        leading = Entry(captions.listed(study.models[model] for model in best), aside=", ".join(asides))
-        few = f"{untested} with too few seeds" * (0 < untested < len(against))
-        lead = Entry(ahead, bold=0 < len(beaten) == len(against), aside=few)
-        score = Entry(mean_and_spread(study.scores(cell)), aside=study.models[first] * (len(best) > 1))
-        rows.append([Entry(title), leading, lead, score, Entry(seed_count(study, cell))])
-    header = ["Complication", "Highest mean", "Significantly ahead of", "Test acc", "n"]
-    return Table("", "", header, rows, labels=3)
-
-
-def claims(study: Study, comparisons: Comparisons) -> list[Claim]:
-    found = []
-    for text, keys in paper.CLAIMS.items():
-        keys = sorted(keys, key=lambda key: paper.COMPLICATIONS.index(key[2]))
-        kinds = Counter(_standing(key, comparisons) for key in keys)
-        tally = ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
-        found.append(Claim(text, verdict(text, comparisons), tally, _tests(study, keys, comparisons)))
-    return found
-
-
-def all_tests(study: Study, comparisons: Comparisons) -> Table:
-    """Every pair, with the model that did better first."""
-    keys = [
-        (b, a, c) if comparisons[a, b, c].differences.sum() < 0 else (a, b, c) for a, b, c in pairs(study)
-    ]
-    return _tests(study, keys, comparisons)
+            numbers = _test(comparison, bool(comparison.sign) or (of_a_claim and comparison.holds))
+        rows.append([Entry(heading), Entry(f"{titles[first]} − {titles[second]}"), *numbers])
+    return Table("", "", ["Complication", "Models", *TEST], rows, labels=2, grouped=True)
 
 
 def intervals(study: Study) -> Table:
@@ -121,47 +107,20 @@ def drops(study: Study) -> Table:
     return Table("", "", ["Complication", *study.models.values()], rows)
 
 
-def _winner(study: Study, complication: str, comparisons: Comparisons) -> str | None:
-    models = study.models_under(complication)
-    for model in models:
-        if {comparisons[model, other, complication].sign for other in models if other != model} == {1}:
-            return model
-    return None
+def _state(is_settled: bool, needed: int | None) -> Entry:
+    if is_settled:
+        return Entry("established", bold=True)
+    return Entry(
+        "undecided", aside=f"needs about {needed} seeds" if needed else f"needs over {MOST_SEEDS} seeds"
+    )
 
 
-def _rivals(study: Study, beaten: list[str]) -> str:
-    """By name, unless they are all the others: a model may not have been run under this complication."""
-    if len(beaten) == len(study.models) - 1:
-        return "every other model"
-    return captions.listed(study.models[model] for model in beaten)
-
-
-def _standing(key: tuple[str, str, str], comparisons: Comparisons) -> str:
-    if (comparison := comparisons.get(key)) is None:
-        return "not in the grid"
-    if math.isnan(comparison.p):
-        return "with too few seeds"
-    return {1: "significant in favour", -1: "significant against", 0: "not significant"}[comparison.sign]
-
-
-def _tests(study: Study, keys: list[tuple[str, str, str]], comparisons: Comparisons) -> Table:
-    titles = {name: model.title for name, model in BUILT_IN_MODELS.items()} | study.models
-    rows = []
-    for key in keys:
-        first, second, complication = key
-        heading = study.complications.get(complication) or as_condition(complication).title
-        numbers, comparison = [Entry(NOTHING)] * 5, comparisons.get(key)
-        if comparison is None:
-            numbers[1] = Entry("not in the grid")
-        elif len(values := comparison.differences):
-            numbers[0] = Entry(_signed(values.mean()), bool(comparison.sign))
-            numbers[1] = Entry(_over_seeds(values, "+z.3f"))
-            numbers[4] = Entry(str(len(values)))
-            if has_spread(values):
-                numbers[2:4] = Entry(_p(comparison.p)), Entry(_p(comparison.adjusted), bool(comparison.sign))
-        rows.append([Entry(heading), Entry(f"{titles[first]} − {titles[second]}"), *numbers])
-    header = ["Complication", "Models", "Difference", "95% over seeds", "p", "p after Holm", "n"]
-    return Table("", "", header, rows, labels=2, grouped=True)
+def _test(comparison: Comparison, bold: bool) -> list[Entry]:
+    if not len(values := comparison.differences):
+        return [Entry(NOTHING)] * len(TEST)
+    p = [_p(value) if has_spread(values) else NOTHING for value in (comparison.p, comparison.adjusted)]
+    texts = _over_seeds(values, "+z.3f"), *p, str(len(values))
+    return [Entry(_signed(values.mean()), bold), *map(Entry, texts)]
 
 
 def _over_seeds(values: np.ndarray, form: str) -> str:

@@ -1,9 +1,10 @@
-"""Figure 5 and the report's other figures. Call them inside `canvas.style`."""
+"""The ranking, Figure 5 and the report's other figures. Call them inside `canvas.style`."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from sassy_ray.analysis import captions
 from sassy_ray.analysis.canvas import LINE, WIDTH, looks, panels, wrapped
+from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.findings import lead_text
+from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.tables import short_count
+from sassy_ray.common.terminal import count
 from sassy_ray.study.complications import BASE
 
 CURVES = {
@@ -24,6 +29,63 @@ CURVES = {
     "test_acc": "Test accuracy",
 }
 MOST_CURVE_ROWS = 10  # more complications than this get one panel each, to keep the page short and quick
+RANKING_WIDTH = 5.0  # a column of a paper, or a phone
+CAPTIONS = {
+    "ranking": "Test accuracy, averaged over the complications; a dot for each seed. Each lead has its 95% "
+    "interval over seeds, and is filled where established.",
+    "figure5": "Figure 5. Test accuracy: the mean over n seeds, with one standard deviation and a dot "
+    "for each seed.",
+}
+
+
+def caption(study: Study, figure: str) -> str:
+    return captions.figure_caption(study, CAPTIONS[figure])
+
+
+def ranking(study: Study) -> Figure:
+    """A row for each model, best first: its score, and its lead over the one below."""
+    if not (found := rank(study, list(study.complications))):
+        figure = Figure((RANKING_WIDTH, 1))
+        figure.text(0.5, 0.5, "Too few trials have finished to rank the models", ha="center")
+        return figure
+    models, look, labels = list(found.scores), looks(study), []
+    for model in models:
+        has_failed = all(study.has_failed((model, name)) for name in found.complications)
+        text = f"{study.models[model]}{' (did not learn)' * has_failed}  {found.scores[model].mean():.2f}"
+        labels.append(wrapped(text, 2.7))
+    height = len(models) * (0.3 + LINE * max(label.count("\n") + 1 for label in labels))
+    total = height + 0.55
+    figure = Figure((RANKING_WIDTH, total))
+    left, right = (
+        figure.add_axes((x, 0.48 / total, w, height / total)) for x, w in ((0.04, 0.52), (0.63, 0.33))
+    )
+
+    def write(ax: Axes, row: float, text: str, **more: Any) -> None:
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        ax.text(0.01, row - 0.17, text, transform=ax.get_yaxis_transform(), va="bottom", bbox=backing, **more)
+
+    for row, (model, scores) in enumerate(found.scores.items()):
+        write(left, row, labels[row])
+        left.plot(scores, np.full(len(scores), row + 0.16), ".", color=look[model]["color"], alpha=0.5, mew=0)
+        left.plot(scores.mean(), row, **look[model], markersize=7)
+    for row, pair in enumerate(pairwise(models)):
+        differences, colour = found.leads[pair].differences, look[pair[0]]["color"]
+        write(right, row, lead_text(differences), color="#444444")
+        if interval := t_interval(differences):
+            right.plot(interval, [row, row], color=colour, linewidth=1.6)
+        right.plot(
+            differences.mean(), row, "o", color=colour, mfc=colour if found.is_established(*pair) else "w"
+        )
+    right.axvline(0, color="#555555", linewidth=0.8, zorder=1)
+    right.set_visible(len(models) > 1)
+    size = f"{count(len(found.complications), 'complication')}, {count(len(found.seeds), 'seed')}"
+    for ax, label in (left, f"Test accuracy ({size})"), (right, "Lead over the next"):
+        ax.set(ylim=(len(models) - 0.6, -0.65), yticks=[], xlabel=label)
+        ax.margins(x=0.1)
+        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ax.grid(True, axis="x")
+        ax.spines["left"].set_visible(False)
+    return figure
 
 
 def figure5(study: Study) -> Figure:
@@ -35,14 +97,8 @@ def figure5(study: Study) -> Figure:
         counts = sorted({len(study.finished((model, name))) for model in study.models_under(name)})
         span = f"{counts[0]}" + f" to {counts[-1]}" * (len(counts) > 1)
         labels[name] = f"{wrapped(title, (WIDTH - 1) / across)}\nn = {span}"
-    caption = [
-        "Figure 5. Test accuracy: the mean over n seeds, with bars of one sample standard deviation and a "
-        "faint dot for each seed.",
-        captions.provenance(study),
-        *captions.warnings(study),
-    ]
     below = 0.2 + LINE * max(label.count("\n") + 1 for label in labels.values())
-    figure, axes = panels(study, [""] * rows, 1, 3.4 if rows == 1 else 2.2, below, " ".join(caption))
+    figure, axes = panels(study, [""] * rows, 1, 3.4 if rows == 1 else 2.2, below)
     gap = min(0.16, 0.8 / len(study.models))
     for row, ax in enumerate(axes):
         shown = names[row * across : (row + 1) * across]
@@ -122,7 +178,8 @@ def learning_curves(study: Study) -> Figure:
         for (metric, label), ax in zip(curves.items(), remaining, strict=False):
             for model in study.models:
                 if outcomes := study.finished((model, complication)).values():
-                    mean = np.mean([outcome.history[metric] for outcome in outcomes], axis=0)
+                    shortest = min(len(outcome.history[metric]) for outcome in outcomes)  # under patience
+                    mean = np.mean([outcome.history[metric][:shortest] for outcome in outcomes], axis=0)
                     ends: dict[str, Any] = {"markevery": [len(mean) - 1], "markersize": 3, "linewidth": 1.2}
                     ax.plot(np.arange(1, len(mean) + 1), mean, **look[model], **ends)
             ax.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))

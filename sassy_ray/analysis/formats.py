@@ -33,6 +33,17 @@ class Table:
     grouped: bool = False  # whether the first column is a heading that neighbouring rows share
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)  # the rows, unrounded, for CSV
+    # A table in a file or a terminal stands alone. The report says these once for all its tables.
+    protocol: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def full_caption(self) -> str:
+        return f"{self.caption} {self.protocol}".strip()
+
+    @property
+    def all_notes(self) -> list[str]:
+        return self.notes + self.warnings
 
     @property
     def columns(self) -> list[tuple[str, bool]]:
@@ -57,7 +68,8 @@ def as_markdown(table: Table) -> str:
         *([f"**{escape(e.text)}**" if e.bold else escape(e.text) for e in row] for row in table.rows),
     ]
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([escape(f"{table.title}. {table.caption}"), grid, *map(escape, table.notes)]) + "\n"
+    caption = escape(f"{table.title}. {table.full_caption}")
+    return "\n\n".join([caption, grid, *map(escape, table.all_notes)]) + "\n"
 
 
 def as_csv(table: Table) -> str:
@@ -68,7 +80,7 @@ def as_csv(table: Table) -> str:
     sink = io.StringIO()
     writer = csv.DictWriter(sink, [*table.records[0], "caption"], lineterminator="\n")
     writer.writeheader()
-    caption = " ".join([f"{table.title}. {table.caption}", *table.notes])
+    caption = " ".join([f"{table.title}. {table.full_caption}", *table.all_notes])
     for index, record in enumerate(table.records):
         writer.writerow(
             {key: safe(value) for key, value in record.items()} | {"caption": caption * (not index)}
@@ -92,9 +104,8 @@ def as_text(table: Table) -> str:
     plain.print(grid)
     body = "\n".join(line.rstrip() for line in sink.getvalue().splitlines())
     caption = f"{table.title}. {table.caption}".replace("Bold marks", "* marks", 1)
-    above, *below = (
-        textwrap.fill(t, TERMINAL_WIDTH, break_on_hyphens=False) for t in (caption, *table.notes)
-    )
+    texts = filter(None, [caption, *table.notes, table.protocol, *table.warnings])
+    above, *below = (textwrap.fill(text, TERMINAL_WIDTH, break_on_hyphens=False) for text in texts)
     return "\n\n".join([above, body, *below])
 
 
@@ -112,9 +123,9 @@ def as_latex(table: Table, label: str) -> str:
             body.append(rf"\multicolumn{{{len(layout)}}}{{l}}{{\textit{{{_tex(heading)}}}}} \\*")
         body += map(line, rows)
     body.append(r"\bottomrule")
-    caption = rf"\caption{{{_tex(table.caption)}}}\label{{tab:{label}}}"
+    caption = rf"\caption{{{_tex(table.full_caption)}}}\label{{tab:{label}}}"
     notes = [
-        rf"\par\smallskip{{\footnotesize\raggedright\noindent {_tex(note)}\par}}" for note in table.notes
+        rf"\par\smallskip{{\footnotesize\raggedright\noindent {_tex(note)}\par}}" for note in table.all_notes
     ]
     if len(body) <= ROWS_ON_A_PAGE:
         lines = [

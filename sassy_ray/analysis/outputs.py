@@ -1,13 +1,14 @@
-"""Write the tables, Figure 5 and report.html for one run or several."""
+"""Write the tables, figures and report.html for one run or several."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.analysis import formats, tables
+from sassy_ray.analysis import findings, formats, tables
 from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.study import Study, studies_of
 from sassy_ray.common.errors import InputError, unknown
@@ -19,19 +20,21 @@ from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS, folder_name
 
 Location = str | PathLike[str]
 REPORT = "report.html"
-TABLES = {"table1": tables.table1, "table2": tables.table2, "table3": tables.table3}
-FIGURE_KINDS = ("png", "pdf")
-OWN_FILE = re.compile(r"(study-\d+/)?(tables/(table[123]|side_by_side)\.(md|tex|csv)|figure5\.(png|pdf))")
+FIGURES, FIGURE_KINDS = ("ranking", "figure5"), ("png", "pdf")
+OWN_FILE = re.compile(
+    r"(study-\d+/)?(tables/(table[123]|side_by_side)\.(md|tex|csv)|(figure5|ranking)\.(png|pdf))"
+)
 
 
 class Written(NamedTuple):
-    text: str  # Table 3 of each study, for a terminal
+    table: str  # Table 3 of each study, for a terminal
+    findings: str  # likewise
     report: str  # where report.html is
 
 
-def write_outputs(location: Location) -> str:
-    """Bring a run's own tables, figures and report up to date. Returns Table 3 for a terminal."""
-    return write_report([location], keep_current=True).text
+def write_outputs(location: Location) -> Written:
+    """Bring a run's own tables, figures and report up to date."""
+    return write_report([location], keep_current=True)
 
 
 def write_report(
@@ -62,13 +65,15 @@ def write_report(
         ) from error
 
     texts = [formats.as_text(tables.table3(study)) for study in found]
+    said = [findings.as_text(findings.findings(study)) for study in found]
     if len(studies) > 1:
+        said = [f"{label}: {text}" for label, text in zip(studies, said, strict=True)]
         texts = [
             f"{label}: {', '.join(s.runs)}\n\n{t}"
             for (label, s), t in zip(studies.items(), texts, strict=True)
         ]
         texts.append(formats.as_text(tables.side_by_side(studies)))
-    return Written("\n\n".join(texts), f"{storage}/{folder}{REPORT}")
+    return Written("\n\n".join(texts), "\n\n".join(said), f"{storage}/{folder}{REPORT}")
 
 
 def _identity(storage: Storage) -> str:
@@ -87,17 +92,18 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     homes = {label: folder + f"study-{n}/" * (len(studies) > 1) for n, label in enumerate(studies, 1)}
     files: dict[str, bytes] = {}
     for label, study in studies.items():
-        for name, build in TABLES.items():
-            files |= _table_files(homes[label], name, build(study))
+        for name, table in tables.of_study(study).items():
+            files |= _table_files(homes[label], name, table)
     if len(studies) > 1:
         files |= _table_files(folder, "side_by_side", tables.side_by_side(studies))
 
     fingerprint = _fingerprint(studies)
+    pictures = list(product(studies, FIGURES, FIGURE_KINDS))
     if (
         keep_current
         and fingerprint.encode() in (storage.read(folder + REPORT) or b"")
         and all(storage.read(name) == content for name, content in files.items())
-        and all(storage.read(f"{home}figure5.{kind}") for home in homes.values() for kind in FIGURE_KINDS)
+        and all(storage.read(f"{homes[label]}{name}.{kind}") for label, name, kind in pictures)
     ):
         return
 
@@ -110,17 +116,15 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     for name, content in files.items():
         storage.write(name, content)
 
-    from sassy_ray.analysis import canvas, figures, report  # matplotlib and scipy take seconds to import
+    from sassy_ray.analysis import canvas, figures, report  # matplotlib takes a second to import
 
-    pictures = {}
-    for label, study in studies.items():
+    for (label, study), name in product(studies.items(), FIGURES):
         with canvas.style(study):
-            figure = figures.figure5(study)
-            saved = {kind: canvas.saved(figure, kind) for kind in FIGURE_KINDS}
-        for kind, content in saved.items():
-            storage.write(f"{homes[label]}figure5.{kind}", content)
-        pictures[label] = saved["png"]
-    storage.write(folder + REPORT, report.page(studies, pictures, fingerprint).encode())
+            figure = getattr(figures, name)(study)
+            canvas.add_caption(figure, figures.caption(study, name))
+            for kind in FIGURE_KINDS:
+                storage.write(f"{homes[label]}{name}.{kind}", canvas.saved(figure, kind))
+    storage.write(folder + REPORT, report.page(studies, fingerprint).encode())
 
 
 def _table_files(home: str, name: str, table: Table) -> dict[str, bytes]:
@@ -139,7 +143,9 @@ def _fingerprint(studies: Mapping[str, Study]) -> str:
         hasher.update(source.read_bytes())
     for study in studies.values():
         hasher.update(study.manifest.to_json())
-        hasher.update(repr((study.runs, study.selection, study.examples.to_dict("list"))).encode())
+        hasher.update(
+            repr((study.runs, study.can_continue, study.selection, study.examples.to_dict("list"))).encode()
+        )
         for trial, outcome in study.outcomes.items():
             hasher.update(repr(trial).encode())
             for values in (*outcome.history.values(), outcome.answers, outcome.confusion):

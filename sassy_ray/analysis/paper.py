@@ -1,5 +1,6 @@
 """What the SaSSY paper reports and claims. These figures are only ever shown as quoted, never as results."""
 
+import re
 from itertools import product
 from typing import NamedTuple
 
@@ -8,9 +9,9 @@ REASONING, CONCEPT = "reasoning_resnet18", "concept_learner"
 MODELS = (PURE, PERCEPTUAL, REASONING, CONCEPT)
 COMPLICATIONS = ("confounder", "noise", "skew", "small", "mislabel")
 
+DATA_NAME = re.compile("clevr.?hans.?3", re.IGNORECASE)
 CLASSES = 3
 COUNTS = {"train": 9000, "val": 2250, "test": 2250}
-SLOT_DIGEST = "31a6d56bf4c0784df8d847471c848b7a207ccbf52429bb0a676f2a7acc50afcb"  # of the published tensors
 
 
 class Quoted(NamedTuple):

@@ -1,20 +1,22 @@
 """report.html: one self-contained page."""
 
-import math
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sassy_ray.analysis import canvas, captions, evidence, figures, shortcut, tables
-from sassy_ray.analysis.comparisons import Comparisons, compare
+from sassy_ray.analysis import canvas, captions, evidence, figures, findings, shortcut, tables
+from sassy_ray.analysis.claims import Claim, claims
+from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import MOST_CONFUSED, Study
 
+FIRST_EXAMPLES = 6  # beside the ranking
 
-def page(studies: Mapping[str, Study], figure5: Mapping[str, bytes], fingerprint: str) -> str:
-    """The page for studies by label, given each one's Figure 5 as a PNG."""
+
+def page(studies: Mapping[str, Study], fingerprint: str) -> str:
+    """The page for studies by label."""
     environment = Environment(
         loader=PackageLoader("sassy_ray.analysis"),
         autoescape=True,
@@ -23,45 +25,43 @@ def page(studies: Mapping[str, Study], figure5: Mapping[str, bytes], fingerprint
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: b64encode(content).decode()
-    compared = compare(list(studies.values()))
     return environment.get_template("report.html").render(
-        parts=[
-            _part(study, comparisons) | {"label": label, "figure5": figure5[label]}
-            for (label, study), comparisons in zip(studies.items(), compared, strict=True)
-        ],
+        parts=[_part(study) | {"label": label} for label, study in studies.items()],
         side_by_side=tables.side_by_side(studies) if len(studies) > 1 else None,
-        # Each pair is there in both orders.
-        family=sum(not math.isnan(c.p) for comparisons in compared for c in comparisons.values()) // 2,
         fewest_seeds=FEWEST_SEEDS,
         fingerprint=fingerprint,
         captions=captions,
+        figure_caption=figures.caption,
     )
 
 
-def _part(study: Study, comparisons: Comparisons) -> dict[str, Any]:
+def _part(study: Study) -> dict[str, Any]:
+    examples = {
+        title: rows
+        for name, title in study.complications.items()
+        if (rows := study.examples[study.examples["complication"] == name].to_dict("records"))
+    }
     part: dict[str, Any] = {
         "study": study,
-        "headline": evidence.headline(study, comparisons),
-        "standings": evidence.standings(study, comparisons),
-        "claims": evidence.claims(study, comparisons),
-        "tables": [build(study) for build in (tables.table1, tables.table2, tables.table3)],
-        "settings": tables.settings(study),
-        "examples": {
-            title: rows
-            for name, title in study.complications.items()
-            if (rows := study.examples[study.examples["complication"] == name].to_dict("records"))
-        },
+        "findings": findings.findings(study),
+        "claims": [_claim(study, claim) for claim in claims(study)],
+        "tables": tables.of_study(study),
+        "examples": examples,
+        "first_examples": _first_examples(examples),
     }
     if not study.outcomes:
         return part
+    drawings = figures.ranking, figures.figure5, figures.severity, figures.against_parameters
     with canvas.style(study):
-        for draw in (figures.severity, figures.against_parameters, figures.learning_curves):
+        for draw in (*drawings, figures.learning_curves):
             part[draw.__name__] = (figure := draw(study)) and canvas.saved(figure, "svg")
+    ranking = rank(study, list(study.complications))
     return part | {
+        "leads": evidence.leads(study, ranking) if ranking and ranking.leads else None,
+        "standings": evidence.standings(study),
         "intervals": evidence.intervals(study),
-        "tests": evidence.all_tests(study, comparisons),
+        "tests": evidence.all_tests(study),
         "drops": evidence.drops(study),
-        "knows_confounders": shortcut.group_sizes(study)[:2].any(),
         "by_confounder": shortcut.by_confounder(study),
         "by_group": shortcut.by_group(study),
         "confusions": {
@@ -74,3 +74,22 @@ def _part(study: Study, comparisons: Comparisons) -> dict[str, Any]:
             if study.manifest.data.classes <= MOST_CONFUSED
         },
     }
+
+
+def _claim(study: Study, claim: Claim) -> dict[str, Any]:
+    advice, command = "", ""
+    if claim.verdict == "undecided" and not claim.lacks_trials:
+        cells = [(model, key[2]) for key in claim.comparisons for model in key[:2]]
+        seeds = set.intersection(*(set(study.finished(cell)) for cell in cells))
+        advice, command = findings.more_seeds(study, claim.seeds_to_decide(), sorted(seeds))
+    table = evidence.tests(study, claim.comparisons, of_a_claim=True)
+    return {"claim": claim, "table": table, "advice": advice, "command": command}
+
+
+def _first_examples(examples: Mapping[str, list[dict[str, Any]]]) -> list[tuple[str, dict[str, Any]]]:
+    """The complications in turn, each time with another image."""
+    titles, chosen = list(examples), {}
+    for place in range(FIRST_EXAMPLES if titles else 0):
+        rows = examples[title := titles[place % len(titles)]]
+        chosen[title, place % len(rows)] = title, rows[place % len(rows)]
+    return sorted(chosen.values(), key=lambda item: titles.index(item[0]))

@@ -1,4 +1,4 @@
-"""Where the shortcut bites: test accuracy by class and by whether the confounder holds."""
+"""Test accuracy by class, and by whether the confounder holds where that is known."""
 
 import numpy as np
 
@@ -21,6 +21,25 @@ def confusion(study: Study, cell: Cell) -> np.ndarray:
         return counts / counts.sum(axis=1, keepdims=True)
 
 
+def can_split(study: Study) -> bool:
+    """Whether some class has test images both with and without its confounder."""
+    return bool(group_sizes(study)[:2].all(axis=0).any())
+
+
+def change_when_broken(study: Study, cell: Cell) -> np.ndarray:
+    """(seeds,): accuracy where the confounder is broken less where it holds, as a mean over classes."""
+    sizes = group_sizes(study)[:2]
+    both = sizes.all(axis=0)
+    scores = np.array([o.answers[:2, both, 1] for o in study.finished(cell).values()]) / sizes[:, both]
+    return (scores[:, 1] - scores[:, 0]).mean(axis=1)
+
+
+def worst_group(study: Study, cell: Cell) -> np.ndarray:
+    """(seeds,)"""
+    sizes = group_sizes(study)
+    return np.array([min(o.answers[sizes > 0, 1] / sizes[sizes > 0]) for o in study.finished(cell).values()])
+
+
 def by_confounder(study: Study) -> Table:
     """All classes with a confounder together, and each seed's worst group."""
     sizes = group_sizes(study)
@@ -41,7 +60,8 @@ def by_confounder(study: Study) -> Table:
         entries = [*map(Entry, pooled), Entry(mean_and_spread(scores.min(axis=0)), aside=usual)]
         rows.append([*words, *entries, Entry(str(len(right)))])
     names = [f"Confounder{STATES[state][1:]} ({sizes[state].sum():,})" for state in states]
-    return Table("", "", ["Complication", "Model", *names, "Worst group", "n"], rows, labels=2, grouped=True)
+    names.append("Worst group" if states else "Worst class")
+    return Table("", "", ["Complication", "Model", *names, "n"], rows, labels=2, grouped=True)
 
 
 def by_group(study: Study) -> Table:

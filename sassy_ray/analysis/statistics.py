@@ -1,13 +1,15 @@
 """Intervals and tests, as functions of small arrays."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special  # scipy.stats wraps the same functions, and takes a second longer to import
 
 ALPHA = 0.05
-FEWEST_SEEDS = 3
+FEWEST_SEEDS, MOST_SEEDS = 3, 100
+POWER = 0.8
 # Accuracies are ratios of image counts, so values closer than this differ only by rounding.
 _ROUNDING = 1e-9
 
@@ -47,6 +49,23 @@ def holm(p: np.ndarray) -> np.ndarray:
     adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
     return adjusted
+
+
+def seeds_needed(differences: Sequence[np.ndarray], alpha: float = ALPHA) -> int | None:
+    """The seeds, more than there are, at which all these t-tests would succeed four times in five.
+
+    It takes each mean and spread as measured, and the tests as independent. None if MOST_SEEDS are too few.
+    """
+    have = min(map(len, differences))
+    if have < FEWEST_SEEDS:
+        return FEWEST_SEEDS
+    seeds = np.arange(have + 1, MOST_SEEDS + 1)
+    bar, power = special.stdtrit(seeds - 1, 1 - alpha / 2), np.ones(len(seeds))
+    for values in differences:
+        effect = abs(values.mean()) / max(values.std(ddof=1), _ROUNDING)
+        # Far out in its tail, where the test is sure to succeed, the function gives NaN.
+        power *= 1 - np.nan_to_num(special.nctdtr(seeds - 1, np.minimum(effect * np.sqrt(seeds), 1e3), bar))
+    return next(map(int, seeds[power >= POWER]), None)
 
 
 def wilson_interval(accuracy: float, images: int) -> Interval:

@@ -1,20 +1,25 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
+from sassy_ray.analysis import paper
 from sassy_ray.common.errors import InputError
-from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.manifest import FILE, Manifest
 from sassy_ray.runs.results import Results
+from sassy_ray.study.complications import BASE
 from sassy_ray.study.trial import Trial, selected_epoch
 
 Cell = tuple[str, str]  # model, complication
 MOST_CONFUSED = 20  # classes; a larger confusion matrix cannot be read
+CHANCE_ERRORS = 2  # standard errors, within which a score could come from guessing
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,24 @@ class Outcome:
     answers: np.ndarray
     confusion: np.ndarray  # (true class, predicted class); empty past MOST_CONFUSED classes
     train_images: int
+    is_collapsed: bool = False  # it gives all test images one class
 
     def __getitem__(self, metric: str) -> float:
         return float(self.history[metric][self.epoch - 1])
+
+    @cached_property
+    def above_chance(self) -> float:
+        """In standard errors of guessing. Classes count equally, so naming the commonest earns nothing."""
+        wrong, right = self.answers.sum(axis=0).T
+        sizes = (wrong + right)[present := wrong + right > 0]
+        if (classes := len(sizes)) < 2:
+            return math.inf
+        error = math.sqrt(np.sum((classes - 1) / classes**2 / sizes)) / classes
+        return float((np.mean(right[present] / sizes) - 1 / classes) / error)
+
+    @property
+    def is_at_chance(self) -> bool:
+        return self.above_chance <= CHANCE_ERRORS
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,32 @@ class Study:
     outcomes: dict[Trial, Outcome]
     repeats: int  # trials left out because an earlier run has them too
     examples: pd.DataFrame
+    can_continue: bool = True  # False for a copy of the Parquet files alone
+
+    @cached_property
+    def has_the_papers_data(self) -> bool:
+        """CLEVR-Hans3, or scenes that keep its rules. No hash of it is published."""
+        data = self.manifest.data
+        checked = [launch["hans3_scenes"] for launch in self.manifest.launches if "hans3_scenes" in launch]
+        by_name = bool(paper.DATA_NAME.search(data.name)) and not data.rendered
+        return data.classes == paper.CLASSES and (by_name or (any(checked) if checked else data.rendered))
+
+    @cached_property
+    def has_own_code(self) -> bool:
+        run = self.manifest
+        parts = [part for name in self.complications for part in run.complications[name].parts]
+        return any(run.models[name].code for name in self.models) or any(part.code for part in parts)
+
+    @cached_property
+    def is_the_papers(self) -> bool:
+        """On the paper's data: its whole grid, or a part of that with no code of the user's."""
+        shared = len(self.planned.keys() & paper.TABLE3)
+        return self.has_the_papers_data and shared >= (len(paper.TABLE3) if self.has_own_code else 1)
+
+    @cached_property
+    def knows_confounders(self) -> bool:
+        """Whether any test image is known to keep or break one. Every trial sees the same images."""
+        return any(outcome.answers[:2].any() for outcome in islice(self.outcomes.values(), 1))
 
     @cached_property
     def models(self) -> dict[str, str]:
@@ -49,7 +95,10 @@ class Study:
     @cached_property
     def complications(self) -> dict[str, str]:
         known = self.manifest.complications
-        return _distinct({t.complication: known[t.complication].title for t in self.manifest.trials})
+        titles = {t.complication: known[t.complication].title for t in self.manifest.trials}
+        if BASE in titles and not (self.has_the_papers_data or self.knows_confounders):
+            titles[BASE] = "No complication"
+        return _distinct(titles)
 
     @cached_property
     def planned(self) -> dict[Cell, list[int]]:
@@ -72,12 +121,31 @@ class Study:
 
     def finished(self, cell: Cell) -> dict[int, Outcome]:
         """A cell's finished trials by seed."""
-        trials = (Trial(*cell, seed) for seed in self.planned.get(cell, []))
-        return {trial.seed: self.outcomes[trial] for trial in trials if trial in self.outcomes}
+        return self._cells.get(cell, {})
+
+    @cached_property
+    def _cells(self) -> dict[Cell, dict[int, Outcome]]:
+        cells = defaultdict[Cell, dict[int, Outcome]](dict)
+        for trial in sorted(self.outcomes):
+            cells[trial.model, trial.complication][trial.seed] = self.outcomes[trial]
+        return cells
 
     def scores(self, cell: Cell, metric: str = "test_acc") -> np.ndarray:
         """(finished seeds,)"""
         return np.array([outcome[metric] for outcome in self.finished(cell).values()])
+
+    def has_failed(self, cell: Cell) -> bool:
+        """Whether its finished seeds, on average, do no better than chance."""
+        margins = [outcome.above_chance for outcome in self.finished(cell).values()]
+        return bool(margins and np.mean(margins) <= CHANCE_ERRORS)
+
+    def flag(self, cell: Cell) -> str:
+        """What is wrong with a cell in which some trial did not learn. Empty for any other."""
+        outcomes = self.finished(cell).values()
+        if not (failed := [outcome for outcome in outcomes if outcome.is_at_chance]):
+            return ""
+        words = "collapsed" if all(outcome.is_collapsed for outcome in failed) else "no better than chance"
+        return words + f" in {len(failed)} of {len(outcomes)} seeds" * (len(failed) < len(outcomes))
 
     def differences(self, first: Cell, second: Cell) -> np.ndarray:
         """Test accuracy of the first cell less the second's, (seeds that both have finished,)."""
@@ -89,7 +157,8 @@ def studies_of(runs: Iterable[Results], selection: str) -> list[Study]:
     """Pool each run with the first study that it has no difference from."""
     studies: list[Study] = []
     for run in runs:
-        new = Study([str(run.storage)], run.manifest, selection, _outcomes(run, selection), 0, run.examples)
+        outcomes, is_a_run = _outcomes(run, selection), run.storage.read(FILE) is not None
+        new = Study([str(run.storage)], run.manifest, selection, outcomes, 0, run.examples, is_a_run)
         for index, old in enumerate(studies):
             if not old.manifest.differences(new.manifest):
                 studies[index] = _pooled(old, new)
@@ -114,6 +183,7 @@ def _pooled(old: Study, new: Study) -> Study:
         outcomes | old.outcomes,
         old.repeats + len(old.outcomes.keys() & outcomes.keys()),
         pd.concat([old.examples, examples[~examples["complication"].isin(old.examples["complication"])]]),
+        can_continue=False,  # more seeds in one run would not bring the other's cells along
     )
 
 
@@ -142,7 +212,8 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
         state, label, prediction = (column[test_rows[trial]] for column in (holds, labels, predicted))
         answers = _tally((state, label, label == prediction), (3, classes, 2))
         confusion = _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.eye(0)
-        outcomes[trial] = Outcome(history, selected_epoch(rows, selection), answers, confusion, images[trial])
+        epoch, is_collapsed = selected_epoch(rows, selection), not np.ptp(prediction)
+        outcomes[trial] = Outcome(history, epoch, answers, confusion, images[trial], is_collapsed)
     return outcomes
 
 

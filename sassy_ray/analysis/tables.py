@@ -33,10 +33,12 @@ def short_count(number: float) -> str:
 
 
 def leaders(study: Study, complication: str) -> list[str]:
-    """The models with the highest mean test accuracy as printed. None where there is nothing to compare."""
-    scores = {model: study.scores((model, complication)) for model in study.models}
-    means = {model: float(f"{values.mean():.3f}") for model, values in scores.items() if len(values)}
-    return [model for model, mean in means.items() if mean == max(means.values())] if len(means) > 1 else []
+    """Of the models that learned, those with the highest mean as printed. None with nothing to compare."""
+    done = [(model, complication) for model in study.models if study.finished((model, complication))]
+    means = {
+        cell[0]: float(f"{study.scores(cell).mean():.3f}") for cell in done if not study.has_failed(cell)
+    }
+    return [model for model, mean in means.items() if mean == max(means.values())] if len(done) > 1 else []
 
 
 def is_even(study: Study, complication: str) -> bool:
@@ -44,12 +46,19 @@ def is_even(study: Study, complication: str) -> bool:
     return len({tuple(study.finished((m, complication))) for m in study.models_under(complication)}) == 1
 
 
+def of_study(study: Study) -> dict[str, Table]:
+    """By file name. Table 2 sets the study beside published ones, so only the paper's own has it."""
+    builders = (table1, table2, table3) if study.is_the_papers else (table1, table3)
+    return {build.__name__: build(study) for build in builders}
+
+
 def table1(study: Study) -> Table:
     rows, records = [], []
     for name, title in study.models.items():
         model = study.manifest.models[name]
         counts = short_count(model.parameters), short_count(model.trainable_parameters)
-        quoted = [f"paper {figure}" for figure in paper.TABLE1[name]] if name in paper.TABLE1 else ["", ""]
+        is_quoted = study.is_the_papers and name in paper.TABLE1
+        quoted = [f"paper {figure}" for figure in paper.TABLE1[name]] if is_quoted else ["", ""]
         words = [Entry(text) for text in (title, model.perception, model.reasoner)]
         rows.append(words + [Entry(text, aside=aside) for text, aside in zip(counts, quoted, strict=True)])
         records.append(
@@ -59,11 +68,12 @@ def table1(study: Study) -> Table:
         )
     return Table(
         "Table 1",
-        f"The architectures, with parameters counted on the built models. {captions.provenance(study)}",
+        "The architectures, with parameters counted on the built models.",
         ["Model", "Perception", "Reasoning", "Parameters", "Trainable"],
         rows,
         labels=3,
         records=records,
+        protocol=captions.provenance(study),
     )
 
 
@@ -79,26 +89,28 @@ def table2(study: Study) -> Table:
             record = {"model": model, "source": source, "quoted": True, "n": None, "planned": None}
             for metric in metrics:
                 record |= _columns(metric, str(figures[metric]), *figures[metric])
-            records.append(record | {"selection": None, "data": "CLEVR-Hans3"})
+            records.append(record | {"selection": None, "data": "CLEVR-Hans3", "flag": ""})
         measured = [mean_and_spread(study.scores(cell, metric)) for metric in metrics]
-        rows.append([Entry(text) for text in (title, ours, *measured, seed_count(study, cell))])
+        source = ours + f" ({study.flag(cell)})" * bool(study.flag(cell))
+        rows.append([Entry(text) for text in (title, source, *measured, seed_count(study, cell))])
         records.append({"model": model, "source": ours, "quoted": False} | _record(study, cell, metrics))
     return Table(
         "Table 2",
         "Accuracy under the base condition, beside published figures for CLEVR-Hans3. Quoted rows were not "
-        f"measured here; the others are the {SPREAD}. {captions.provenance(study)}",
+        f"measured here; the others are the {SPREAD}.",
         ["Model", "Source", "Val acc", "Test acc", "n"],
         rows,
         labels=2,
         grouped=True,
-        notes=captions.warnings(study),
         records=records,
+        protocol=captions.provenance(study),
+        warnings=captions.warnings(study),
     )
 
 
 def table3(study: Study) -> Table:
-    rows, records, notes = [], [], captions.warnings(study)
-    provisional = False
+    rows, records, notes = [], [], []
+    provisional, is_flagged = False, any(map(study.flag, study.planned))
     for complication, heading in study.complications.items():
         best = leaders(study, complication)
         if best and not is_even(study, complication):
@@ -107,37 +119,32 @@ def table3(study: Study) -> Table:
             cell = (model, complication)
             row = [Entry(heading), Entry(study.models[model])]
             for metric in ACCURACIES:
-                quoted = f"paper {paper.TABLE3[cell][metric]}" if cell in paper.TABLE3 else ""
+                is_quoted = study.is_the_papers and cell in paper.TABLE3
+                quoted = f"paper {paper.TABLE3[cell][metric]}" if is_quoted else ""
                 bold = metric == "test_acc" and model in best
                 row.append(Entry(mean_and_spread(study.scores(cell, metric)), bold, quoted))
-            rows.append([*row, Entry(seed_count(study, cell))])
+            rows.append([*row, Entry(seed_count(study, cell)), *[Entry(study.flag(cell))] * is_flagged])
             names = {"model": model, "complication": complication, "best": model in best}
             records.append(names | _record(study, cell, ACCURACIES))
+    if is_flagged:
+        notes.append(
+            "A model that has collapsed to one class, or is no better than chance, is never marked best."
+        )
     if provisional:
         notes.insert(0, "† The models here have not all finished the same seeds, so the best is provisional.")
     return Table(
         "Table 3",
         f"Accuracy as the {SPREAD}. Bold marks the highest mean test accuracy under each complication, ties "
-        f"included; it is not a test of significance. {captions.provenance(study)}",
-        ["Complication", "Model", "Train acc", "Val acc", "Test acc", "n"],
+        f"included; it is not a test of significance.",
+        ["Complication", "Model", "Train acc", "Val acc", "Test acc", "n", *["Flag"] * is_flagged],
         rows,
         labels=2,
         grouped=True,
         notes=notes,
         records=records,
+        protocol=captions.provenance(study),
+        warnings=captions.warnings(study),
     )
-
-
-def settings(study: Study) -> Table:
-    rows = []
-    for name, title in study.models.items():
-        model = study.manifest.models[name]
-        training = model.training
-        words = [title, "cosine" if model.cosine else "constant", (model.code or "built in")[:12]]
-        numbers = [training.epochs, f"{training.lr:g}", training.batch_size, training.image_size]
-        rows.append([Entry(str(value)) for value in words + numbers])
-    header = ["Model", "Schedule", "Code", "Epochs", "Rate", "Batch", "Image size"]
-    return Table("", "", header, rows, labels=3)
 
 
 def side_by_side(studies: Mapping[str, Study]) -> Table:
@@ -153,6 +160,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
         for label, study in studies.items():
             if (cell := (model, study.manifest.names.get(identity, ""))) in study.planned:
                 texts[label] = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
+                texts[label] += f", {study.flag(cell)}" * bool(study.flag(cell))
                 names = {"run": label, "model": model, "complication": cell[1]}
                 records.append(names | _record(study, cell, ACCURACIES))
         if texts:
@@ -171,8 +179,8 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
         rows,
         labels=2,
         grouped=True,
-        notes=notes,
         records=records,
+        warnings=notes,
     )
 
 
@@ -188,7 +196,7 @@ def _record(study: Study, cell: Cell, metrics: tuple[str, ...]) -> dict[str, Any
         mean = float(values.mean()) if len(values) else None
         spread = float(values.std(ddof=1)) if len(values) > 1 else None
         record |= _columns(metric, mean_and_spread(values) if len(values) else None, mean, spread)
-    return record | {"selection": study.selection, "data": study.manifest.data.name}
+    return record | {"selection": study.selection, "data": study.manifest.data.name, "flag": study.flag(cell)}
 
 
 def _columns(metric: str, text: str | None, mean: float | None, spread: float | None) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The `sassy` command. Each subcommand's module parses its options and imports heavy code only to run."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -20,6 +22,7 @@ COMMANDS = {
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command, turning bad input into status 2 and Ctrl-C into 130, without a traceback."""
+    atexit.register(gc.freeze)  # or Python ends by searching all that PyTorch has made, for seconds
     try:
         return command()
     except InputError as error:

@@ -17,6 +17,6 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.common.terminal import say
 
     written = write_report(options.runs, options.select, options.out)
-    print(written.text, flush=True)
-    say(f"\nWrote {written.report}, with the tables and Figure 5 beside it.")
+    print(f"{written.table}\n\n{written.findings}", flush=True)
+    say(f"\nWrote {written.report}, with the tables and figures beside it.")
     return 0

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
 
     from sassy_ray.runs.storage import Storage
     from sassy_ray.sweep.driver import sweep
-    from sassy_ray.sweep.notices import describe, preset_notice
+    from sassy_ray.sweep.notices import describe
 
     if arguments.dry_run:
         print(describe(asked))
@@ -53,11 +53,9 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
     outcome = sweep(asked)
     storage = Storage(outcome.out)
     shown = str(storage)  # without a URI's credentials
-    print(outcome.table)
-    print(f"\nThe files are in {shown}: report.html, tables/, figure5.png and results.parquet.")
+    print(f"{outcome.table}\n\n{outcome.findings}")
+    print(f"\nThe report is {shown}/report.html, beside the tables, figures and Parquet files.")
     print(f"For the curves: tensorboard --logdir {shlex.quote(f'{shown}/tensorboard')}", flush=True)
-    if notice := preset_notice(asked):
-        say(notice)
     if outcome.failed:
         where = shown + "".join(outcome.out.partition("?")[1:]) * storage.is_remote  # such as its endpoint
         say(

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -11,7 +12,7 @@ from unittest import mock
 import psutil
 import ray
 import yaml
-from ray._private import ray_constants, services
+from ray._private import node, parameter, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 LOOPBACK = {
@@ -21,6 +22,8 @@ LOOPBACK = {
 }
 # With no dashboard to read them, these would only take processor time from the trials.
 UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "event_stats": False}
+# Helpers that one machine does without. With its usual port, a second Ray would wait seconds for the first.
+LEAN: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False, "dashboard_agent_listen_port": 0}
 TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the trials write TensorBoard's files themselves
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -49,6 +52,10 @@ def on_loopback(home: Path) -> Iterator[dict[str, Any]]:
     with (
         mock.patch.dict(os.environ, LOOPBACK, RAY_AUTH_TOKEN=secrets.token_hex(32)),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read on import
+        mock.patch.object(parameter, "RayParams", partial(parameter.RayParams, **LEAN)),
+        mock.patch.object(
+            node.Node, "start_api_server"
+        ),  # with no dashboard, it only gathers usage statistics
     ):
         tokens.reset_cache()
         try:

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(Exception):
     """Bad input. The message says what is wrong, where, and what to do; commands exit 2 with it."""
+
+
+class Diverged(Exception):
+    """A trial's loss is no longer a number."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

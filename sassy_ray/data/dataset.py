@@ -9,6 +9,8 @@ import numpy as np
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
+from sassy_ray.scenes.objects import describe
+from sassy_ray.scenes.rules import CLEVR_HANS3
 
 FOLDER = "datasets-1"  # renumber when the same source would give other rows or pixels
 
@@ -43,6 +45,18 @@ class Dataset:
         rows = _load(self.file(split, None))
         tables = np.array(rows["table"]) if "table" in (rows.dtype.names or ()) else None
         return Split(rows["name"].tolist(), np.array(rows["label"]), tables, np.array(rows["holds"]))
+
+    def follows_hans3(self) -> bool:
+        """Whether a sample of its training scenes keeps CLEVR-Hans3's rules, and their confounders."""
+        train, rules = self.split("train"), CLEVR_HANS3.classes
+        if self.classes != len(rules) or train.tables is None:
+            return False
+        every = len(train.labels) // 300 + 1
+        scenes = zip(train.labels[::every], map(describe, train.tables[::every]), strict=True)
+        return all(
+            rules[label].met_by(things) and rules[label].confounder_holds(things) is not False
+            for label, things in scenes
+        )
 
     def files(self, size: int | None) -> list[Path]:
         """The cache files that `split` reads and, given a size, those that `images` reads."""

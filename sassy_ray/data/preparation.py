@@ -71,15 +71,16 @@ def _named(dataset: Dataset, source: str | Path, path: Path) -> Dataset:
 
 def _identify(rows: Catalogue, path: Path) -> Dataset:
     classes = _count_classes(rows, path)
-    content, rendered = hashlib.sha256(), False
+    content = hashlib.sha256()
     with terminal.progress(f"Checking {path.name}", sum(rows.counts.values())) as advance:
         for split in SPLITS:
             for entry, image in in_threads(_image_digest, rows.entries(split)):
                 graph = {key: value for key, value in (entry.scene or {}).items() if key not in BOOKKEEPING}
                 content.update(digest(split, entry.name, entry.label, image, graph).encode())
-                rendered |= "confounder_holds" in graph
                 advance(1)
-    return Dataset(path.name, content.hexdigest(), classes, dict(rows.counts), rendered)
+    return Dataset(
+        path.name, content.hexdigest(), classes, dict(rows.counts), all(map(rows.is_rendered, SPLITS))
+    )
 
 
 def _image_digest(entry: Entry) -> str:
@@ -113,7 +114,7 @@ def _remove_stale_partials() -> None:
 
 def _memo(path: Path) -> Path:
     """The file that says what a source held when it had a given fingerprint."""
-    return cache_dir() / FOLDER / "sources" / f"{digest(str(path))}.json"
+    return cache_dir() / FOLDER / "sources-2" / f"{digest(str(path))}.json"
 
 
 def _remember(path: Path, state: str, dataset: Dataset) -> None:

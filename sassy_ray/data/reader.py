@@ -16,7 +16,7 @@ import numpy as np
 from sassy_ray.common import terminal
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.download import download
-from sassy_ray.data.files import File
+from sassy_ray.data.files import File, open_file
 from sassy_ray.data.layout import Layout, find_layout, local_path
 from sassy_ray.data.scene_files import read_merged, read_scene
 from sassy_ray.data.sources import DATASETS
@@ -82,6 +82,14 @@ class Catalogue:
             found = self.one("SELECT objects, scene FROM scenes WHERE id = ? AND scene NOT NULL", row)
             table = np.frombuffer(found[0], np.float32).reshape(SLOTS, FEATURES) if found else None
             yield Entry(name, label, json.loads(found[1]) if found else None, self._file(path), table)
+
+    def is_rendered(self, split: str) -> bool:
+        """Whether `sassy render` has signed the split, as it does at the top of its scenes file."""
+        for kind, path in self.layout.files(split):
+            if kind == "merged":
+                with open_file(self._file(path)) as stream:
+                    return b'"renderer_version"' in stream.read(200)
+        return False
 
     def files(self, split: str) -> Iterator[File]:
         """The same rows' images."""

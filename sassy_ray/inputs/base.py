@@ -107,7 +107,7 @@ class Input:
 
     def seconds(self, spec: TrialSpec, size: float) -> float:
         """Roughly, for one core to train on one image, with `size` times the parameters of a ResNet18."""
-        return 0.0002 + 0.0006 * size
+        return 0.00015 + 0.0003 * size + (0.002 + 0.015 * size) / spec.training.batch_size
 
     def cache_bytes(self, draws: int) -> float:
         """Roughly, what its chores store for each training image and seed."""

@@ -63,7 +63,8 @@ class Pixels(Input):
         return spec.dataset.files(spec.training.image_size)
 
     def seconds(self, spec: TrialSpec, size: float) -> float:
-        return 0.07 * max(size, 0.1) * (spec.training.image_size / 128) ** 2
+        training = spec.training
+        return max(size, 0.1) * (0.03 * (training.image_size / 128) ** 2 + 0.03 / training.batch_size)
 
 
 INPUT = Pixels()

@@ -85,6 +85,11 @@ class Pretrained:
         choices = ", ".join([*self.named, *["a Hugging Face model"] * self.on_hub])
         raise InputError(f"{self.option}: there is no file {path}. The option takes {choices} or a file.")
 
+    def source_of(self, weights: Weights) -> str:
+        """What the option must say to give a run's weights again. A file of the user's is in the cache."""
+        is_public = weights.name in self.named or "/" in weights.name
+        return weights.name if is_public or not weights.files[0].exists() else str(weights.files[0])
+
     def downloads(self, source: str) -> dict[str, int]:
         """The size of what `fetch` has yet to download, by its name."""
         if isinstance(origin := self.origin(source), str):

@@ -2,17 +2,41 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.terminal import count
+from sassy_ray.common.terminal import count, say
+from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS
 from sassy_ray.runs.manifest import FILE, Manifest, read_manifest
 from sassy_ray.runs.records import FAILURE, RECORD, recorded, trial_file
 from sassy_ray.runs.results import TRIALS, listed_trials, read_table
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.settings import Settings
+from sassy_ray.study.request import Request, make_request
+from sassy_ray.study.settings import BUILT_IN_SCENES, PRESETS, Rendered, Settings
 from sassy_ray.study.trial import Trial
 
 OUTPUTS = ("results.parquet", "epochs.parquet", "predictions.parquet", "report.html", "figure5.png")
+
+
+def continued(request: Request) -> Request:
+    """Where the command leaves a setting to the preset, the run's own holds: presets change with releases."""
+    run = read_manifest(Storage(request.out))
+    if not run or run.preset != request.settings.preset:
+        return request
+    preset, kinds = PRESETS[run.preset], (SLOT_WEIGHTS, IMAGENET_WEIGHTS)
+    own: dict[str, Any] = {k.setting: k.source_of(w) for k in kinds if (w := getattr(run, k.setting))}
+    if run.data.name == BUILT_IN_SCENES:
+        own["data"] = Rendered(**run.data.counts)
+    else:
+        own["data"] = run.data.name if run.data.archive_sha256 else run.data
+    # With other settings it is another study than today's preset, so it does not take that one's seeds.
+    seeds = tuple(dict.fromkeys(trial.seed for trial in run.trials))
+    stored = replace(preset, precision=run.precision, training=run.training, seeds=seeds, **own)
+    kept = make_request(request.grid, request.options, stored)
+    if replace(kept.settings, seeds=preset.seeds) == request.settings:
+        return request
+    say(f"{Storage(request.out)} keeps the settings that it began with, in place of the preset's.")
+    return kept
 
 
 def existing_run(storage: Storage, settings: Settings) -> Manifest | None:

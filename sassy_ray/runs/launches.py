@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from sassy_ray.common.terminal import warn
+from sassy_ray.data.dataset import Dataset
 
 PACKAGES = ("sassy-ray", "ray", "torch", "torchvision", "numpy", "scipy", "pillow", "pyarrow")
 
 
-def launch(cluster: dict[str, int]) -> dict[str, Any]:
+def launch(cluster: dict[str, int], data: Dataset) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "git_commit": _git_commit(),
         "hardware": {"system": platform.platform(), "processor": _processor()} | cluster,
+        "hans3_scenes": data.follows_hans3(),  # here, since format 1 has no other room for it
     }
 
 

@@ -65,7 +65,7 @@ class Manifest:
     models: dict[str, ModelInfo]
     complications: dict[str, ComplicationInfo]
     trials: list[Trial]  # every trial that any sweep on this run has planned
-    # One entry for each sweep that trained here: started, versions, git_commit, hardware.
+    # One entry for each sweep that trained here: started, versions, git_commit, hardware, hans3_scenes.
     launches: list[dict[str, Any]] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # stays the same when the folder moves
 
@@ -119,6 +119,7 @@ class Manifest:
         """This run with the trials of a later sweep that has no differences from it."""
         return replace(
             self,
+            data=replace(self.data, rendered=other.data.rendered),  # the first release could be wrong
             slot_weights=self.slot_weights or other.slot_weights,
             imagenet_weights=self.imagenet_weights or other.imagenet_weights,
             models=self.models | other.models,

@@ -70,8 +70,12 @@ class Part(NamedTuple):
 
     @property
     def title(self) -> str:
-        title = self.complication.title or self.complication.name
-        return title if self.complication.name == BASE else f"{title} ({self.strength_text})"
+        """With the strength, unless its author has said nothing of one."""
+        whole = self.complication
+        is_unset = self.strength == whole.strength == Complication.strength and whole.meaning == "strength"
+        return (whole.title or whole.name) + f" ({self.strength_text})" * (
+            not is_unset and whole.name != BASE
+        )
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Request(NamedTuple):
     out: str
     address: str | None  # None starts a local Ray
     options: Options
+    grid: Grid
 
     @property
     def pretrained(self) -> dict[Pretrained, str]:
@@ -70,13 +71,13 @@ class Request(NamedTuple):
         return {kind: getattr(self.settings, kind.setting) for kind in kinds if kind}
 
 
-def make_request(grid: Grid, options: Options) -> Request:
-    """Options win over the grid, the grid over the environment, and the environment over the preset."""
+def make_request(grid: Grid, options: Options, stored: Settings | None = None) -> Request:
+    """Options win over the grid, that over the environment, and that over a run's or a preset's settings."""
     preset = options.preset or os.environ.get("SASSY_PRESET") or ("demo" if options.data is None else "paper")
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     paths = {name: getattr(options, name) for name in ("data", "slot_weights", "imagenet_weights")}
-    settings = PRESETS[preset].overridden(
+    settings = (stored or PRESETS[preset]).overridden(
         {name: getattr(options, name) for name in ("epochs", "lr", "batch_size", "patience")},
         precision=options.precision,
         **{name: path and os.fspath(path) for name, path in paths.items()},
@@ -90,7 +91,7 @@ def make_request(grid: Grid, options: Options) -> Request:
             f"--address {address}: a sweep must run on one of the cluster's own nodes, and not through a "
             "client. Start it on the head with --address auto."
         )
-    request = Request(settings, axes, out, None if address == "local" else address, options)
+    request = Request(settings, axes, out, None if address == "local" else address, options, grid)
     # Catch a mistyped path before anything slow is imported or downloaded.
     if isinstance(settings.data, str) and settings.data not in DATASETS:
         local_path(settings.data)

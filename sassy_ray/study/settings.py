@@ -7,12 +7,15 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.models.weights import TORCHVISION_COPY
 from sassy_ray.scenes.objects import IMAGE_SIZE
 from sassy_ray.study.architectures import PAPER_MODELS, Architecture
 
 PRECISIONS = ("float32", "bfloat16")
 MOST_EPOCHS = 10_000
 LOWEST_RATE = 1e-6  # where the cosine ends
+BUILT_IN_SCENES = "built-in scenes"  # as a dataset's name
 FEW = 8  # images, too few for batch norm
 
 
@@ -62,7 +65,7 @@ class Settings:
     """Everything that shapes a trial's result but its model, complication and seed."""
 
     preset: str
-    data: str | Rendered
+    data: str | Rendered | Dataset  # the last is a run's own, from the cache
     slot_weights: str
     imagenet_weights: str
     training: Mapping[str, Training]  # for each of the paper's architectures
@@ -121,15 +124,15 @@ PRESETS = {
         "demo",
         data=Rendered(900, 150, 300),
         slot_weights="bundled",
-        imagenet_weights="timm/resnet18.a1_in1k",
+        imagenet_weights=TORCHVISION_COPY,
         # Chosen on validation accuracy. A last batch of a few images would upset batch norm.
         training={
-            "pure_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
-            "perceptual_resnet18": Training(epochs=3, lr=2e-3, batch_size=30, image_size=64),
-            "reasoning_resnet18": Training(epochs=15, lr=1e-2, batch_size=50),
-            "concept_learner": Training(epochs=15, lr=1e-3, batch_size=50),
+            "pure_resnet18": Training(epochs=2, lr=5e-4, batch_size=30, image_size=64),
+            "perceptual_resnet18": Training(epochs=2, lr=5e-4, batch_size=30, image_size=64),
+            "reasoning_resnet18": Training(epochs=12, lr=1e-3, batch_size=50),
+            "concept_learner": Training(epochs=12, lr=1e-3, batch_size=25),
         },
-        seeds=(0, 5),
+        seeds=(0, 5, 25),
     ),
     "smoke": Settings(
         "smoke",

@@ -29,6 +29,8 @@ class Display:
         # By model, the cost that was done and the seconds that it took, start-up and saving included.
         self._cost: dict[str, float] = defaultdict(float)
         self._seconds: dict[str, float] = defaultdict(float)
+        self._ran: dict[str, list[int]] = defaultdict(list)  # finished trials' epochs, which patience cuts
+        self._freed: list[float] = []  # when workers ended their trials
         self._failed = self._most_at_once = 0
         self._started = self._drawn = time.monotonic()
         self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
@@ -45,7 +47,8 @@ class Display:
 
     def start(self, trial: Trial) -> None:
         self.running[trial] = self.work[trial].epochs - self._left[trial]
-        self._heard[trial] = time.monotonic()
+        # The wait for Tune to hand a worker its next trial counts as part of that trial.
+        self._heard[trial] = self._freed.pop(0) if self._freed else time.monotonic()
         self._val_acc.pop(trial, None)
         self._most_at_once = max(self._most_at_once, len(self.running))
 
@@ -61,6 +64,9 @@ class Display:
         self.running.pop(trial, None)
 
     def end(self, trial: Trial, failed: bool = False) -> None:
+        if trial in self.running and not failed:
+            self._ran[trial.model].append(self.running[trial])
+            self._freed.append(time.monotonic())
         self.pause(trial)
         self._left.pop(trial, None)
         self._failed += failed
@@ -71,7 +77,12 @@ class Display:
             return None
         overall = sum(self._seconds.values()) / cost
         pace = {model: self._seconds[model] / done for model, done in self._cost.items() if done}
-        each = {t: left * self.work[t].cost * pace.get(t.model, overall) for t, left in self._left.items()}
+        usual = {model: sum(epochs) / len(epochs) for model, epochs in self._ran.items()}
+        each = {}
+        for trial, left in self._left.items():
+            epochs, cost = self.work[trial]
+            spared = epochs - usual.get(trial.model, epochs)
+            each[trial] = max(left - spared, min(left, 1)) * cost * pace.get(trial.model, overall)
         for trial in self.running:
             each[trial] = max(0, each[trial] - (time.monotonic() - self._heard[trial]))
         return max([sum(each.values()) / self._most_at_once, *each.values()])

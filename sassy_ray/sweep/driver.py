@@ -1,17 +1,16 @@
 """A sweep from start to end: take the run, prepare, train what is missing, write the results."""
 
-import gc
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.imports import import_quickly
 from sassy_ray.common.terminal import say
-from sassy_ray.runs.agreement import existing_run, refuse_to_lose_results
+from sassy_ray.runs.agreement import continued, existing_run, refuse_to_lose_results
 from sassy_ray.runs.launches import launch, warn_of_changes
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.manifest import FILE, read_manifest, require_manifest
@@ -32,6 +31,7 @@ class Outcome:
     out: str  # the run's folder or URI, as it was given
     table: str  # Table 3, as text
     failed: dict[Trial, str]  # the cause, by (model, complication, seed)
+    findings: str = ""  # what the terminal shows under the table
 
 
 def run(grid: Grid, **options: Any) -> Outcome:
@@ -40,7 +40,7 @@ def run(grid: Grid, **options: Any) -> Outcome:
 
 
 def sweep(request: Request) -> Outcome:
-    storage = Storage(request.out)
+    request, storage = continued(request), Storage(request.out)
     existing_run(storage, request.settings)
     lease = Lease(storage)
     try:
@@ -65,7 +65,7 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
     if demanding and not existing:  # a new run's data may take long to download
         _check_cluster(request, storage, lease)
     if missing:
-        _import_torch()
+        import_quickly("sassy_ray.training.job")
     plan = make_plan(request, existing, missing)
     announce(request, plan.manifest, len(missing))
     failed = {}
@@ -84,7 +84,8 @@ def _sweep(request: Request, storage: Storage, lease: Lease) -> Outcome:
         raise KeyboardInterrupt
     write_results(storage, require_manifest(storage), records)
     causes = {trial: failed.get(trial, "it did not finish") for trial in missing if trial not in records}
-    return Outcome(request.out, write_outputs(storage.location), causes)
+    written = write_outputs(request.out)
+    return Outcome(request.out, written.table, causes, written.findings)
 
 
 def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:
@@ -110,24 +111,13 @@ def _train(request: Request, plan: Plan, storage: Storage, lease: Lease) -> dict
         for name, model in request.axes.models.items():
             if plan.manifest.models[name].code:
                 archive.store(storage, name, model)
-        launches = [*plan.manifest.launches, launch(describe_cluster())]
+        launches = [*plan.manifest.launches, launch(describe_cluster(), plan.manifest.data)]
         if len(launches) > 1:
             warn_of_changes(*launches[-2:])
         storage.write(FILE, replace(plan.manifest, launches=launches).to_json())
         storage.write("examples.parquet", pictures)
         every = request.options.checkpoint_seconds
         return run_trials(Assignment(plan.specs, storage, resources, Depot(), lease.file, every), work, lease)
-
-
-def _import_torch() -> None:
-    """It makes no garbage, and looking for some takes a fifth of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        import_module("sassy_ray.training.job")
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextmanager

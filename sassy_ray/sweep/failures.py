@@ -7,8 +7,7 @@ from typing import NamedTuple
 import ray
 import torch
 
-from sassy_ray.common.errors import InputError
-from sassy_ray.training.loop import Diverged
+from sassy_ray.common.errors import Diverged, InputError
 
 WORKER_DIED = "its worker died again and again: it crashed, ran out of memory, or lost its node."
 

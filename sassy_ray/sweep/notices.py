@@ -4,19 +4,20 @@ from collections import Counter
 
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.terminal import count, say, warn
+from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.download import is_downloaded
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import peek
 from sassy_ray.data.reader import read_split
 from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS
 from sassy_ray.models.weights import BUNDLED_REAL_SCORE, SLOT_WEIGHTS
-from sassy_ray.runs.agreement import existing_run
+from sassy_ray.runs.agreement import continued, existing_run
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import recorded
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import RESNET_MODELS
 from sassy_ray.study.request import Request
-from sassy_ray.study.settings import LOWEST_RATE, PRESETS, Rendered
+from sassy_ray.study.settings import BUILT_IN_SCENES, LOWEST_RATE, PRESETS, Rendered
 
 RESNET_BYTES = 45e6
 
@@ -52,6 +53,7 @@ def announce(request: Request, manifest: Manifest, missing: int) -> None:
 
 def describe(request: Request) -> str:
     """This downloads, renders and writes nothing."""
+    request = continued(request)
     settings, (models, _, conditions, seeds) = request.settings, request.axes
     storage = Storage(request.out)
     existing = existing_run(storage, settings)
@@ -62,7 +64,11 @@ def describe(request: Request) -> str:
 
     trials = [f"  {trial}  {'done' if trial in done else 'to do'}" for trial in request.axes.trials]
     lines = [*trials, "", f"{grid_size(request)}: {len(done)} done, {missing.total()} to do", ""]
-    data = "built-in scenes" if isinstance(settings.data, Rendered) else settings.data
+    data = (
+        BUILT_IN_SCENES
+        if isinstance(settings.data, Rendered)
+        else getattr(settings.data, "name", settings.data)
+    )
     facts = {
         "Run": f"{storage} (preset {settings.preset}, {settings.precision})",
         "Ray": request.address or "local",
@@ -102,13 +108,15 @@ def describe(request: Request) -> str:
     return "\n".join(lines + (["", notice] if (notice := preset_notice(request)) else []))
 
 
-def _counts(data: str | Rendered) -> tuple[int, ...]:
+def _counts(data: str | Rendered | Dataset) -> tuple[int, ...]:
     if isinstance(data, Rendered):
         return data
+    if isinstance(data, Dataset):
+        return tuple(data.counts[split] for split in SPLITS)
     if data in DATASETS:
         return PUBLISHED_COUNTS[data]
     dataset = peek(data)
-    return tuple(dataset.counts[split] if dataset else len(read_split(data, split)) for split in SPLITS)
+    return _counts(dataset) if dataset else tuple(len(read_split(data, split)) for split in SPLITS)
 
 
 def _size(size: float) -> str:

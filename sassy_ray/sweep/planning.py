@@ -21,7 +21,7 @@ from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
 from sassy_ray.study.grid import PLAIN
 from sassy_ray.study.request import Request
-from sassy_ray.study.settings import Rendered, Settings
+from sassy_ray.study.settings import BUILT_IN_SCENES, Rendered, Settings
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import Trial
 from sassy_ray.usercode.definitions import complication_code, model_code
@@ -31,6 +31,7 @@ PART_TITLES = dict.fromkeys(["PerceptualResNet18", "ReasoningResNet18"], "ResNet
 PART_TITLES["SetTransformer"] = "Set Transformer"
 RESNET_PARAMETERS = 11e6
 SCORING_SHARE = 0.3  # of the cost of training on an image
+TRIAL_SECONDS, SAVING_SECONDS = 0.3, 1.0  # besides its epochs: for any trial, and more for a ResNet18
 
 
 class Work(NamedTuple):
@@ -79,7 +80,11 @@ def make_plan(request: Request, existing: Manifest | None, missing: Collection[T
 
 
 def workload(plan: Plan) -> dict[Trial, Work]:
-    """A rough cost for each trial, heavy ones first. It starts the estimate of the time left."""
+    """A rough cost for each trial, in the order to run them. It starts the estimate of the time left.
+
+    One trial of each model goes first, the quickest leading, to give an early result and time every model.
+    Then come the heavy ones, so that no long trial is left to run alone at the end.
+    """
     images: dict[tuple[str, int], float] = {}
     work, scored = {}, sum(plan.manifest.data.counts[split] for split in ("val", "test"))
     for trial, spec in plan.specs.items():
@@ -87,9 +92,12 @@ def workload(plan: Plan) -> dict[Trial, Work]:
             with users_code(f"the complication {trial.complication}"):
                 images[trial[1:]] = len(spec.chosen("train")) + SCORING_SHARE * scored
         size = plan.manifest.models[trial.model].trainable_parameters / RESNET_PARAMETERS
+        epochs, besides = sum(spec.method.stages(spec.training)), TRIAL_SECONDS + SAVING_SECONDS * size
         cost = spec.architecture.input.seconds(spec, size) * images[trial[1:]]
-        work[trial] = Work(sum(spec.method.stages(spec.training)), cost)
-    return dict(sorted(work.items(), key=lambda item: -item[1].epochs * item[1].cost))
+        work[trial] = Work(epochs, cost + besides / epochs)
+    heavy_first = sorted(work, key=lambda trial: -work[trial].epochs * work[trial].cost)
+    pilots = {trial.model: trial for trial in reversed(heavy_first)}
+    return {trial: work[trial] for trial in [*pilots.values(), *heavy_first]}
 
 
 def _spec(request: Request, run: Manifest, weights: dict[Pretrained, Weights], trial: Trial) -> TrialSpec:
@@ -115,7 +123,10 @@ def _spec(request: Request, run: Manifest, weights: dict[Pretrained, Weights], t
 def _dataset(settings: Settings, models: Collection[Architecture]) -> Dataset:
     data, sizes = settings.data, settings.image_sizes(models)
     if isinstance(data, Rendered):
-        dataset = replace(prepare(builtin(*data), sizes), name="built-in scenes")
+        dataset = replace(prepare(builtin(*data), sizes), name=BUILT_IN_SCENES)
+    elif isinstance(data, Dataset):
+        if (dataset := data).absent(sorted(sizes)):
+            raise InputError(f"the run's data, {data.name}, is not in the cache. Give its path with --data.")
     else:
         dataset = prepare(data, sizes)
     for model in models:

@@ -1,5 +1,10 @@
 """The Tune Trainable that wraps whichever architecture its config names."""
 
+# ruff: noqa: E402
+from sassy_ray.common.imports import import_quickly
+
+import_quickly("sassy_ray.training.job")  # a new worker starts by importing this module
+
 import gc
 from typing import Any, NamedTuple
 
@@ -12,7 +17,7 @@ from sassy_ray.cluster.resources import Resources
 from sassy_ray.runs.records import FAILURE, read_record, trial_file
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.spec import TrialSpec
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import DEFAULT_SELECTION, Trial, selected_epoch
 from sassy_ray.sweep.failures import explain
 from sassy_ray.training.device import configure
 from sassy_ray.training.job import Job
@@ -62,6 +67,8 @@ class SassyTrainable(tune.Trainable):
             trainer, warnings, self.job.warnings = self.job.trainer, self.job.warnings, []
             result = {"done": done, "epoch": trainer.epochs_done, "warnings": warnings}
             result = (trainer.history or [{}])[-1] | result
+            if done:
+                result["selected"] = trainer.history[selected_epoch(trainer.history, DEFAULT_SELECTION) - 1]
         if result["done"]:
             self.cleanup()
         return result

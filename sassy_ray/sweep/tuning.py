@@ -123,6 +123,8 @@ class Follower(tune.Callback):
         if failure := info["trial"].last_result.get("failure"):
             self.fail(_ours(info), Failure(*failure))
         else:
+            if row := info["trial"].last_result.get("selected"):
+                say(f"done: {_ours(info)}: val {row['val_acc']:.3f}, test {row['test_acc']:.3f}")
             self.display.end(_ours(info))
 
     def on_trial_recover(self, *_: Any, **info: Any) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.inputs.base import Feed
@@ -19,10 +20,6 @@ from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS, selected_epoch
 from sassy_ray.training.optimizers import load_moments, moments, under
 
 SCORED = ("val", "test")
-
-
-class Diverged(Exception):
-    """The loss is no longer a number."""
 
 
 def annealed(start: float, floor: float, epoch: int, epochs: int) -> float:
@@ -70,11 +67,10 @@ class Trainer:
     @property
     def finished(self) -> bool:
         """Patience ends only the last stage. It changes no epoch that runs, since the schedule stays."""
-        patience = self.spec.training.patience
-        if patience and self.history and self.stage == len(self.stages) - 1:
-            if len(self.history) - selected_epoch(self.history, DEFAULT_SELECTION) >= patience:
-                return True
-        return self.epochs_done >= sum(self.stages)
+        if not self.history or self.stage < len(self.stages) - 1:
+            return False
+        waited = len(self.history) - selected_epoch(self.history, DEFAULT_SELECTION)
+        return len(self.history) >= self.stages[-1] or waited >= (self.spec.training.patience or math.inf)
 
     def run_epoch(self) -> dict[str, float]:
         """Train for an epoch, score val and test, and return the new row of the history."""

@@ -24,7 +24,9 @@ NAMES = {
         "--gcs-address",
         "--autoscaling-config",
     ],
-    "_private/worker.py": ["_temp_dir", "_system_config"],
+    "_private/worker.py": ["_temp_dir", "_system_config", "RayParams"],
+    "_private/parameter.py": ["no_monitor", "include_log_monitor", "dashboard_agent_listen_port"],
+    "_private/node.py": ["start_api_server"],
     "_common/usage/usage_constants.py": ["RAY_USAGE_STATS_ENABLED"],
     "dashboard/modules/usage_stats/usage_stats_head.py": ["ray_bootstrap_config.yaml"],
     "_raylet.so": [

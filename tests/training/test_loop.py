@@ -9,12 +9,13 @@ from safetensors.torch import load_file
 from small_study import colours
 from torch.nn import functional as F
 
+from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.models.classifier import Classifier
 from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS
 from sassy_ray.study.trial import Trial, selected_epoch
-from sassy_ray.training.loop import Diverged, batches
+from sassy_ray.training.loop import batches
 
 
 def train(trainer):

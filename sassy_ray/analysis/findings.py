@@ -1,0 +1,221 @@
+"""What a study found, in a few sentences. They open the report and end a sweep's output.
+
+A sentence that calls a model best, or ahead, rests on a test. The others only state what was measured.
+"""
+
+import shlex
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain, count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from sassy_ray.analysis import paper, shortcut
+from sassy_ray.analysis.captions import departures, in_words, listed
+from sassy_ray.analysis.claims import claims
+from sassy_ray.analysis.comparisons import Ranking, rank
+from sassy_ray.analysis.formats import TERMINAL_WIDTH
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, MOST_SEEDS, t_interval
+from sassy_ray.analysis.study import Study
+from sassy_ray.common import terminal
+from sassy_ray.study.complications import BASE
+from sassy_ray.study.settings import PRESETS
+
+FEWEST_FINDINGS = 3
+INTERVAL = "95% interval "
+
+
+class Finding(NamedTuple):
+    point: str
+    detail: str = ""
+    command: str = ""  # that would settle it
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+def findings(study: Study) -> list[Finding]:
+    if not study.outcomes:
+        return [Finding("No trial has finished yet.")]
+    # A closer look takes one complication: the base condition, unless others have more models.
+    done = {c: [m for m in study.models if study.finished((m, c))] for c in study.complications}
+    shown = max(done, key=lambda name: (len(done[name]), name == BASE))
+    found = [_standing(study), _failures(study), _weakness(study, shown), _cost(study), _verdicts(study)]
+    kept = [finding for finding in found if finding]
+    return kept + [_gap(study, shown)] * (len(kept) < FEWEST_FINDINGS)
+
+
+def as_text(found: Sequence[Finding]) -> str:
+    lines = ["Findings"]
+    for point, detail, command in found:
+        lines += textwrap.wrap(
+            f"- {point} {detail}", TERMINAL_WIDTH, subsequent_indent="  ", break_on_hyphens=False
+        )
+        lines += [f"    {command}"] * bool(command)  # on one line, to be copied
+    return "\n".join(lines)
+
+
+def lead_text(differences: np.ndarray, label: str = "") -> str:
+    """`0.11 (0.08 to 0.14)`, with as many digits as it takes to show each sign."""
+    values = [differences.mean(), *(t_interval(differences) or ())]
+    digits = next((n for n in (2, 3) if all(round(value, n) or not value for value in values)), 4)
+    mean, *ends = (f"{value:z.{digits}f}".replace("-", "−") for value in values)
+    return f"{mean} ({label}{' to '.join(ends)})" if ends else mean
+
+
+def more_seeds(study: Study, needed: int | None, have: Sequence[int]) -> tuple[str, str]:
+    """What would decide an open question: a sentence, and the command that it leads up to."""
+    if study.missing:
+        return "Finish the run first.", ""
+    if needed is None:
+        return f"Even {MOST_SEEDS} seeds would probably not decide it.", ""
+    if len(have) < FEWEST_SEEDS:
+        needed, advice = FEWEST_SEEDS, f"A test needs {FEWEST_SEEDS} seeds"
+    else:
+        advice = f"About {needed} seeds would decide it"
+    usual = chain(have, study.seeds, PRESETS["paper"].seeds)
+    spare = (seed for seed in count() if seed not in {*study.seeds, *PRESETS["paper"].seeds})
+    seeds = ["--seeds", *map(str, islice(chain(dict.fromkeys(usual), spare), needed))]
+    if study.has_own_code or not study.can_continue:
+        return f"{advice}. Run the study's own command again with", shlex.join(seeds)
+    words = ["sassy", "sweep", "--preset", study.manifest.preset, *_option("--out", study.runs[:1])]
+    if set(study.models) != set(paper.MODELS):
+        words += _option("--models", list(study.models))
+    if set(study.complications) != set(paper.COMPLICATIONS):
+        words += _option("--complications", list(study.complications))
+    return f"{advice}:", shlex.join(words + seeds)
+
+
+def _option(name: str, values: list[str]) -> list[str]:
+    """Only a folder of the user's can start with a dash, which would be read as another option."""
+    return [name, *("./" * value.startswith("-") + value for value in values)]
+
+
+def _standing(study: Study) -> Finding:
+    ranking = rank(study, list(study.complications))
+    if ranking is None:
+        return Finding(
+            "The models cannot be ranked yet:", "they have finished no complication and seed in common."
+        )
+    leader, best = study.models[ranking.leader], ranking.scores[ranking.leader].mean()
+    score = " ".join(filter(None, [f"{best:.2f} test accuracy", _scope(study, ranking)]))
+    absent = [title for model, title in study.models.items() if model not in ranking.scores]
+    unranked = f" Not ranked, for want of results: {listed(absent, 4)}." * bool(absent)
+    if all(study.has_failed((ranking.leader, name)) for name in ranking.complications):
+        why = f"The highest score, {score}, is that of {leader}, which does no better than chance."
+        return Finding("These trials recommend no model.", why + unranked)
+    if not ranking.rivals:
+        return Finding(f"{leader} scores {score}.", "There is no other model to compare it with." + unranked)
+    if ranking.p < ALPHA:
+        model, lead = next(iter(ranking.rivals.items()))
+        margin = f"{lead_text(lead.differences, INTERVAL)} ahead of the next, {study.models[model]}"
+        return Finding(f"{leader} holds up best:", f"{score}, {margin}.{unranked}")
+
+    model, lead = next(item for item in ranking.rivals.items() if not item[1].holds)
+    detail = f"Its lead over {study.models[model]}, {lead_text(lead.differences, INTERVAL)}, may be luck."
+    if beaten := [study.models[m] for m in ranking.rivals if ranking.is_established(ranking.leader, m)]:
+        detail += f" It is ahead of {in_words(beaten)}."
+    advice, command = more_seeds(study, ranking.seeds_for_leader(), ranking.seeds)
+    point = f"No model is shown to be best. {leader} scores highest:"
+    return Finding(point, f"{score}. {detail}{unranked} {advice}", command)
+
+
+def _scope(study: Study, ranking: Ranking) -> str:
+    used, planned = len(ranking.complications), len(study.complications)
+    if used == 1:
+        return _under(study, ranking.complications[0])
+    return (
+        f"over {used} of the {planned} complications" if used < planned else f"over all {used} complications"
+    )
+
+
+def _under(study: Study, complication: str) -> str:
+    if complication == BASE:
+        return "in the base condition" * (len(study.complications) > 1)
+    return f"under {study.complications[complication]}"
+
+
+def _failures(study: Study) -> Finding | None:
+    cases = defaultdict(list)
+    for model, complication in study.planned:
+        if flag := study.flag((model, complication)):
+            cases[model, flag].append(study.complications[complication])
+    if not cases:
+        return None
+    texts = []
+    for (model, flag), titles in cases.items():
+        where = "" if len(titles) == len(study.complications) else f" under {in_words(titles, 3)}"
+        texts.append(f"{study.models[model]}{where}: {flag}")
+    failed = sum(outcome.is_at_chance for outcome in study.outcomes.values())
+    point = f"{failed:,} of {terminal.count(len(study.outcomes), 'trial')} did not learn."
+    meaning = " A collapsed model gives every image the same class." * any("collapsed" in f for _, f in cases)
+    return Finding(point, f"{listed(texts, 3, '; ')}.{meaning}")
+
+
+def _weakness(study: Study, complication: str) -> Finding:
+    cells = {model: (model, complication) for model in study.models if study.finished((model, complication))}
+    cells = {model: cell for model, cell in cells.items() if not study.has_failed(cell)} or cells
+    where = f" {_under(study, complication)}".rstrip()
+    if not shortcut.can_split(study):
+        worst = {model: shortcut.worst_group(study, cell).mean() for model, cell in cells.items()}
+        kind = "group" if study.knows_confounders else "class"
+        return Finding(f"The worst {kind}", f"scores {_span(study, worst)}{where}.")
+    changes = {model: shortcut.change_when_broken(study, cell).mean() for model, cell in cells.items()}
+    detail = f"accuracy {_change(study, changes)}{where}."
+    if len(changes) == len(study.models) > 1 and max(changes.values()) < 0:
+        return Finding("Every model does worse where the shortcut is broken:", detail)
+    return Finding("Where the shortcut is broken,", detail)
+
+
+def _cost(study: Study) -> Finding | None:
+    changes = {}
+    for name in study.complications.keys() - {BASE}:
+        each = {model: study.differences((model, name), (model, BASE)) for model in study.models}
+        if means := {model: values.mean() for model, values in each.items() if len(values)}:
+            changes[name] = means
+    if not changes:
+        return None
+    # On the same models, or a complication that only a fragile one has finished would seem the worst.
+    common = set.intersection(*map(set, changes.values()))
+    worst = min(sorted(changes), key=lambda c: np.mean([changes[c][m] for m in common or changes[c]]))
+    title = study.complications[worst]
+    detail = f"test accuracy {_change(study, changes[worst])}."
+    if len(changes) > 1 and common and sum(changes[worst][model] for model in common) < 0:
+        return Finding(f"{title} cost the most in these trials:", detail)
+    return Finding(f"Under {title},", detail)
+
+
+def _verdicts(study: Study) -> Finding | None:
+    if not (found := claims(study)):
+        return None
+    tally = Counter(claim.verdict for claim in found)
+    tally["not in the grid"] = len(paper.CLAIMS) - len(found)
+    kinds = [kind for kind in ("supported", "contradicted", "undecided", "not in the grid") if tally[kind]]
+    verdicts = in_words([f"{tally[kind]} {'is' if tally[kind] == 1 else 'are'} {kind}" for kind in kinds])
+    caveat = " The protocol here is not the paper's." * bool(departures(study))
+    return Finding(f"Of the paper's {len(paper.CLAIMS)} claims,", f"{verdicts}.{caveat}")
+
+
+def _gap(study: Study, complication: str) -> Finding:
+    cells = {model: (model, complication) for model in study.models if study.finished((model, complication))}
+    gaps = {m: (study.scores(cell) - study.scores(cell, "val_acc")).mean() for m, cell in cells.items()}
+    where = f" {_under(study, complication)}".rstrip()
+    return Finding("From validation to test,", f"accuracy {_change(study, gaps)}{where}.")
+
+
+def _change(study: Study, changes: Mapping[str, float]) -> str:
+    if max(changes.values()) < 0:
+        return f"falls by {_span(study, {model: -value for model, value in changes.items()})}"
+    return f"changes by {_span(study, changes, '+z.2f')}"
+
+
+def _span(study: Study, values: Mapping[str, float], form: str = ".2f") -> str:
+    """The lowest and highest of the models' values, each with its model."""
+    order = sorted(values, key=values.__getitem__)
+    ends = [
+        f"{values[model]:{form}}".replace("-", "−") + f" ({study.models[model]})" * (len(study.models) > 1)
+        for model in dict.fromkeys([order[0], order[-1]])
+    ]
+    return f"between {ends[0]} and {ends[1]}" if ends[1:] else ends[0]
