@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from html.parser import HTMLParser
 from itertools import product
 from pathlib import Path
 
@@ -35,6 +36,22 @@ PARTS = {
     paper.REASONING: ("Slot Attention", "ResNet18", 11_558_998, 11_178_051),
     paper.CONCEPT: ("Slot Attention", "Set Transformer", 539_286, 158_339),
 }
+
+
+class Page(HTMLParser):
+    """A folder's report."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.text, self.tags, self.links = "", set(), []
+        self.feed((folder / "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
 
 
 def plan(

@@ -1,13 +1,17 @@
 """The benchmark's bookkeeping, on a row small enough to run in a moment. Nothing here depends on a timing."""
 
-import importlib
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import baseline
+import floor
+import ours
 import pytest
+import rows
+import timing
 import torch
+import workload
 from PIL import Image
 
 from sassy_ray import Grid
@@ -20,12 +24,6 @@ from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.settings import Training
 from sassy_ray.sweep.planning import make_plan
-
-with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    baseline, floor, ours, rows, timing, workload = map(
-        importlib.import_module, ["baseline", "floor", "ours", "rows", "timing", "workload"]
-    )
 
 CPU = torch.device("cpu")
 TINY = workload.Row.of(workload.Counts(9, 6, 6), (0, 5), Training(epochs=2, batch_size=4))

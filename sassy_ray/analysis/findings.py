@@ -80,7 +80,7 @@ def more_seeds(study: Study, needed: int | None, have: Sequence[int]) -> tuple[s
     seeds = ["--seeds", *map(str, islice(chain(dict.fromkeys(usual), spare), needed))]
     if study.has_own_code or not study.can_continue:
         return f"{advice}. Run the study's own command again with", shlex.join(seeds)
-    words = ["sassy", "sweep", "--preset", study.manifest.preset, *_option("--out", study.runs[:1])]
+    words = ["sassy", "sweep", *_option("--out", study.runs[:1])]
     if set(study.models) != set(paper.MODELS):
         words += _option("--models", list(study.models))
     if set(study.complications) != set(paper.COMPLICATIONS):

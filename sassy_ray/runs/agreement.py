@@ -21,7 +21,9 @@ OUTPUTS = ("results.parquet", "epochs.parquet", "predictions.parquet", "report.h
 def continued(request: Request) -> Request:
     """Where the command leaves a setting to the preset, the run's own holds: presets change with releases."""
     run = read_manifest(Storage(request.out))
-    if not run or run.preset != request.settings.preset:
+    # A command that names a run and no preset means the run's.
+    is_open = request.options.out and not request.options.named_preset
+    if not run or run.preset not in (PRESETS if is_open else [request.settings.preset]):
         return request
     preset, kinds = PRESETS[run.preset], (SLOT_WEIGHTS, IMAGENET_WEIGHTS)
     own: dict[str, Any] = {k.setting: k.source_of(w) for k in kinds if (w := getattr(run, k.setting))}

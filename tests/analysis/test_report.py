@@ -3,17 +3,16 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from fake_runs import plan, simulate, write_run
+from fake_runs import Page, plan, simulate, write_run
 from PIL import Image
 
 from sassy_ray.analysis import canvas, captions, evidence, figures, tables
-from sassy_ray.analysis.comparisons import compare
+from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.study import studies_of
 from sassy_ray.cli import main
@@ -24,22 +23,8 @@ from sassy_ray.runs.storage import Storage
 
 SCRIPT = Path(__file__).parents[2] / "analysis" / "paper_tables.py"
 NAMES = ["a_b & <c> 100%", "=1+1", r"$\nonsense$ 模型", "<script>alert(1)</script>"]
-OUTPUTS = {f"tables/table{number}.{kind}" for number in (1, 2, 3) for kind in ("md", "tex", "csv")}
-OUTPUTS |= {"figure5.png", "figure5.pdf", "report.html"}
-
-
-class Page(HTMLParser):
-    def __init__(self, folder):
-        super().__init__()
-        self.text, self.tags, self.links = "", set(), []
-        self.feed((folder / "report.html").read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
+OUTPUTS = {f"tables/table{number}.{kind}" for number in (1, 3) for kind in ("md", "tex", "csv")}
+OUTPUTS |= {"figure5.png", "figure5.pdf", "ranking.png", "ranking.pdf", "report.html"}
 
 
 def small(seeds=(0,), **changes):
@@ -78,8 +63,6 @@ def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tm
     for expected in (
         *NAMES,
         "cover seeds only",
-        "the 20 tests",
-        "paper 0.794 ± 0.013",
         "Severity",
         "torch 2.11.0",
     ):
@@ -89,11 +72,11 @@ def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tm
 def test_outputs_follow_the_trials_and_are_kept_while_current(tmp_path):
     manifest = small()
     write_run(tmp_path, manifest, lambda trial: None, gathered=False)
-    assert "missing 2 of 2 planned trials" in write_outputs(tmp_path)
+    assert "missing 2 of 2 planned trials" in write_outputs(tmp_path).table
     assert "No trial has finished" in Page(tmp_path).text
 
     written = (tmp_path / "report.html").stat().st_mtime_ns
-    assert "missing 2 of 2" in write_outputs(tmp_path)
+    assert "missing 2 of 2" in write_outputs(tmp_path).table
     assert (tmp_path / "report.html").stat().st_mtime_ns == written
 
     (tmp_path / "figure5.pdf").unlink()
@@ -101,8 +84,8 @@ def test_outputs_follow_the_trials_and_are_kept_while_current(tmp_path):
     assert (tmp_path / "figure5.pdf").exists()
 
     write_record(Storage(tmp_path), manifest.trials[0], simulate(manifest, manifest.trials[0], 0.37))
-    assert "0.370" in write_outputs(tmp_path)
-    for expected in ("0.370", "missing 1 of 2", "claims nothing"):
+    assert "0.370" in write_outputs(tmp_path).table
+    for expected in ("0.370", "missing 1 of 2", "no better than chance"):
         assert expected in Page(tmp_path).text
 
 
@@ -139,7 +122,7 @@ def test_like_runs_are_pooled_and_a_shared_trial_counts_once(tmp_path):
     (study,) = pooled(first, second)
     table = tables.table3(study)
     assert [entry.text for entry in table.rows[0][4:]] == ["0.600 ± 0.100", "3"]
-    assert "counts once, from the first (2 left out)" in table.caption
+    assert "counts once, from the first (2 left out)" in table.protocol
 
 
 def test_runs_that_differ_from_each_other_are_not_pooled_through_a_third(tmp_path):
@@ -179,7 +162,7 @@ def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
 def test_tables_note_a_stunted_last_batch_of_a_resnet(tmp_path, images, noted):
     run = plan(["pure_resnet18", "concept_learner"], ["confounder"], [0])
     run = replace(run, data=replace(run.data, counts=run.data.counts | {"train": images}))
-    notes = tables.table3(pooled(write_run(tmp_path, run))[0]).notes
+    notes = tables.table3(pooled(write_run(tmp_path, run))[0]).warnings
     assert [note for note in notes if "last batch" in note] == [
         "A last batch of a few images may have upset batch norm and lowered accuracy: "
         "Pure ResNet18 under Confounder (base)."
@@ -243,11 +226,12 @@ def test_a_ragged_plan_says_so_and_claims_no_win_over_models_that_were_not_run(t
     means = {"a": 0.9, "b": 0.6, "c": 0.3}
     write_run(tmp_path, ragged, lambda t: means[t.model] + t.seed / 5000 * (t.model == "a"))
     (study,) = pooled(tmp_path)
-    assert evidence.headline(study, compare([study])[0]) == (
-        "a beats every other model under Confounder (base). a beats b under Noise (1/3)."
-    )
-    for text in (captions.provenance(study), captions.departure_note(study)):
-        assert "seeds 0, 5, 25, 42, 88 (fewer in 2 of 5 cells)" in text
+    assert str(findings(study)[0]).startswith("a holds up best: 0.91 test accuracy in the base condition, ")
+    assert [(row[1].text, row[3].text, row[6].text) for row in evidence.standings(study).rows] == [
+        ("a", "b", "5"),
+        ("a", "b", "4"),
+    ]
+    assert "seeds 0, 5, 25, 42, 88 (fewer in 2 of 5 cells)" in captions.provenance(study)
     assert "any that the study's own models load" in captions.provenance(study)
 
 

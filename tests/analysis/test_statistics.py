@@ -1,5 +1,6 @@
 import math
 
+import error_rates
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sassy_ray.analysis import evidence, paper
-from sassy_ray.analysis.comparisons import compare, verdict
-from sassy_ray.analysis.statistics import holm, paired_p, t_interval, wilson_interval
+from sassy_ray.analysis.claims import claims
+from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
+from sassy_ray.analysis.statistics import holm, paired_p, seeds_needed, t_interval, wilson_interval
 from sassy_ray.analysis.study import Outcome, Study
 
 accuracies = st.integers(0, 2250).map(lambda right: right / 2250)
@@ -73,65 +75,109 @@ def test_the_same_difference_for_every_seed_is_not_certainty():
     assert t_interval(differences) is None
 
 
-@pytest.mark.parametrize(("seeds", "images"), [(5, 2250), (3, 12)])
-def test_false_alarms_stay_within_five_percent(seeds, images):
-    """Equal models, with effects of seed and complication that they share. Few images make ties common."""
-    rng, manifest, pages = np.random.default_rng(1), plan(seeds=range(seeds)), 400
-    alarms = 0
-    for _ in range(pages):
-        shared = {(c, seed): rng.uniform(0.6, 0.8) for c in paper.COMPLICATIONS for seed in range(seeds)}
-        scores = {trial: rng.binomial(images, shared[trial[1:]]) / images for trial in manifest.trials}
-        (found,) = compare([study_of(manifest, scores.get)])
-        alarms += any(comparison.sign for comparison in found.values())
-    assert stats.binomtest(alarms, pages, 0.05, alternative="greater").pvalue > 0.05
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize("world", error_rates.NOTHING_DIFFERS)
+def test_each_kind_of_statement_is_wrong_at_most_five_percent_of_the_time(world, seeds, studies=300):
+    for kind, rate in error_rates.rates(error_rates.WORLDS[world], seeds, studies).items():
+        assert stats.binomtest(round(rate * studies), studies, 0.05, "greater").pvalue > 0.01, kind
+
+
+def test_a_tie_for_first_place_is_broken_at_most_five_percent_of_the_time(studies=600):
+    """The hardest case for a test with no correction: all of its comparisons but one are true."""
+    rng, ahead = np.random.default_rng(0), np.array([0, 0, 0.2, 0.2])[:, None, None]
+    made = (error_rates.study_of(error_rates.lucky_seeds(rng, 3) + ahead) for _ in range(studies))
+    wrong = sum(rank(study, paper.COMPLICATIONS).p < 0.05 for study in made)
+    assert wrong and stats.binomtest(wrong, studies, 0.05, "greater").pvalue > 0.01
+
+
+def test_real_differences_are_found():
+    power = error_rates.rates(error_rates.ahead_by(0.1), 5, 100)
+    assert min(power.values()) > 0.9
+    assert error_rates.rates(error_rates.ahead_by(0.05), 3, 100)["Best model"] > 0.6
+
+
+@pytest.mark.parametrize("effects", [[0.5], [1.5], [4], [1, 1, 2]])
+def test_the_seeds_that_would_decide_a_question_do_so_four_times_in_five(effects):
+    needed = seeds_needed([effect + np.array([-1, 0, 1]) for effect in effects])
+
+    def power(seeds):
+        draws = np.random.default_rng(0).normal(effects, 1, (4000, seeds, len(effects)))
+        return np.mean((stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).all(axis=1))
+
+    assert power(needed) > 0.78 and (needed == 4 or power(needed - 1) < 0.82)
+
+
+def test_seeds_are_not_promised_for_a_difference_too_small_to_find():
+    assert seeds_needed([np.array([-1, 0.01, 1])]) is seeds_needed([np.zeros(3)]) is None
+    assert seeds_needed([np.array([0.1])]) == 3 and seeds_needed([np.full(3, 0.1)]) == 4
+
+
+@given(st.integers(0, 1000))
+def test_a_lead_is_a_paired_test_on_each_seeds_mean_over_complications(seed):
+    accuracy = error_rates.lucky_seeds(np.random.default_rng(seed), 4)
+    ranking = rank(error_rates.study_of(accuracy), paper.COMPLICATIONS)
+    means = dict(zip(paper.MODELS, accuracy.mean(axis=1), strict=True))
+    assert list(ranking.scores) == sorted(means, key=lambda model: -means[model].mean())
+    for (first, second), lead in ranking.leads.items():
+        assert lead.p == pytest.approx(stats.ttest_rel(means[first], means[second]).pvalue)
+    assert ranking.p == max(lead.p for (first, _), lead in ranking.leads.items() if first == ranking.leader)
+
+
+def test_a_ranking_takes_only_what_every_model_has_finished():
+    def accuracy(trial):
+        is_missing = trial.model == "b" and (trial.seed == 4 or (trial.complication == "skew" and trial.seed))
+        return None if is_missing else 0.99 if trial.seed == 4 or trial.complication == "skew" else 0.5
+
+    ranking = rank(
+        study_of(plan(["a", "b"], ["noise", "skew", "small"], range(5)), accuracy), ["noise", "skew", "small"]
+    )
+    assert (ranking.complications, ranking.seeds) == (["noise", "small"], [0, 1, 2, 3])
+    assert [scores.tolist() for scores in ranking.scores.values()] == [[0.5] * 4] * 2
 
 
 def test_models_are_paired_on_common_seeds_only():
     scores = {"a": {0: 0.1, 1: 0.52, 2: 0.63, 3: 0.75}, "b": {1: 0.5, 2: 0.6, 3: 0.7, 4: 0.99}}
     study = study_of(plan(["a", "b"], ["noise"], range(5)), lambda t: scores[t.model].get(t.seed))
-    (found,) = compare([study])
+    found = compare(study, pairs(study))
     assert found["a", "b", "noise"].p == pytest.approx(
         stats.ttest_rel([0.52, 0.63, 0.75], [0.5, 0.6, 0.7])[1]
     )
     np.testing.assert_allclose(found["b", "a", "noise"].differences, [-0.02, -0.03, -0.05])
 
 
-def test_studies_on_one_page_share_one_correction():
-    study = study_of(plan(["a", "b"], ["noise"]), ranked("a", "b"))
-    comparison = compare([study, study])[0]["a", "b", "noise"]
-    assert comparison.adjusted / comparison.p == pytest.approx(2)
+def verdicts(study):
+    return {claim.text: claim.verdict for claim in claims(study)}
 
 
 def test_claims_are_supported_or_contradicted_by_clear_differences():
     study = study_of(plan(), ranked(paper.REASONING, paper.CONCEPT, paper.PERCEPTUAL, paper.PURE))
-    (found,) = compare([study])
-    assert [verdict(claim, found) for claim in paper.CLAIMS] == ["supported"] * 3 + ["contradicted"]
-    assert evidence.headline(study, found).startswith("Reasoning ResNet18 beats every other model under Conf")
+    assert list(verdicts(study).values()) == ["supported"] * 3 + ["contradicted"]
+    assert {(ranking.leader, is_best) for ranking, is_best in winners(study).values()} == {
+        (paper.REASONING, True)
+    }
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "undecided")])
+def test_support_needs_no_correction_and_contradiction_does(sign, verdict):
+    lead = {0: 0.07, 1: 0.1, 2: 0.13}  # p is 0.029
+    manifest = plan([paper.PURE, paper.CONCEPT], seeds=lead)
+    study = study_of(manifest, lambda t: 0.6 + sign * lead[t.seed] * (t.model == paper.CONCEPT))
+    assert verdicts(study)[CONCEPT_BEATS_PURE] == verdict
+    assert not any(is_best for _, is_best in winners(study).values())  # any of five could be a false alarm
 
 
 def test_part_of_a_grid_can_contradict_a_claim_but_not_support_it():
     study = study_of(plan([paper.PURE, paper.CONCEPT], ["noise"]), ranked(paper.CONCEPT, paper.PURE))
-    claims = {claim.text: claim for claim in evidence.claims(study, compare([study])[0])}
-    assert claims[CONCEPT_BEATS_PURE].verdict == "undecided"
-    assert claims[CONCEPT_BEATS_PURE].tally == "4 not in the grid, 1 significant in favour"
+    (claim,) = (claim for claim in claims(study) if claim.text == CONCEPT_BEATS_PURE)
+    assert (claim.verdict, claim.tally) == ("undecided", "4 not in the grid, 1 in favour")
     study = study_of(study.manifest, ranked(paper.PURE, paper.CONCEPT))
-    assert verdict(CONCEPT_BEATS_PURE, compare([study])[0]) == "contradicted"
+    assert verdicts(study)[CONCEPT_BEATS_PURE] == "contradicted"
 
 
 def test_two_seeds_claim_nothing_however_large_the_gap():
     study = study_of(plan(seeds=[0, 5]), ranked(*paper.MODELS))
-    (found,) = compare([study])
-    assert {verdict(claim, found) for claim in paper.CLAIMS} == {"undecided"}
-    assert "claims nothing" in evidence.headline(study, found)
+    assert not any(error_rates.statements(study).values())
     assert {row[3].text for row in evidence.intervals(study).rows} == {"too few seeds"}
-
-
-def test_a_model_with_no_results_is_not_counted_as_beaten():
-    accuracy = ranked("a", "b")
-    study = study_of(plan(["a", "b", "c"], ["noise"]), lambda t: None if t.model == "c" else accuracy(t))
-    (found,) = compare([study])
-    assert "beats" not in evidence.headline(study, found)
-    assert evidence.standings(study, found).rows[0][2].text == "b"
 
 
 def test_drops_are_paired_with_the_base_condition():

@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from sassy_ray.analysis import captions, paper, shortcut, tables
 from sassy_ray.analysis.formats import Entry, Table, as_csv, as_latex, as_markdown, as_text
 from sassy_ray.analysis.study import Outcome, Study, studies_of
-from sassy_ray.models.weights import Weights
+from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
 from sassy_ray.runs.results import read_results
 from sassy_ray.study.trial import SELECTIONS
 
@@ -85,7 +85,7 @@ def test_an_unfinished_table_says_what_is_missing(tmp_path):
     ]
     assert table.rows[0][0].text == "Noise (1/3) †"
     assert "provisional" in table.notes[0]
-    assert table.notes[1] == (
+    assert table.warnings[0] == (
         "Unfinished: missing 5 of 9 planned trials. "
         "a under Noise (1/3): seeds 1, 2; c under Noise (1/3): seeds 0, 1, 2."
     )
@@ -174,7 +174,7 @@ def test_without_scene_graphs_the_groups_are_the_classes(tmp_path):
     manifest = plan(["a"], ["noise"], [0], counts=(70, 7, 70), classes=7)
     study = load(write_run(tmp_path, manifest, scene_graphs=False))
     assert shortcut.by_group(study).header[2:] == [f"Class {label} (10)" for label in range(7)]
-    assert shortcut.by_confounder(study).header[2:] == ["Worst group", "n"]
+    assert shortcut.by_confounder(study).header[2:] == ["Worst class", "n"]
 
 
 def departures(data=(), selection="best-val-loss", **changes):
@@ -184,7 +184,8 @@ def departures(data=(), selection="best-val-loss", **changes):
 
 
 def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
-    assert departures(preset="smoke", slot_weights=Weights("copy.pt", paper.SLOT_DIGEST)) == []
+    assert departures(preset="smoke", slot_weights=Weights("copy.pt", PAPERS_SLOTS)) == []
+    assert departures(imagenet_weights=Weights("microsoft/resnet-18", PAPERS_RESNET)) == []
     assert departures(models=[paper.CONCEPT], imagenet_weights=Weights("none", "none")) == []
 
 
@@ -192,8 +193,7 @@ def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
     ("changes", "expected"),
     [
         ({"data": {"rendered": True}}, "rendered scenes"),
-        ({"data": {"name": "mine"}}, "not known to be CLEVR-Hans3"),
-        ({"classes": 7}, "7 classes"),
+        ({"data": {"name": "mine"}, "launches": [{"hans3_scenes": True}]}, "not known to be CLEVR-Hans3"),
         ({"counts": (9000, 2250, 60)}, "9,000 / 2,250 / 60 images"),
         ({"epochs": 2}, "shortened to 2 epochs"),
         ({"slot_weights": Weights("published", "0" * 64)}, "not the published ones"),

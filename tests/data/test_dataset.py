@@ -106,7 +106,7 @@ def test_another_splits_scenes_file_is_refused(toy, other):
         prepare(toy, [])
 
 
-def test_flags_of_other_rules_are_unknown_unless_rendered(toy, capsys):
+def test_flags_of_other_rules_are_unknown_unless_the_scenes_give_them(toy, capsys):
     edit_scenes(toy, lambda scenes: scenes[-1].update(objects=[]))
     assert prepare(toy, []).split("train").confounder_holds.tolist() == [-1] * 6
     assert "but for 1 scene, such as CLEVR_Hans_classid_2_000001.png" in capsys.readouterr().err
@@ -115,7 +115,7 @@ def test_flags_of_other_rules_are_unknown_unless_rendered(toy, capsys):
         toy, lambda scenes: [s.update(confounder_holds=f) for s, f in zip(scenes, flags, strict=True)]
     )
     dataset = prepare(toy, [])
-    assert dataset.rendered and dataset.split("train").confounder_holds.tolist() == [0, 1, 1, 0, -1, -1]
+    assert not dataset.rendered and dataset.split("train").confounder_holds.tolist() == [0, 1, 1, 0, -1, -1]
 
 
 # Variants that are the same dataset. Each changes the folder, and may return another source.

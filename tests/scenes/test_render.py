@@ -12,11 +12,12 @@ from scipy.optimize import least_squares
 
 from sassy_ray.cli import main
 from sassy_ray.data.images import load_images
+from sassy_ray.data.preparation import prepare
 from sassy_ray.data.reader import read_split
 from sassy_ray.scenes import scene, studio
 from sassy_ray.scenes.dataset import builtin, render_dataset
 from sassy_ray.scenes.masks import decode_mask, encode_mask
-from sassy_ray.scenes.rules import CLEVR_HANS3
+from sassy_ray.scenes.rules import CLEVR_HANS3, ClassRule, Rules
 
 
 def contents(folder):
@@ -146,3 +147,15 @@ def test_geometry_masks_and_keys_match_real_scene_files(reference):
             assert (mask & (owners == index)).sum() / (mask | (owners == index)).sum() > 0.94
             assert thing.keys() == ours["objects"][0].keys()
         assert scene._relationships(np.array([t["3d_coords"] for t in things])) == real["relationships"]
+
+
+def test_only_the_renderer_makes_a_dataset_rendered_and_only_its_rules_make_it_the_papers(rendered, tmp_path):
+    dataset = prepare(rendered, [])
+    assert dataset.rendered and dataset.follows_hans3()
+    red = ClassRule.parse("large (red) cube", "large cylinder")
+    render_dataset(tmp_path / "red", 9, 3, 3, rules=Rules((red, *CLEVR_HANS3.classes[1:])))
+    dataset = prepare(tmp_path / "red", [])
+    assert dataset.rendered and not dataset.follows_hans3()
+    for file in (tmp_path / "red").glob("*/*.json"):  # as real scenes that say where their confounder holds
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"info": "photographs"}))
+    assert not prepare(tmp_path / "red", []).rendered

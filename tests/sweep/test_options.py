@@ -50,7 +50,7 @@ def test_where_defaults_come_from(monkeypatch):
     def asked(grid=None, **options):
         return make_request(grid or Grid(), Options(**options))
 
-    assert (asked().out, len(asked().axes.trials), asked().address) == ("runs/demo", 40, None)
+    assert (asked().out, len(asked().axes.trials), asked().address) == ("runs/demo", 60, None)
     assert len(asked(preset="smoke").axes.trials) == 20
     assert asked(data=".").settings.preset == "paper"
     assert asked(Grid(seeds=[7])).axes.seeds == [7] and asked(Grid(seeds=[7]), seeds=[1, 1]).axes.seeds == [1]
@@ -70,6 +70,7 @@ def test_where_defaults_come_from(monkeypatch):
         ("--preset papr", "Did you mean paper?"),
         ("--precision float16", "unknown precision"),
         ("--epochs 0", "--epochs"),
+        ("--patience 0", "--patience"),
         ("--lr nan", "--lr"),
         ("--batch-size 1", "--batch-size"),
         ("--seeds -1", "--seeds"),
@@ -125,7 +126,7 @@ def test_weights_of_the_wrong_shape_exit_2(capsys, toy):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("manifest.json", json.dumps({"format": 2}), "format version 2"),
+        ("manifest.json", json.dumps({"format": 3}), "format version 3"),
         ("manifest.json", '{"format": 1, "pre', "damaged"),
         ("results.parquet", "someone's results", "will not write over it"),
         ("tables/table1.md", "someone's table", "will not write over it"),

@@ -71,8 +71,8 @@ def statuses(run, capsys):
 
 
 def test_a_sweep_writes_every_output(finished):
-    tables = [f"tables/table{number}.{kind}" for number in "123" for kind in ("md", "tex", "csv")]
-    for name in (*tables, "figure5.png", "figure5.pdf", "report.html", "manifest.json"):
+    tables = [f"tables/table{number}.{kind}" for number in "13" for kind in ("md", "tex", "csv")]
+    for name in (*tables, "figure5.png", "figure5.pdf", "ranking.pdf", "report.html", "manifest.json"):
         assert (finished / name).stat().st_size
     results, epochs, predictions = numbers(finished).values()
     assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * 3)
@@ -82,7 +82,8 @@ def test_a_sweep_writes_every_output(finished):
     assert results.test_acc.tolist() == best.test_acc.tolist()
     assert results.selected_epoch.tolist() == best.epoch.tolist()
     (launch,) = json.loads((finished / "manifest.json").read_text())["launches"]
-    assert launch["versions"]["ray"] == ray.__version__
+    assert launch["versions"]["ray"] == ray.__version__ and launch["hans3_scenes"] is True
+    assert json.loads((finished / "manifest.json").read_text())["format"] == 1
     assert not (finished / "leases").exists() and not list(finished.rglob("checkpoint-*"))
 
 
@@ -104,6 +105,7 @@ def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path,
     assert (
         printed.out.startswith("Table 3") and str(moved) in printed.out and "6 done, 0 to do" in printed.err
     )
+    assert "\nFindings\n- " in printed.out
     assert stamps(moved) == before and (moved / "tables/table3.md").exists()
 
 
@@ -163,6 +165,7 @@ def write_resnet_weights(path):
     ("change", "shown"),
     [
         (lambda folder: {"epochs": 3}, "epochs of concept_learner: 2 -> 3"),
+        (lambda folder: {"patience": 1}, "patience of concept_learner: off -> 1"),
         (
             lambda folder: {"lr": 0.5, "models": ["oracle_concept_learner"]},
             "lr of concept_learner: 0.001 -> 0.5",
@@ -276,7 +279,7 @@ def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(optio
     assert "failed: nan/noise/0: the train loss is nan in epoch 3" in printed.err
     assert "raise --gpus-per-trial" in printed.err and (tmp_path / "memory").read_text() == "x"
     assert "killed/noise/0 lost its worker" in printed.err and "Traceback" not in printed.err
-    assert "Table 3" in printed.out
+    assert "Table 3" in printed.out and "done: colours/noise/0: val " in printed.err
     assert printed.err.index("failed: nan") < printed.err.index("2 of 5 trials done")  # and not at the end
     assert sassy(["status", str(run)]) == 0 and "the train loss is nan" in capsys.readouterr().out
     states = {row["model"]: (row["state"], row["epoch"]) for row in statuses(run, capsys)}

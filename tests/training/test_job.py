@@ -6,7 +6,9 @@ from torch import nn
 
 from sassy_ray import Architecture
 from sassy_ray.models.classifier import Classifier
-from sassy_ray.runs.records import checkpoints, trial_file
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.records import checkpoints, read_records, trial_file
+from sassy_ray.runs.results import gather
 from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.trial import SELECTIONS, Trial, selected_epoch
 from sassy_ray.training import job as job_module
@@ -119,3 +121,21 @@ def test_a_model_with_too_many_outputs_is_stopped(planned):
 def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, model, batch_size, last):
     job = planned(models=[model], batch_size=batch_size).job(Trial(model.name, "confounder", 0))
     assert [f"a last batch of {last}." in text for text in job.warnings] == [True] * bool(last)
+
+
+@pytest.mark.parametrize("patience", [1, 2, 3])
+def test_patience_stops_a_trial_and_changes_no_epoch_that_ran(planned, patience):
+    options = {"models": [colours], "epochs": 40, "lr": 0.3, "batch_size": 4}
+    full, short = planned("full", **options), planned("short", patience=patience, **options)
+    assert full.job(COLOURS).advance(1e9)
+    while not short.job(COLOURS, 0).advance(0):  # resumed after every epoch
+        pass
+    whole, ran = outcome(full, COLOURS)[0], outcome(short, COLOURS)[0]
+    waits = [end - selected_epoch(whole[:end], "best-val-loss") for end in range(1, 41)]
+    assert ran == whole[: waits.index(patience) + 1] and len(ran) < 40
+    stored = Manifest.from_json(short.manifest.to_json(), "")
+    assert stored == short.manifest and b'"format": 2' in stored.to_json()
+    assert gather(stored, read_records(short.storage, [COLOURS]))["results"]["patience"].to_pylist() == [
+        patience
+    ]
+    assert b"patience" not in full.manifest.to_json()

@@ -1,0 +1,235 @@
+"""What the report and the terminal say first, and what they leave out."""
+
+import re
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from fake_runs import Page, plan, simulate, write_run
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sassy_ray import Complication
+from sassy_ray.analysis import canvas, captions, figures, paper, tables
+from sassy_ray.analysis.findings import findings, lead_text
+from sassy_ray.analysis.formats import as_csv, as_latex, as_markdown, as_text
+from sassy_ray.analysis.study import Outcome, Study, studies_of
+from sassy_ray.cli import main
+from sassy_ray.runs.manifest import FILE
+from sassy_ray.runs.records import write_record
+from sassy_ray.runs.results import read_results
+from sassy_ray.runs.storage import Storage
+from sassy_ray.study.complications import as_condition
+from sassy_ray.study.settings import Training
+
+
+def load(folder):
+    return studies_of([read_results(folder)], "best-val-loss")[0]
+
+
+def scored(folder, scores, complications=("confounder",), **changes):
+    """A study from each model's accuracies by seed. Any complication costs 0.1."""
+    seeds = range(max(map(len, scores.values())))
+    manifest = plan(list(scores), complications, seeds, counts=(30, 6, 1000), **changes)
+
+    def accuracy(trial):
+        score = dict(enumerate(scores[trial.model])).get(trial.seed)
+        return score and score - 0.1 * (trial.complication != "confounder")
+
+    return load(write_run(folder, manifest, accuracy))
+
+
+def test_the_page_and_the_terminal_open_and_end_with_the_same_findings(tmp_path, capsys):
+    write_run(tmp_path, plan(seeds=[0, 5, 25]))
+    assert main(["report", str(tmp_path)]) == 0
+    table, _, said = " ".join(capsys.readouterr().out.split()).partition(" Findings ")
+    found, page = list(map(str, findings(load(tmp_path)))), " ".join(Page(tmp_path).text.split())
+    assert table.startswith("Table 3") and 3 <= len(found) <= 5
+    assert said == " ".join(f"- {finding}" for finding in found)
+    assert 0 < page.index(" ".join(found)) < page.index("The paper's claims")
+    for text in ("Not the paper's protocol", "Protocol: 4 epochs", "seeds 0, 5, 25, not"):
+        assert page.count(text) == table.count(text) == 1
+    assert "paper 0.794 ± 0.013" in page and (tmp_path / "tables/table2.tex").exists()
+
+
+def test_findings_match_values_worked_out_by_hand(tmp_path):
+    study = scored(tmp_path, {"a": [0.7] * 3, "b": [0.79, 0.8, 0.81]}, ["confounder", "noise"])
+    best, broken, cost = map(str, findings(study))
+    # 0.1 ± 4.303 * 0.01 / sqrt(3)
+    assert best == (
+        "b holds up best: 0.75 test accuracy over all 2 complications, "
+        "0.10 (95% interval 0.08 to 0.12) ahead of the next, a."
+    )
+    assert re.fullmatch(
+        r"Under Noise \(1/3\), test accuracy falls by between 0.10 \(.\) and 0.10 \(.\)\.", cost
+    )
+    rows = pd.read_parquet(tmp_path / "predictions.parquet").query(
+        "complication == 'confounder' and split == 'test' and selection == 'best-val-loss'"
+    )
+    right = (
+        (rows.label == rows.prediction)
+        .groupby([rows.model, rows.label, rows.confounder_holds], observed=True)
+        .mean()
+    )
+    fall = (right.xs(True, level=2) - right.xs(False, level=2)).groupby("model", observed=True).mean()
+    assert f"is broken: accuracy falls by between {fall['b']:.2f} (b) and {fall['a']:.2f} (a)" in broken
+    with canvas.style(study):
+        scores, leads = figures.ranking(study).axes
+    assert [line.get_xdata()[0] for line in scores.lines[1::2]] == pytest.approx([0.75, 0.65])
+    assert leads.lines[0].get_xdata() == pytest.approx(stats.t.interval(0.95, 2, 0.1, 0.01 / 3**0.5))
+
+
+def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
+    study = scored(tmp_path, {"a": [0.9, 0.901, 0.9], "b": [0.8] * 3, "c": [0.5, 0.7, 0.95]})
+    assert re.match(
+        r"No model is shown to be best\. a scores highest: 0.90 test accuracy\. "
+        r"Its lead over c, .* may be luck\. It is ahead of b\. About \d+ seeds would decide it\. "
+        r"Run the study's own command again with --seeds 0 1 2 5 ",
+        str(findings(study)[0]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ({"a": [0.9], "b": [0.5]}, "A test needs 3 seeds"),
+        ({"a": [0.7, 0.8, 0.9], "b": [0.9, 0.801, 0.7]}, "Even 100 seeds"),
+        ({"a": [0.9, 0.8, 0.7], "b": [0.5]}, "Finish the run first"),
+        ({"a": [0.9, 0.91, 0.92], "b": [0.5] * 3, "c": []}, "Not ranked, for want of results: c"),
+        ({"a": [0.9]}, "no other model"),
+        ({"a": [0.34], "b": [0.3]}, "recommend no model"),
+    ],
+)
+def test_what_cannot_be_said_is_explained(tmp_path, scores, expected):
+    found = findings(scored(tmp_path, scores))
+    assert expected in str(found[0]) and 3 <= len(found) <= 5
+
+
+@pytest.mark.parametrize("out", ["a run; it's $mine", "-dash"])
+def test_the_command_for_more_seeds_adds_just_those_to_the_run(planned, tmp_path, monkeypatch, capsys, out):
+    monkeypatch.chdir(tmp_path)
+    models = ["oracle_concept_learner", paper.CONCEPT]
+    manifest = planned(out, models=models, complications=["noise@0.5+small"], epochs=4, lr=0.5).manifest
+    write_run(tmp_path / out, manifest, lambda trial: 1 if trial.model == paper.CONCEPT else 0.8)
+    program, *words = shlex.split(findings(load(out))[0].command)
+    assert program == "sassy" and main([*words, "--dry-run"]) == 0
+    said = capsys.readouterr().out
+    assert "(2 models x 1 complication x 3 seeds): 2 done, 4 to do" in said and "Adam at lr 0.5" in said
+
+
+@given(st.lists(st.integers(-2250, 2250), min_size=3, max_size=5))
+def test_a_printed_interval_is_clear_of_zero_only_if_the_real_one_is(counts):
+    values = np.array(counts) / 22500
+    _, *ends = map(float, re.findall(r"-?[\d.]+", lead_text(values).replace("−", "-")))
+    if ends and ends[0] * ends[1] > 0:
+        assert stats.ttest_1samp(values, 0).pvalue < 0.05
+
+
+def constant(folder, manifest, trial, label=0):
+    record = simulate(manifest, trial, 1 / 3)
+    table, place = record.predictions, record.predictions.schema.get_field_index("prediction")
+    table = table.set_column(place, "prediction", pa.array(np.full(len(table), label, np.int32)))
+    write_record(Storage(folder), trial, replace(record, predictions=table))
+
+
+@pytest.mark.parametrize(
+    ("other", "flags", "best"),
+    [(0.8, ["collapsed", ""], [False, True]), (0.3, ["collapsed", "no better than chance"], [False, False])],
+)
+def test_a_model_that_did_not_learn_is_flagged_everywhere_and_never_best(tmp_path, other, flags, best):
+    manifest = plan(["a", "b"], ["noise"], range(3))
+    write_run(tmp_path, manifest, lambda trial: other if trial.model == "b" else None, gathered=False)
+    for trial in manifest.trials[:3]:
+        constant(tmp_path, manifest, trial, trial.seed)
+    table = tables.table3(study := load(tmp_path))
+    assert [[record[key] for record in table.records] for key in ("flag", "best")] == [flags, best]
+    for text in (as_text(table), as_markdown(table), as_latex(table, "t"), as_csv(table)):
+        assert re.search(r"0\.333.*collapsed", text) and ("* 0.3" not in text)
+    assert "did not learn. a: collapsed" in str(findings(study)[1])
+
+
+def test_one_collapsed_seed_is_counted(tmp_path):
+    manifest = plan(["a"], ["noise"], range(3))
+    write_run(tmp_path, manifest, lambda trial: 0.9, gathered=False)
+    constant(tmp_path, manifest, manifest.trials[1])
+    assert load(tmp_path).flag(("a", "noise")) == "collapsed in 1 of 3 seeds"
+
+
+@pytest.mark.parametrize(("right", "is_at_chance"), [((950, 0), True), ((900, 3), True), ((700, 40), False)])
+def test_chance_allows_for_unequal_classes(right, is_at_chance):
+    answers = np.zeros((3, 2, 2), int)
+    answers[2] = np.stack([np.array([950, 50]) - right, right], axis=1)
+    assert Outcome({}, 1, answers, np.eye(0), 0).is_at_chance == is_at_chance
+
+
+def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_path, capsys):
+    manifest = plan(complications=["confounder", "noise"], seeds=[0], classes=2, data_name="dogs-and-horses")
+    assert main(["report", str(write_run(tmp_path, manifest, scene_graphs=False))]) == 0
+    written = [file.read_text("utf-8") for file in (tmp_path / "tables").glob("*.[mt]*")]
+    said = [captions.figure_caption(load(tmp_path), what) for what in figures.CAPTIONS.values()]
+    for text in (Page(tmp_path).text, capsys.readouterr().out, *written, *said):
+        assert not re.search("paper|shortcut|confounder|table 2|worst group|CLEVR", text, re.IGNORECASE)
+    assert len(written) == 4 and "Worst class" in Page(tmp_path).text
+
+
+@pytest.mark.parametrize(
+    ("changes", "rendered", "checked", "expected"),
+    [
+        ({}, False, [], True),
+        ({"data_name": "mine"}, False, [], False),
+        ({"data_name": "mine"}, False, [True], True),
+        ({"data_name": "mine"}, True, [], True),  # all that the first release tells
+        ({}, True, [False], False),
+        ({"classes": 7}, False, [], False),
+        ({"models": [paper.CONCEPT], "complications": ["noise"]}, False, [], True),
+        ({"complications": ["noise@0.5"]}, False, [], False),
+        ({"models": [paper.CONCEPT, "mine"]}, False, [], False),
+        ({"models": [*paper.MODELS, "mine"]}, False, [], True),
+    ],
+)
+def test_which_studies_are_the_papers(changes, rendered, checked, expected):
+    manifest = plan(**changes, launches=[{"hans3_scenes": value} for value in checked])
+    manifest = replace(manifest, data=replace(manifest.data, rendered=rendered))
+    assert Study([], manifest, "last", {}, 0, pd.DataFrame()).is_the_papers == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"cosine": False}, "constant schedule"),
+        *(({"training": Training(**{"epochs": 4} | {name: 7})}, "7") for name in vars(Training())),
+    ],
+)
+def test_captions_name_whatever_differs_between_rows(change, word):
+    manifest = plan(["a", "b", "c"])
+    manifest = replace(manifest, models=manifest.models | {"b": replace(manifest.models["b"], **change)})
+    study = Study([], manifest, "last", {}, 0, pd.DataFrame())
+    assert re.search(rf"{word}[\w ]* \(b\)", tables.table3(study).full_caption)
+    for figure in figures.CAPTIONS:
+        assert re.search(rf"{word}[\w ]* for b;", figures.caption(study, figure), re.IGNORECASE)
+
+
+def test_a_title_shows_a_strength_only_if_one_was_given():
+    balance, dark = Complication("balance", len), Complication("dark", len, strength=0.5)
+    conditions = balance, balance @ 0.5, dark, balance + "noise"
+    titles = ["balance", "balance (0.5)", "dark (0.5)", "balance + Noise (1/3)"]
+    assert [as_condition(condition).title for condition in conditions] == titles
+
+
+def test_a_copy_of_the_parquet_files_is_not_offered_as_a_run(tmp_path):
+    scored(tmp_path, {paper.PURE: [0.9], paper.CONCEPT: [0.5]})
+    assert findings(load(tmp_path))[0].command.startswith("sassy sweep --out ")
+    (tmp_path / FILE).unlink()
+    assert findings(load(tmp_path))[0].command == "--seeds 0 5 25"
+
+
+def test_curves_of_unequal_length_are_averaged_as_far_as_all_go(tmp_path):
+    study = scored(tmp_path, {"a": [0.7, 0.9]})
+    first = next(iter(study.outcomes.values()))
+    first.history.update({name: values[:2] for name, values in first.history.items()})
+    with canvas.style(study):
+        assert figures.learning_curves(study).axes[-1].lines[0].get_ydata() == pytest.approx([0.825, 0.8])
