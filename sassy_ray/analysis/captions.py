@@ -138,7 +138,11 @@ def departures(study: Study) -> list[str]:
         words = "learning rate" if setting == "lr" else setting.replace("_", " ")
         expected = getattr(usual, setting)
         if others := sorted({getattr(training, setting) for training in trainings} - {expected}):
-            values = " or ".join(f"{value:g}" for value in others)
+            values = (
+                ", ".join(f"{value:g}" for value in others[:-1])
+                + " or " * bool(others[1:])
+                + f"{others[-1]:g}"
+            )
             shortened = setting == "epochs" and others[-1] < expected
             text = f"shortened to {values} epoch{'s' * (others != [1])}" if shortened else f"{words} {values}"
             found.append(f"{text}, not {expected:g}")

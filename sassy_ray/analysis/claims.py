@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sassy_ray.analysis import paper
 from sassy_ray.analysis.comparisons import Comparison, Pair, compare, pairs
-from sassy_ray.analysis.statistics import ALPHA, seeds_needed
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, seeds_needed
 from sassy_ray.analysis.study import Study
 
 
@@ -35,8 +35,12 @@ class Claim(NamedTuple):
     def seeds_to_decide(self) -> int | None:
         """To contradict it, if a comparison leans against it, and else to support it."""
         made = [each.differences for each in self.comparisons.values() if each]
-        against = [seeds_needed([values], ALPHA / self.family) for values in made if values.sum() < 0]
-        return min(filter(None, against), default=None) if against else seeds_needed(made)
+        if min(map(len, made)) < FEWEST_SEEDS or not (against := [each for each in made if each.sum() < 0]):
+            return seeds_needed(made)
+        # Among many, one will have varied little by luck, so none counts as steadier than their average.
+        spread = math.sqrt(sum(each.var(ddof=1) for each in made) / len(made))
+        needed = (seeds_needed([each], ALPHA / self.family, spread) for each in against)
+        return min(filter(None, needed), default=None)
 
 
 def claims(study: Study) -> list[Claim]:

@@ -62,7 +62,7 @@ def ranking(study: Study) -> Figure:
 
     def write(ax: Axes, row: float, text: str, **more: Any) -> None:
         backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
-        ax.text(0.01, row - 0.17, text, transform=ax.get_yaxis_transform(), va="bottom", bbox=backing, **more)
+        ax.text(0.01, row - 0.2, text, transform=ax.get_yaxis_transform(), va="bottom", bbox=backing, **more)
 
     for row, (model, scores) in enumerate(found.scores.items()):
         write(left, row, labels[row])

@@ -79,13 +79,13 @@ def more_seeds(study: Study, needed: int | None, have: Sequence[int]) -> tuple[s
     spare = (seed for seed in count() if seed not in {*study.seeds, *PRESETS["paper"].seeds})
     seeds = ["--seeds", *map(str, islice(chain(dict.fromkeys(usual), spare), needed))]
     if study.has_own_code or not study.can_continue:
-        return f"{advice}. Run the study's own command again with", shlex.join(seeds)
+        return f"{advice}. Run the study's own command again with these seeds.", shlex.join(seeds)
     words = ["sassy", "sweep", *_option("--out", study.runs[:1])]
     if set(study.models) != set(paper.MODELS):
         words += _option("--models", list(study.models))
     if set(study.complications) != set(paper.COMPLICATIONS):
         words += _option("--complications", list(study.complications))
-    return f"{advice}:", shlex.join(words + seeds)
+    return f"{advice}.", shlex.join(words + seeds)
 
 
 def _option(name: str, values: list[str]) -> list[str]:
@@ -194,6 +194,7 @@ def _verdicts(study: Study) -> Finding | None:
     tally["not in the grid"] = len(paper.CLAIMS) - len(found)
     kinds = [kind for kind in ("supported", "contradicted", "undecided", "not in the grid") if tally[kind]]
     verdicts = in_words([f"{tally[kind]} {'is' if tally[kind] == 1 else 'are'} {kind}" for kind in kinds])
+    verdicts = f"all are {kinds[0]}" if len(kinds) == 1 else verdicts
     caveat = " The protocol here is not the paper's." * bool(departures(study))
     return Finding(f"Of the paper's {len(paper.CLAIMS)} claims,", f"{verdicts}.{caveat}")
 

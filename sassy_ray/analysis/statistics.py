@@ -51,7 +51,9 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def seeds_needed(differences: Sequence[np.ndarray], alpha: float = ALPHA) -> int | None:
+def seeds_needed(
+    differences: Sequence[np.ndarray], alpha: float = ALPHA, least_spread: float = 0
+) -> int | None:
     """The seeds, more than there are, at which all these t-tests would succeed four times in five.
 
     It takes each mean and spread as measured, and the tests as independent. None if MOST_SEEDS are too few.
@@ -62,7 +64,7 @@ def seeds_needed(differences: Sequence[np.ndarray], alpha: float = ALPHA) -> int
     seeds = np.arange(have + 1, MOST_SEEDS + 1)
     bar, power = special.stdtrit(seeds - 1, 1 - alpha / 2), np.ones(len(seeds))
     for values in differences:
-        effect = abs(values.mean()) / max(values.std(ddof=1), _ROUNDING)
+        effect = abs(values.mean()) / max(values.std(ddof=1), least_spread, _ROUNDING)
         # Far out in its tail, where the test is sure to succeed, the function gives NaN.
         power *= 1 - np.nan_to_num(special.nctdtr(seeds - 1, np.minimum(effect * np.sqrt(seeds), 1e3), bar))
     return next(map(int, seeds[power >= POWER]), None)

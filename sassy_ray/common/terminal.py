@@ -28,7 +28,7 @@ def duration(seconds: float) -> str:
     """A rounded span of time, such as `45 s`, `12 min` or `3.5 h`."""
     if seconds < 100:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.{int(seconds < 300)}f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager

@@ -122,15 +122,15 @@ PRESETS = {
     ),
     "demo": Settings(
         "demo",
-        data=Rendered(900, 150, 300),
+        data=Rendered(720, 150, 300),
         slot_weights="bundled",
         imagenet_weights=TORCHVISION_COPY,
         # Chosen on validation accuracy. A last batch of a few images would upset batch norm.
         training={
-            "pure_resnet18": Training(epochs=2, lr=5e-4, batch_size=30, image_size=64),
-            "perceptual_resnet18": Training(epochs=2, lr=5e-4, batch_size=30, image_size=64),
-            "reasoning_resnet18": Training(epochs=12, lr=1e-3, batch_size=50),
-            "concept_learner": Training(epochs=12, lr=1e-3, batch_size=25),
+            "pure_resnet18": Training(epochs=2, lr=2e-4, batch_size=24, image_size=64),
+            "perceptual_resnet18": Training(epochs=2, lr=4e-4, batch_size=24, image_size=64),
+            "reasoning_resnet18": Training(epochs=12, lr=1e-3, batch_size=40),
+            "concept_learner": Training(epochs=24, lr=2e-3, batch_size=24),
         },
         seeds=(0, 5, 25),
     ),

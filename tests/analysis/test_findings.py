@@ -88,7 +88,7 @@ def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     assert re.match(
         r"No model is shown to be best\. a scores highest: 0.90 test accuracy\. "
         r"Its lead over c, .* may be luck\. It is ahead of b\. About \d+ seeds would decide it\. "
-        r"Run the study's own command again with --seeds 0 1 2 5 ",
+        r"Run the study's own command again with these seeds. --seeds 0 1 2 5 ",
         str(findings(study)[0]),
     )
 
