@@ -1,6 +1,6 @@
 """Paired tests between models, under one complication or ranked over several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TypeVar
@@ -58,6 +58,7 @@ class Ranking:
     seeds: list[int]
     scores: dict[str, np.ndarray]  # (seeds,) for each model, the highest mean first
     leads: dict[tuple[str, str], Comparison]  # of each model over each below it, as one family
+    lapses: list[str]  # the complications under which the leader did not learn. Then it cannot be best.
 
     @property
     def leader(self) -> str:
@@ -71,7 +72,8 @@ class Ranking:
     @property
     def p(self) -> float:
         """That the leader is best: an intersection-union test, as strong as its weakest comparison."""
-        return float(np.max([lead.p for lead in self.rivals.values()] or [np.nan]))
+        p = [lead.p for lead in self.rivals.values() if not self.lapses]
+        return float(np.max(p)) if p else np.nan
 
     def is_established(self, first: str, second: str) -> bool:
         """On its own, or as part of the leader's being best."""
@@ -82,25 +84,45 @@ class Ranking:
 
 
 def rank(study: Study, complications: Sequence[str]) -> Ranking | None:
-    """Over the largest block of complications and seeds that every model with results has finished."""
-    models = [model for model in study.models if any(study.finished((model, c)) for c in complications)]
-    if not models:
-        return None
-    shared = {c: set.intersection(*(set(study.finished((m, c))) for m in models)) for c in complications}
+    """Of a block that is whole: the most complications, then models, then seeds, with seeds enough to test.
+
+    A model that learned nowhere is left out, since on unequal classes it could still score highest.
+    """
+    cells = {m: [(m, c) for c in complications if study.finished((m, c))] for m in study.models}
+    learned = {model: done for model, done in cells.items() if not all(map(study.has_failed, done))}
+    trials = {m: sum(len(study.finished(cell)) for cell in done) for m, done in (learned or cells).items()}
+    teams = [
+        [model for model in trials if trials[model] >= least] for least in sorted({*trials.values()} - {0})
+    ]
     blocks = [
-        ([c for c in complications if shared[c].issuperset(seeds)], list(seeds))
-        for seeds in dict.fromkeys(tuple(sorted(each)) for each in shared.values() if each)
+        block
+        for team in teams
+        if len(team) > 1 or len(teams[0]) == 1
+        for block in _blocks(study, team, complications)
     ]
     if not blocks:
         return None
-    names, seeds = max(blocks, key=lambda b: (len(b[1]) >= FEWEST_SEEDS, len(b[0]) * len(b[1]), len(b[0])))
+    names, models, seeds = max(
+        blocks, key=lambda b: (len(b[2]) >= FEWEST_SEEDS, len(b[0]), len(b[1]), len(b[2]))
+    )
     scores = {}
     for model in models:
-        cells = (study.finished((model, name)) for name in names)
-        scores[model] = np.mean([[cell[seed]["test_acc"] for seed in seeds] for cell in cells], axis=0)
+        rows = (study.finished((model, name)) for name in names)
+        scores[model] = np.mean([[row[seed]["test_acc"] for seed in seeds] for row in rows], axis=0)
     scores = dict(sorted(scores.items(), key=lambda item: -item[1].mean()))
     leads = family({(a, b): scores[a] - scores[b] for a, b in combinations(scores, 2)})
-    return Ranking(names, seeds, scores, leads)
+    lapses = [name for name in names if study.has_failed((next(iter(scores)), name))]
+    return Ranking(names, seeds, scores, leads, lapses)
+
+
+def _blocks(
+    study: Study, models: list[str], complications: Sequence[str]
+) -> Iterator[tuple[list[str], list[str], list[int]]]:
+    """(complications, models, seeds), for each complication's seeds and for those that all have."""
+    shared = {c: set.intersection(*(set(study.finished((m, c))) for m in models)) for c in complications}
+    if choices := [seeds for seeds in shared.values() if seeds]:
+        for seeds in dict.fromkeys(map(frozenset, filter(None, [*choices, set.intersection(*choices)]))):
+            yield [c for c in complications if shared[c] >= seeds], models, sorted(seeds)
 
 
 def winners(study: Study) -> dict[str, tuple[Ranking, bool]]:

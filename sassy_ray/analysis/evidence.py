@@ -44,7 +44,7 @@ def standings(study: Study) -> Table:
         second, lead = next(iter(ranking.rivals.items()))
         cell, differences = (ranking.leader, complication), [r.differences for r in ranking.rivals.values()]
         state = _state(is_best, seeds_needed(differences, ALPHA / len(found)))
-        if study.has_failed(cell):
+        if ranking.lapses:
             state = Entry("no")
         rows.append(
             [

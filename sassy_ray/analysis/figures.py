@@ -33,13 +33,13 @@ RANKING_WIDTH = 5.0  # a column of a paper, or a phone
 CAPTIONS = {
     "ranking": "Test accuracy, averaged over the complications; a dot for each seed. Each lead has its 95% "
     "interval over seeds, and is filled where established.",
-    "figure5": "Figure 5. Test accuracy: the mean over n seeds, with one standard deviation and a dot "
-    "for each seed.",
+    "figure5": "Test accuracy: the mean over n seeds, with one standard deviation and a dot for each seed.",
 }
 
 
 def caption(study: Study, figure: str) -> str:
-    return captions.figure_caption(study, CAPTIONS[figure])
+    number = "Figure 5. " * (figure == "figure5" and study.is_the_papers)
+    return captions.figure_caption(study, number + CAPTIONS[figure])
 
 
 def ranking(study: Study) -> Figure:

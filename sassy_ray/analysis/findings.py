@@ -17,13 +17,14 @@ from sassy_ray.analysis.captions import departures, in_words, listed
 from sassy_ray.analysis.claims import claims
 from sassy_ray.analysis.comparisons import Ranking, rank
 from sassy_ray.analysis.formats import TERMINAL_WIDTH
-from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, MOST_SEEDS, t_interval
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, MOST_SEEDS, has_spread, t_interval
 from sassy_ray.analysis.study import Study
 from sassy_ray.common import terminal
 from sassy_ray.study.complications import BASE
 from sassy_ray.study.settings import PRESETS
 
 FEWEST_FINDINGS = 3
+VISIBLE = 0.005  # a smaller change prints as 0.00
 INTERVAL = "95% interval "
 
 
@@ -42,7 +43,8 @@ def findings(study: Study) -> list[Finding]:
     # A closer look takes one complication: the base condition, unless others have more models.
     done = {c: [m for m in study.models if study.finished((m, c))] for c in study.complications}
     shown = max(done, key=lambda name: (len(done[name]), name == BASE))
-    found = [_standing(study), _failures(study), _weakness(study, shown), _cost(study), _verdicts(study)]
+    found = [_standing(study), _weakness(study, shown), _cost(study), _verdicts(study)]
+    found.insert(1 if any(map(study.has_failed, study.planned)) else len(found), _failures(study))
     kept = [finding for finding in found if finding]
     return kept + [_gap(study, shown)] * (len(kept) < FEWEST_FINDINGS)
 
@@ -70,11 +72,12 @@ def more_seeds(study: Study, needed: int | None, have: Sequence[int]) -> tuple[s
     if study.missing:
         return "Finish the run first.", ""
     if needed is None:
-        return f"Even {MOST_SEEDS} seeds would probably not decide it.", ""
+        return f"If the gap is as small as measured, even {MOST_SEEDS} seeds would not decide it.", ""
     if len(have) < FEWEST_SEEDS:
         needed, advice = FEWEST_SEEDS, f"A test needs {FEWEST_SEEDS} seeds"
     else:
         advice = f"About {needed} seeds would decide it"
+    advice += f" ({terminal.count((needed - len(have)) * len(study.planned), 'more trial')})"
     usual = chain(have, study.seeds, PRESETS["paper"].seeds)
     spare = (seed for seed in count() if seed not in {*study.seeds, *PRESETS["paper"].seeds})
     seeds = ["--seeds", *map(str, islice(chain(dict.fromkeys(usual), spare), needed))]
@@ -94,17 +97,18 @@ def _option(name: str, values: list[str]) -> list[str]:
 
 
 def _standing(study: Study) -> Finding:
-    ranking = rank(study, list(study.complications))
-    if ranking is None:
+    if not (ranking := rank(study, list(study.complications))):
         return Finding(
-            "The models cannot be ranked yet:", "they have finished no complication and seed in common."
+            "The models cannot be ranked:", "they have finished no complication and seed in common."
         )
     leader, best = study.models[ranking.leader], ranking.scores[ranking.leader].mean()
     score = " ".join(filter(None, [f"{best:.2f} test accuracy", _scope(study, ranking)]))
     absent = [title for model, title in study.models.items() if model not in ranking.scores]
-    unranked = f" Not ranked, for want of results: {listed(absent, 4)}." * bool(absent)
-    if all(study.has_failed((ranking.leader, name)) for name in ranking.complications):
-        why = f"The highest score, {score}, is that of {leader}, which does no better than chance."
+    unranked = f" Not ranked, for want of trials that learned: {listed(absent, 4)}." * bool(absent)
+    if ranking.lapses:
+        lapses = in_words([study.complications[name] for name in ranking.lapses], 3)
+        where = f" under {lapses}" * (ranking.lapses != ranking.complications)
+        why = f"{leader} scores highest, {score}, but is no better than chance{where}."
         return Finding("These trials recommend no model.", why + unranked)
     if not ranking.rivals:
         return Finding(f"{leader} scores {score}.", "There is no other model to compare it with." + unranked)
@@ -114,21 +118,26 @@ def _standing(study: Study) -> Finding:
         return Finding(f"{leader} holds up best:", f"{score}, {margin}.{unranked}")
 
     model, lead = next(item for item in ranking.rivals.items() if not item[1].holds)
+    is_tied = np.isclose(lead.differences.mean(), 0)
     detail = f"Its lead over {study.models[model]}, {lead_text(lead.differences, INTERVAL)}, may be luck."
-    if beaten := [study.models[m] for m in ranking.rivals if ranking.is_established(ranking.leader, m)]:
-        detail += f" It is ahead of {in_words(beaten)}."
     advice, command = more_seeds(study, ranking.seeds_for_leader(), ranking.seeds)
+    if is_tied:
+        detail = f"{study.models[model]} scores the same."
+    elif len(ranking.seeds) >= FEWEST_SEEDS and not has_spread(lead.differences):
+        detail = detail.replace("may be luck", "is the same for every seed, which a t-test cannot judge")
+        advice = command = ""
+    if beaten := [study.models[m] for m in ranking.rivals if ranking.is_established(ranking.leader, m)]:
+        detail += f" {leader if is_tied else 'It'} is ahead of {in_words(beaten)}."
     point = f"No model is shown to be best. {leader} scores highest:"
-    return Finding(point, f"{score}. {detail}{unranked} {advice}", command)
+    return Finding(point, f"{score}. {detail}{unranked} {advice}".strip(), command)
 
 
 def _scope(study: Study, ranking: Ranking) -> str:
     used, planned = len(ranking.complications), len(study.complications)
     if used == 1:
         return _under(study, ranking.complications[0])
-    return (
-        f"over {used} of the {planned} complications" if used < planned else f"over all {used} complications"
-    )
+    share = f"{used} of the {planned}" if used < planned else "both" if used == 2 else f"all {used}"
+    return f"over {share} complications"
 
 
 def _under(study: Study, complication: str) -> str:
@@ -149,7 +158,7 @@ def _failures(study: Study) -> Finding | None:
         where = "" if len(titles) == len(study.complications) else f" under {in_words(titles, 3)}"
         texts.append(f"{study.models[model]}{where}: {flag}")
     failed = sum(outcome.is_at_chance for outcome in study.outcomes.values())
-    point = f"{failed:,} of {terminal.count(len(study.outcomes), 'trial')} did not learn."
+    point = f"{failed:,} of {terminal.count(len(study.outcomes), 'trial')} showed no sign of learning."
     meaning = " A collapsed model gives every image the same class." * any("collapsed" in f for _, f in cases)
     return Finding(point, f"{listed(texts, 3, '; ')}.{meaning}")
 
@@ -164,7 +173,7 @@ def _weakness(study: Study, complication: str) -> Finding:
         return Finding(f"The worst {kind}", f"scores {_span(study, worst)}{where}.")
     changes = {model: shortcut.change_when_broken(study, cell).mean() for model, cell in cells.items()}
     detail = f"accuracy {_change(study, changes)}{where}."
-    if len(changes) == len(study.models) > 1 and max(changes.values()) < 0:
+    if len(changes) == len(study.models) > 1 and max(changes.values()) < -VISIBLE:
         return Finding("Every model does worse where the shortcut is broken:", detail)
     return Finding("Where the shortcut is broken,", detail)
 
@@ -182,7 +191,7 @@ def _cost(study: Study) -> Finding | None:
     worst = min(sorted(changes), key=lambda c: np.mean([changes[c][m] for m in common or changes[c]]))
     title = study.complications[worst]
     detail = f"test accuracy {_change(study, changes[worst])}."
-    if len(changes) > 1 and common and sum(changes[worst][model] for model in common) < 0:
+    if len(changes) > 1 and common and np.mean([changes[worst][model] for model in common]) < -VISIBLE:
         return Finding(f"{title} cost the most in these trials:", detail)
     return Finding(f"Under {title},", detail)
 
@@ -207,16 +216,18 @@ def _gap(study: Study, complication: str) -> Finding:
 
 
 def _change(study: Study, changes: Mapping[str, float]) -> str:
-    if max(changes.values()) < 0:
+    if max(changes.values()) < -VISIBLE:
         return f"falls by {_span(study, {model: -value for model, value in changes.items()})}"
     return f"changes by {_span(study, changes, '+z.2f')}"
 
 
 def _span(study: Study, values: Mapping[str, float], form: str = ".2f") -> str:
     """The lowest and highest of the models' values, each with its model."""
-    order = sorted(values, key=values.__getitem__)
-    ends = [
-        f"{values[model]:{form}}".replace("-", "−") + f" ({study.models[model]})" * (len(study.models) > 1)
-        for model in dict.fromkeys([order[0], order[-1]])
-    ]
-    return f"between {ends[0]} and {ends[1]}" if ends[1:] else ends[0]
+    ends = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
+    low, high = (f"{values[model]:{form}}".replace("-", "−") for model in ends)
+    if low != high:
+        return f"between {low} ({study.models[ends[0]]}) and {high} ({study.models[ends[1]]})"
+    names = (
+        "each model" if len(values) == len(study.models) else in_words([study.models[m] for m in values], 3)
+    )
+    return low + f" for {names}" * (len(study.models) > 1)

@@ -70,6 +70,20 @@ def seeds_needed(
     return next(map(int, seeds[power >= POWER]), None)
 
 
+def at_chance(labels: np.ndarray, predictions: np.ndarray) -> bool:
+    """Whether the right answers are within two standard deviations of what shuffled answers get, or fewer.
+
+    So naming the commonest class earns nothing, and a rare class cannot outweigh the others.
+    """
+    if (right := np.sum(labels == predictions)) == len(labels) or not np.ptp(labels):
+        return False
+    n, classes = len(labels), max(labels.max(), predictions.max()) + 1
+    true, said = (np.bincount(each, minlength=classes).astype(float) for each in (labels, predictions))
+    mean = true @ said / n
+    variance = (n * mean + mean**2 - true * said @ (true + said) / n) / (n - 1)
+    return bool(right <= mean + 2 * math.sqrt(max(variance, 0)) + _ROUNDING)
+
+
 def wilson_interval(accuracy: float, images: int) -> Interval:
     """The 95% Wilson interval for one model's accuracy on a sample of this many images."""
     k = special.ndtri(1 - ALPHA / 2) ** 2 / images

@@ -1,6 +1,6 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
-import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from sassy_ray.analysis import paper
+from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.common.errors import InputError
 from sassy_ray.runs.manifest import FILE, Manifest
 from sassy_ray.runs.results import Results
 from sassy_ray.study.complications import BASE
+from sassy_ray.study.settings import BUILT_IN_SCENES
 from sassy_ray.study.trial import Trial, selected_epoch
 
 Cell = tuple[str, str]  # model, complication
 MOST_CONFUSED = 20  # classes; a larger confusion matrix cannot be read
-CHANCE_ERRORS = 2  # standard errors, within which a score could come from guessing
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,10 @@ class Outcome:
     confusion: np.ndarray  # (true class, predicted class); empty past MOST_CONFUSED classes
     train_images: int
     is_collapsed: bool = False  # it gives all test images one class
+    is_at_chance: bool = False
 
     def __getitem__(self, metric: str) -> float:
         return float(self.history[metric][self.epoch - 1])
-
-    @cached_property
-    def above_chance(self) -> float:
-        """In standard errors of guessing. Classes count equally, so naming the commonest earns nothing."""
-        wrong, right = self.answers.sum(axis=0).T
-        sizes = (wrong + right)[present := wrong + right > 0]
-        if (classes := len(sizes)) < 2:
-            return math.inf
-        error = math.sqrt(np.sum((classes - 1) / classes**2 / sizes)) / classes
-        return float((np.mean(right[present] / sizes) - 1 / classes) / error)
-
-    @property
-    def is_at_chance(self) -> bool:
-        return self.above_chance <= CHANCE_ERRORS
 
 
 @dataclass(frozen=True)
@@ -60,15 +48,18 @@ class Study:
     outcomes: dict[Trial, Outcome]
     repeats: int  # trials left out because an earlier run has them too
     examples: pd.DataFrame
-    can_continue: bool = True  # False for a copy of the Parquet files alone
+    can_continue: bool = True  # by its name alone, unlike a copy of the Parquet files or a URI with options
 
     @cached_property
     def has_the_papers_data(self) -> bool:
         """CLEVR-Hans3, or scenes that keep its rules. No hash of it is published."""
         data = self.manifest.data
         checked = [launch["hans3_scenes"] for launch in self.manifest.launches if "hans3_scenes" in launch]
-        by_name = bool(paper.DATA_NAME.search(data.name)) and not data.rendered
-        return data.classes == paper.CLASSES and (by_name or (any(checked) if checked else data.rendered))
+        if checked and (data.rendered or any(checked)):
+            return any(checked)
+        # Real images may lack scene graphs, and the first release did not check them.
+        names = "hans.?3|" + BUILT_IN_SCENES if data.rendered else paper.DATA_NAME.pattern
+        return data.classes == paper.CLASSES and bool(re.search(names, data.name, re.IGNORECASE))
 
     @cached_property
     def has_own_code(self) -> bool:
@@ -135,9 +126,9 @@ class Study:
         return np.array([outcome[metric] for outcome in self.finished(cell).values()])
 
     def has_failed(self, cell: Cell) -> bool:
-        """Whether its finished seeds, on average, do no better than chance."""
-        margins = [outcome.above_chance for outcome in self.finished(cell).values()]
-        return bool(margins and np.mean(margins) <= CHANCE_ERRORS)
+        """Whether half or more of its finished seeds do no better than chance."""
+        failed = [outcome.is_at_chance for outcome in self.finished(cell).values()]
+        return any(failed) and 2 * sum(failed) >= len(failed)
 
     def flag(self, cell: Cell) -> str:
         """What is wrong with a cell in which some trial did not learn. Empty for any other."""
@@ -158,6 +149,7 @@ def studies_of(runs: Iterable[Results], selection: str) -> list[Study]:
     studies: list[Study] = []
     for run in runs:
         outcomes, is_a_run = _outcomes(run, selection), run.storage.read(FILE) is not None
+        is_a_run &= not run.storage.is_remote or run.storage.location.rstrip("/") == str(run.storage)
         new = Study([str(run.storage)], run.manifest, selection, outcomes, 0, run.examples, is_a_run)
         for index, old in enumerate(studies):
             if not old.manifest.differences(new.manifest):
@@ -212,8 +204,8 @@ def _outcomes(run: Results, selection: str) -> dict[Trial, Outcome]:
         state, label, prediction = (column[test_rows[trial]] for column in (holds, labels, predicted))
         answers = _tally((state, label, label == prediction), (3, classes, 2))
         confusion = _tally((label, prediction), (classes,) * 2) if classes <= MOST_CONFUSED else np.eye(0)
-        epoch, is_collapsed = selected_epoch(rows, selection), not np.ptp(prediction)
-        outcomes[trial] = Outcome(history, epoch, answers, confusion, images[trial], is_collapsed)
+        epoch, flags = selected_epoch(rows, selection), (not np.ptp(prediction), at_chance(label, prediction))
+        outcomes[trial] = Outcome(history, epoch, answers, confusion, images[trial], *flags)
     return outcomes
 
 

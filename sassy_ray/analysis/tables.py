@@ -127,9 +127,7 @@ def table3(study: Study) -> Table:
             names = {"model": model, "complication": complication, "best": model in best}
             records.append(names | _record(study, cell, ACCURACIES))
     if is_flagged:
-        notes.append(
-            "A model that has collapsed to one class, or is no better than chance, is never marked best."
-        )
+        notes.append("A model that is collapsed or at chance in half its seeds or more is never marked best.")
     if provisional:
         notes.insert(0, "† The models here have not all finished the same seeds, so the best is provisional.")
     return Table(

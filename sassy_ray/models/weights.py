@@ -109,18 +109,18 @@ class Pretrained:
             raise InputError(f"{error} {self.way_out}".strip()) from error
 
     def _has_copy(self, source: str) -> bool:
-        return source in self.copies and bool(_cached(self.copies[source]))
+        return source in self.copies and Weights(source, PAPERS_RESNET).files[0].exists()
 
     def _downloaded(self, source: str, remote: Remote) -> Weights:
         """From its own host, or else from the copy, which must hold the very same tensors."""
-        refusal = ""
-        if is_downloaded(remote) or not self._has_copy(source):
-            try:
-                return self._converted(download(remote), source)
-            except InputError as error:
-                if source not in self.copies:
-                    raise
-                refusal = f"{error} "
+        if self._has_copy(source) and not is_downloaded(remote):
+            return Weights(source, PAPERS_RESNET)
+        try:
+            return self._converted(download(remote), source)
+        except InputError as error:
+            if source not in self.copies:
+                raise
+            refusal = f"{error} "
         copy = self.copies[source]
         try:
             weights = self._converted(_from_hub(copy), copy)
@@ -128,8 +128,7 @@ class Pretrained:
             raise InputError(f"{refusal}Its copy failed too: {error}") from error
         if not weights.are_the_papers:
             raise InputError(f"{refusal}The copy {copy} on Hugging Face holds other tensors.")
-        if refusal:
-            say(f"{remote.url} is out of reach, so the same tensors come from {copy} on Hugging Face.")
+        say(f"{remote.url} is out of reach, so the same tensors come from {copy} on Hugging Face.")
         return replace(weights, name=source)
 
     def _converted(self, path: Path, source: str) -> Weights:

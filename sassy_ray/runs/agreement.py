@@ -1,5 +1,6 @@
 """Keeps unlike trials out of one run."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ def continued(request: Request) -> Request:
     """Where the command leaves a setting to the preset, the run's own holds: presets change with releases."""
     run = read_manifest(Storage(request.out))
     # A command that names a run and no preset means the run's.
-    is_open = request.options.out and not request.options.named_preset
+    is_open = request.options.out and not request.options.preset
     if not run or run.preset not in (PRESETS if is_open else [request.settings.preset]):
         return request
     preset, kinds = PRESETS[run.preset], (SLOT_WEIGHTS, IMAGENET_WEIGHTS)
@@ -32,7 +33,8 @@ def continued(request: Request) -> Request:
     else:
         own["data"] = run.data.name if run.data.archive_sha256 else run.data
     # With other settings it is another study than today's preset, so it does not take that one's seeds.
-    seeds = tuple(dict.fromkeys(trial.seed for trial in run.trials))
+    cells = Counter(trial.seed for trial in run.trials)  # seeds added to a few cells later do not count
+    seeds = tuple(seed for seed in cells if cells[seed] >= cells[run.trials[0].seed])
     stored = replace(preset, precision=run.precision, training=run.training, seeds=seeds, **own)
     kept = make_request(request.grid, request.options, stored)
     if replace(kept.settings, seeds=preset.seeds) == request.settings:

@@ -53,10 +53,6 @@ class Options:
             if getattr(self, name) == "":  # such as an unset shell variable
                 raise InputError(f"--{name.replace('_', '-')} is empty.")
 
-    @property
-    def named_preset(self) -> str | None:
-        return self.preset or os.environ.get("SASSY_PRESET")
-
 
 class Request(NamedTuple):
     settings: Settings
@@ -77,7 +73,7 @@ class Request(NamedTuple):
 
 def make_request(grid: Grid, options: Options, stored: Settings | None = None) -> Request:
     """Options win over the grid, that over the environment, and that over a run's or a preset's settings."""
-    preset = options.named_preset or ("demo" if options.data is None else "paper")
+    preset = options.preset or os.environ.get("SASSY_PRESET") or ("demo" if options.data is None else "paper")
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     paths = {name: getattr(options, name) for name in ("data", "slot_weights", "imagenet_weights")}

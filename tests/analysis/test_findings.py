@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ from scipy import stats
 
 from sassy_ray import Complication
 from sassy_ray.analysis import canvas, captions, figures, paper, tables
+from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.findings import findings, lead_text
 from sassy_ray.analysis.formats import as_csv, as_latex, as_markdown, as_text
-from sassy_ray.analysis.study import Outcome, Study, studies_of
+from sassy_ray.analysis.statistics import at_chance
+from sassy_ray.analysis.study import Study, studies_of
 from sassy_ray.cli import main
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.records import write_record
@@ -61,12 +64,10 @@ def test_findings_match_values_worked_out_by_hand(tmp_path):
     best, broken, cost = map(str, findings(study))
     # 0.1 ± 4.303 * 0.01 / sqrt(3)
     assert best == (
-        "b holds up best: 0.75 test accuracy over all 2 complications, "
+        "b holds up best: 0.75 test accuracy over both complications, "
         "0.10 (95% interval 0.08 to 0.12) ahead of the next, a."
     )
-    assert re.fullmatch(
-        r"Under Noise \(1/3\), test accuracy falls by between 0.10 \(.\) and 0.10 \(.\)\.", cost
-    )
+    assert cost == "Under Noise (1/3), test accuracy falls by 0.10 for each model."
     rows = pd.read_parquet(tmp_path / "predictions.parquet").query(
         "complication == 'confounder' and split == 'test' and selection == 'best-val-loss'"
     )
@@ -87,7 +88,8 @@ def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     study = scored(tmp_path, {"a": [0.9, 0.901, 0.9], "b": [0.8] * 3, "c": [0.5, 0.7, 0.95]})
     assert re.match(
         r"No model is shown to be best\. a scores highest: 0.90 test accuracy\. "
-        r"Its lead over c, .* may be luck\. It is ahead of b\. About \d+ seeds would decide it\. "
+        r"Its lead over c, .* may be luck\. It is ahead of b\. "
+        r"About \d+ seeds would decide it \(\d+ more trials\)\. "
         r"Run the study's own command again with these seeds. --seeds 0 1 2 5 ",
         str(findings(study)[0]),
     )
@@ -97,9 +99,11 @@ def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     ("scores", "expected"),
     [
         ({"a": [0.9], "b": [0.5]}, "A test needs 3 seeds"),
-        ({"a": [0.7, 0.8, 0.9], "b": [0.9, 0.801, 0.7]}, "Even 100 seeds"),
+        ({"a": [0.7, 0.8, 0.9], "b": [0.9, 0.801, 0.7]}, "even 100 seeds"),
+        ({"a": [0.9] * 3, "b": [0.5] * 3}, "a t-test cannot judge"),
+        ({"a": [0.9], "b": [0.9]}, "b scores the same"),
         ({"a": [0.9, 0.8, 0.7], "b": [0.5]}, "Finish the run first"),
-        ({"a": [0.9, 0.91, 0.92], "b": [0.5] * 3, "c": []}, "Not ranked, for want of results: c"),
+        ({"a": [0.9, 0.91, 0.92], "b": [0.5] * 3, "c": []}, "Not ranked, for want of trials that learned: c"),
         ({"a": [0.9]}, "no other model"),
         ({"a": [0.34], "b": [0.3]}, "recommend no model"),
     ],
@@ -112,6 +116,7 @@ def test_what_cannot_be_said_is_explained(tmp_path, scores, expected):
 @pytest.mark.parametrize("out", ["a run; it's $mine", "-dash"])
 def test_the_command_for_more_seeds_adds_just_those_to_the_run(planned, tmp_path, monkeypatch, capsys, out):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SASSY_PRESET", "paper")  # as on a cluster
     models = ["oracle_concept_learner", paper.CONCEPT]
     manifest = planned(out, models=models, complications=["noise@0.5+small"], epochs=4, lr=0.5).manifest
     write_run(tmp_path / out, manifest, lambda trial: 1 if trial.model == paper.CONCEPT else 0.8)
@@ -149,7 +154,7 @@ def test_a_model_that_did_not_learn_is_flagged_everywhere_and_never_best(tmp_pat
     assert [[record[key] for record in table.records] for key in ("flag", "best")] == [flags, best]
     for text in (as_text(table), as_markdown(table), as_latex(table, "t"), as_csv(table)):
         assert re.search(r"0\.333.*collapsed", text) and ("* 0.3" not in text)
-    assert "did not learn. a: collapsed" in str(findings(study)[1])
+    assert "no sign of learning. a: collapsed" in str(findings(study)[1])
 
 
 def test_one_collapsed_seed_is_counted(tmp_path):
@@ -159,11 +164,58 @@ def test_one_collapsed_seed_is_counted(tmp_path):
     assert load(tmp_path).flag(("a", "noise")) == "collapsed in 1 of 3 seeds"
 
 
-@pytest.mark.parametrize(("right", "is_at_chance"), [((950, 0), True), ((900, 3), True), ((700, 40), False)])
-def test_chance_allows_for_unequal_classes(right, is_at_chance):
-    answers = np.zeros((3, 2, 2), int)
-    answers[2] = np.stack([np.array([950, 50]) - right, right], axis=1)
-    assert Outcome({}, 1, answers, np.eye(0), 0).is_at_chance == is_at_chance
+@pytest.mark.parametrize(
+    ("confusion", "expected"),
+    [
+        ([[950, 0], [50, 0]], True),
+        ([[900, 50], [47, 3]], True),
+        ([[700, 250], [10, 40]], False),
+        ([[475, 25, 0], [25, 475, 0], [1, 0, 0]], False),
+        ([[200, 0], [0, 1]], False),
+        ([[1, 0], [0, 1]], False),
+    ],
+)
+def test_chance_allows_for_unequal_classes(confusion, expected):
+    labels, predictions = np.repeat(np.argwhere(np.ones_like(confusion)), np.ravel(confusion), axis=0).T
+    assert at_chance(labels, predictions) == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=2, max_size=6))
+def test_chance_is_judged_against_every_shuffle_of_the_answers(answers):
+    labels, predictions = np.array(answers).T
+    shuffled = (np.array(list(permutations(predictions))) == labels).sum(axis=1)
+    right = np.sum(labels == predictions)
+    expected = np.ptp(labels) and right < len(labels) and right <= shuffled.mean() + 2 * shuffled.std() + 1e-9
+    assert at_chance(labels, predictions) == expected
+
+
+@pytest.mark.parametrize(
+    ("collapsed", "expected"),
+    [
+        (["small"], "recommend no model. a scores highest, .* chance under Small"),
+        (["noise", "small"], "b scores 0.80 .* Not ranked, .*: a"),
+    ],
+)
+def test_naming_the_commonest_class_never_makes_a_model_best(tmp_path, collapsed, expected):
+    study = scored(tmp_path, {"a": [0.9] * 3, "b": [0.9] * 3}, ["noise", "small"])
+    for trial, outcome in study.outcomes.items():
+        if trial.model == "a" and trial.complication in collapsed:
+            score = {"test_acc": np.full(4, 0.9 + trial.seed / 1000)}
+            study.outcomes[trial] = replace(outcome, history=outcome.history | score, is_at_chance=True)
+    assert re.search(expected, str(findings(study)[0]))
+
+
+def test_later_trials_in_a_few_cells_leave_the_ranking_whole(tmp_path):
+    whole = plan(["a", "b", "c"], ["confounder", "noise"], range(9), counts=(30, 6, 100))
+    trials = [
+        t for t in whole.trials if (t.seed < 3 or t[1] == "noise") and (t[0] != "c" or t == ("c", "noise", 0))
+    ]
+    ranking = rank(load(write_run(tmp_path, replace(whole, trials=trials))), ["confounder", "noise"])
+    assert (set(ranking.scores), ranking.complications, ranking.seeds) == (
+        {"a", "b"},
+        ["confounder", "noise"],
+        [0, 1, 2],
+    )
 
 
 def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_path, capsys):
@@ -172,7 +224,9 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
     written = [file.read_text("utf-8") for file in (tmp_path / "tables").glob("*.[mt]*")]
     said = [captions.figure_caption(load(tmp_path), what) for what in figures.CAPTIONS.values()]
     for text in (Page(tmp_path).text, capsys.readouterr().out, *written, *said):
-        assert not re.search("paper|shortcut|confounder|table 2|worst group|CLEVR", text, re.IGNORECASE)
+        assert not re.search(
+            "paper|shortcut|(?<!--complications )confounder|table 2|worst group|CLEVR", text, re.IGNORECASE
+        )
     assert len(written) == 4 and "Worst class" in Page(tmp_path).text
 
 
@@ -182,7 +236,8 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
         ({}, False, [], True),
         ({"data_name": "mine"}, False, [], False),
         ({"data_name": "mine"}, False, [True], True),
-        ({"data_name": "mine"}, True, [], True),  # all that the first release tells
+        ({"data_name": "mine"}, True, [], False),  # the first release tells only a name
+        ({"data_name": "built-in scenes"}, True, [], True),
         ({}, True, [False], False),
         ({"classes": 7}, False, [], False),
         ({"models": [paper.CONCEPT], "complications": ["noise"]}, False, [], True),

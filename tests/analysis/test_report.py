@@ -226,7 +226,7 @@ def test_a_ragged_plan_says_so_and_claims_no_win_over_models_that_were_not_run(t
     means = {"a": 0.9, "b": 0.6, "c": 0.3}
     write_run(tmp_path, ragged, lambda t: means[t.model] + t.seed / 5000 * (t.model == "a"))
     (study,) = pooled(tmp_path)
-    assert str(findings(study)[0]).startswith("a holds up best: 0.91 test accuracy in the base condition, ")
+    assert str(findings(study)[0]).startswith("a holds up best: 0.90 test accuracy over both complications, ")
     assert [(row[1].text, row[3].text, row[6].text) for row in evidence.standings(study).rows] == [
         ("a", "b", "5"),
         ("a", "b", "4"),

@@ -1,6 +1,7 @@
 """torchvision's weights and their copy, from a local server that stands for both hosts."""
 
 import hashlib
+import shutil
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -51,6 +52,7 @@ def hosts(empty_cache, tensors, tmp_path, monkeypatch):
     """Its `weights` are the option's, with `tensors` taken for the paper's."""
     (tmp_path / "any name").write_bytes(tensors)
     monkeypatch.setattr(module, "PAPERS_RESNET", IMAGENET_WEIGHTS.fetch(str(tmp_path / "any name")).digest)
+    shutil.rmtree(empty_cache)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         url, server.files, server.asked = f"http://127.0.0.1:{server.server_port}", {}, []
@@ -75,6 +77,11 @@ def test_the_copy_serves_when_the_host_does_not_and_is_not_fetched_twice(hosts, 
     for source in (TORCHVISION_COPY, str(tmp_path / "any name")):
         assert hosts.weights.fetch(source).are_the_papers
     assert not hosts.asked
+
+
+def test_tensors_from_a_file_spare_the_download(hosts, tmp_path):
+    digest = hosts.weights.fetch(str(tmp_path / "any name")).digest
+    assert hosts.weights.fetch("torchvision").digest == digest and not hosts.asked
 
 
 def test_the_host_is_asked_first(hosts, tensors):

@@ -49,6 +49,12 @@ def test_a_run_of_fewer_seeds_still_gains_its_presets(tmp_path, toy, slot_file):
     assert {trial.seed for trial in again.manifest.trials} == {7, 0}
 
 
+def test_seeds_added_to_a_few_cells_do_not_spread(tmp_path, toy, slot_file):
+    begin(tmp_path, data=toy, slot_weights=slot_file)
+    then = begin(tmp_path, models=["concept_learner"], seeds=[7])
+    assert plan_of(GRID, out=tmp_path).manifest.trials == then.manifest.trials
+
+
 def test_another_preset_or_option_is_still_refused(tmp_path, toy, slot_file):
     begin(tmp_path / "run", data=toy, slot_weights=slot_file)
     other = write_slot_weights(tmp_path / "other", 1)
