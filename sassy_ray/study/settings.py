@@ -116,7 +116,8 @@ PRESETS = {
         slot_weights="published",
         imagenet_weights="torchvision",
         training={
-            m.name: Training(batch_size=16, patience=3 if m.sees_pixels else None) for m in PAPER_MODELS
+            **dict.fromkeys(["pure_resnet18", "perceptual_resnet18"], Training(batch_size=16, patience=3)),
+            **dict.fromkeys(["reasoning_resnet18", "concept_learner"], Training(batch_size=16)),
         },
         seeds=(0, 5, 25),
     ),
