@@ -62,8 +62,9 @@ def numbers(run):
 
 
 def assert_same_numbers(run, other):
+    """`other` may be an earlier release's, without the last columns."""
     for ours, theirs in zip(numbers(run).values(), numbers(other).values(), strict=True):
-        pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+        pd.testing.assert_frame_equal(ours.iloc[:, : theirs.shape[1]], theirs, check_exact=True)
 
 
 def logged(folder, tag="loss/val"):

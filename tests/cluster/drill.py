@@ -113,7 +113,7 @@ def assert_same(out, trials):
             for folder in (out, "undisturbed")
         )
         wanted = wanted[wanted.model.isin(set(got.model))]
-        assert got.to_dict("records") == wanted.to_dict("records"), f"{out}/{name} differs"
+        assert got.to_csv(index=False) == wanted.to_csv(index=False), f"{out}/{name} differs"
     weights = list((SHARED / out).rglob("weights.safetensors"))
     assert len(weights) == trials
     for file in weights:
