@@ -179,9 +179,9 @@ def _weakness(study: Study, complication: str) -> Finding:
 
 
 def _cost(study: Study) -> Finding | None:
-    changes = {}
+    changes, learned = {}, [model for model in study.models if not study.has_failed((model, BASE))]
     for name in study.complications.keys() - {BASE}:
-        each = {model: study.differences((model, name), (model, BASE)) for model in study.models}
+        each = {model: study.differences((model, name), (model, BASE)) for model in learned}
         if means := {model: values.mean() for model, values in each.items() if len(values)}:
             changes[name] = means
     if not changes:

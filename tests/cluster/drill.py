@@ -104,6 +104,17 @@ def freeze_a_trial(host):
     return False
 
 
+def both_have_finished_one(*nodes):
+    """Hold a node that is ahead, or it could do all these short trials while the other's worker starts."""
+    done = set(finished_on("run"))
+    for host in nodes:
+        for process in host.processes():
+            with suppress(psutil.NoSuchProcess):
+                if "Trainable" in "".join(process.cmdline()):
+                    (process.suspend if done == {host.name} else process.resume)()
+    return len(done) == len(nodes)
+
+
 def assert_same(out, trials):
     """A run's numbers and weights are, bit for bit, those of the same trials in the undisturbed run."""
     assert len(pd.read_parquet(SHARED / out / "results.parquet")) == trials
@@ -149,12 +160,12 @@ def bring_up(head):
     passed("ray up starts the head, without .venv and runs")
 
 
-def lose_the_worker(worker, undisturbed):
+def lose_the_worker(head, worker, undisturbed):
     sweep = HeadSweep("lost-worker")
     sweep.until("it waits for the worker", lambda: "Waiting for 1 listed worker" in log(sweep.name))
     passed("a bare sweep waits, visibly, for a worker that is switched off")
     worker.switch_on()
-    sweep.until("both nodes have finished a trial", lambda: {*finished_on("run")} == {"head", "worker"})
+    sweep.until("both nodes have finished a trial", lambda: both_have_finished_one(head, worker))
     sweep.until("the worker is in a trial", lambda: freeze_a_trial(worker))
     worker.pull_the_plug()
     passed(f"the worker is killed in a trial, with {len(finished_on('run'))} of 20 done")
@@ -186,7 +197,7 @@ def drill():
     try:
         undisturbed = start("undisturbed", *local_sweep("undisturbed"))
         bring_up(head)
-        lose_the_worker(worker, undisturbed)
+        lose_the_worker(head, worker, undisturbed)
         lose_the_head(head)
     except BaseException:
         monitor = Path(f"/proc/{head.process.pid}/root/tmp/ray").glob("session_2*/logs/monitor.*")
