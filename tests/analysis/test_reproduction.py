@@ -1,19 +1,26 @@
 """The published figures must come out of the stored Parquet files."""
 
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from sassy_ray.analysis import evidence, paper, tables
-from sassy_ray.analysis.comparisons import compare
+from sassy_ray.analysis import paper, tables
+from sassy_ray.analysis.captions import weights_used
+from sassy_ray.analysis.claims import claims
+from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.findings import lead_text
 from sassy_ray.analysis.study import studies_of
 from sassy_ray.cli import main
+from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS
 from sassy_ray.runs.results import read_results
+from sassy_ray.study.settings import PRESETS
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "docs" / "reproduction"
+SLOT_MODELS = paper.REASONING, paper.CONCEPT
 
 
 @cache
@@ -21,88 +28,50 @@ def study(name):
     return studies_of([read_results(STORED / name)], "best-val-loss")[0]
 
 
-def measured(name, cell, metrics=tables.ACCURACIES):
-    return [tables.mean_and_spread(study(name).scores(cell, metric)) for metric in metrics]
+def full(cell):
+    if cell[0] == paper.CONCEPT:
+        return study("concept-learner")
+    return study("base" if cell[1] == "confounder" else "reasoning")
 
 
-def quoted(cell, metrics=tables.ACCURACIES):
-    return [paper.TABLE3[cell][metric] for metric in metrics]
+def row(run, cell):
+    measured = [tables.mean_and_spread(run.scores(cell, metric)) for metric in tables.ACCURACIES]
+    quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in tables.ACCURACIES)
+    return f"`{cell[1]}`", run.models[cell[0]], *measured, quoted
 
 
-def start(name):
-    return study(name).manifest.imagenet_weights.name
+HEADER = "Complication", "Model", "Train", "Val", "Test", "Paper's train / val / test"
 
 
-def table3():
-    yield "Complication", "Model", "Train", "Val", "Test", "Paper's train", "Paper's val", "Paper's test"
-    for complication in paper.COMPLICATIONS:
-        for model in (paper.REASONING, paper.CONCEPT):
-            cell = model, complication
-            yield f"`{complication}`", study("slots").models[model], *measured("slots", cell), *quoted(cell)
+def full_table():
+    yield HEADER
+    yield from (row(full((model, c)), (model, c)) for c in paper.COMPLICATIONS for model in SLOT_MODELS)
 
 
-def five_epochs():
-    yield "Model", "Train", "Val", "Test", "Paper's train", "Paper's val", "Paper's test"
-    for model, title in study("pixels").models.items():
-        yield title, *measured("pixels", (model, "confounder")), *quoted((model, "confounder"))
+def reduced_table():
+    yield HEADER
+    yield from (row(study("reduced"), (model, c)) for c in paper.COMPLICATIONS for model in paper.MODELS)
 
 
-def table1():
-    yield "Model", "Parameters", "Trainable", "Paper's parameters", "Paper's trainable"
-    built = study("pixels").manifest.models | study("slots").manifest.models
-    for name in paper.MODELS:
-        model = built[name]
-        yield model.title, f"{model.parameters:,}", f"{model.trainable_parameters:,}", *paper.TABLE1[name]
-
-
-def table2():
-    metrics = "val_acc", "test_acc"
-    yield "Model", "Source", "Val", "Test"
-    for model, run, ours in (
-        (paper.PURE, "pixels", "one seed, five epochs"),
-        (paper.CONCEPT, "slots", "five seeds"),
-    ):
-        title, cell = study(run).models[model], (model, "confounder")
-        yield (
-            title,
-            "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE),
-            *paper.STAMMER[model].values(),
-        )
-        yield title, "The paper", *quoted(cell, metrics)
-        yield title, f"Ours, {ours}", *measured(run, cell, metrics)
-
-
-def starts():
-    cell = paper.REASONING, "confounder"
-    yield "Start", "Seeds", "Train", "Val", "Test"
-    for run in "slots", "microsoft", "random-start":
-        yield f"`{start(run)}`", len(study(run).finished(cell)), *measured(run, cell)
-    yield "The paper's", 5, *quoted(cell)
-
-
-def comparisons(run="slots"):
-    table = evidence.all_tests(study(run), compare([study(run)])[0])
-    yield table.header
-    yield from ([entry.text for entry in row] for row in table.rows)
-
-
-def comparison_from_microsofts_start():
-    return comparisons("microsoft")
+def reduced_ranking():
+    yield "Model", "Test accuracy", "Lead over the next (95% interval)"
+    ranking = rank(study("reduced"), paper.COMPLICATIONS)
+    for model, below in pairwise([*ranking.scores, None]):
+        lead = lead_text(ranking.leads[model, below].differences) if below else "–"
+        lead += ", established" * bool(below and ranking.is_established(model, below))
+        yield study("reduced").models[model], f"{ranking.scores[model].mean():.3f}", lead
 
 
 def verdicts():
     yield "The paper's claim", "Verdict", "Its comparisons"
-    for claim in evidence.claims(study("slots"), compare([study("slots")])[0]):
-        yield claim.text, claim.verdict, claim.tally
+    yield from ((claim.text, f"**{claim.verdict}**", claim.tally) for claim in claims(study("reduced")))
 
 
-def headline():
-    metrics = "val_acc", "test_acc"
-    yield "Base condition", "Val", "Test", "Paper's val", "Paper's test"
-    for model, run in (paper.CONCEPT, "slots"), (paper.REASONING, "microsoft"), (paper.REASONING, "slots"):
-        cell = model, "confounder"
-        title = study(run).models[model] + f" from `{start(run)}`" * (model == paper.REASONING)
-        yield title, *measured(run, cell, metrics), *quoted(cell, metrics)
+def table1():
+    yield "Model", "Parameters", "Trainable", "Paper's parameters", "Paper's trainable"
+    for name in paper.MODELS:
+        model = study("reduced").manifest.models[name]
+        yield model.title, f"{model.parameters:,}", f"{model.trainable_parameters:,}", *paper.TABLE1[name]
 
 
 def markdown(table):
@@ -110,31 +79,36 @@ def markdown(table):
     return header + "|---" * (header.count("|") - 1) + "|\n" + "".join(rows)
 
 
-@pytest.mark.parametrize(
-    "table",
-    [table1, table2, table3, five_epochs, starts, comparisons, comparison_from_microsofts_start, verdicts],
-)
+@pytest.mark.parametrize("table", [verdicts, full_table, reduced_ranking, reduced_table, table1])
 def test_the_page_shows_what_the_stored_runs_give(table):
     assert f"\n{markdown(table)}\n" in (ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8")
 
 
-def test_the_stored_runs_are_as_large_as_the_page_says():
-    sizes = {"slots": (50, 50), "pixels": (2, 5), "microsoft": (10, 50), "random-start": (1, 50)}
-    for run, (trials, epochs) in sizes.items():
-        assert study(run).manifest.data.digest == study("slots").manifest.data.digest
-        assert study(run).manifest.data.counts == paper.COUNTS
-        assert [len(outcome.history["val_acc"]) for outcome in study(run).outcomes.values()] == [
-            epochs
-        ] * trials
+@pytest.mark.parametrize(
+    ("name", "trials"), [("base", 10), ("reasoning", 20), ("concept-learner", 25), ("reduced", 58)]
+)
+def test_the_stored_runs_are_as_large_as_stated_and_start_from_the_papers_weights(name, trials):
+    run, preset = study(name).manifest, PRESETS["reduced" if name == "reduced" else "paper"]
+    assert len(study(name).outcomes) == trials and run.training == preset.training
+    assert {weights.digest for weights in weights_used(study(name)).values()} <= {PAPERS_SLOTS, PAPERS_RESNET}
+    assert run.data.counts == (preset.data._asdict() if name == "reduced" else paper.COUNTS)
+
+
+def test_the_full_size_runs_have_the_same_labels_and_confounders():
+    def images(name):
+        columns = ["split", "image", "label", "confounder_holds"]
+        return set(
+            pd.read_parquet(STORED / name / "predictions.parquet")[columns]
+            .drop_duplicates()
+            .to_csv(index=False)
+            .split()
+        )
+
+    assert images("base") == images("reasoning") == images("concept-learner")
 
 
 def test_the_report_command_gives_the_pages_table3(tmp_path):
-    assert main(["report", str(STORED / "slots"), "--out", str(tmp_path)]) == 0
+    assert main(["report", str(STORED / "reduced"), "--out", str(tmp_path)]) == 0
     printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[list(tables.ACCURACIES)]
-    assert sorted(printed.itertuples(index=False, name=None)) == sorted(
-        row[2:5] for row in list(table3())[1:]
-    )
-
-
-def test_the_readme_repeats_the_base_condition():
-    assert f"\n{markdown(headline)}\n" in (ROOT / "README.md").read_text(encoding="utf-8")
+    shown = [row[2:5] for row in list(reduced_table())[1:]]
+    assert sorted(printed.itertuples(index=False, name=None)) == sorted(shown)
