@@ -104,7 +104,7 @@ def _standing(study: Study) -> Finding:
     leader, best = study.models[ranking.leader], ranking.scores[ranking.leader].mean()
     score = " ".join(filter(None, [f"{best:.2f} test accuracy", _scope(study, ranking)]))
     absent = [title for model, title in study.models.items() if model not in ranking.scores]
-    unranked = f" Not ranked, for want of trials that learned: {listed(absent, 4)}." * bool(absent)
+    unranked = f" Not ranked, with trials missing or at chance: {listed(absent, 4)}." * bool(absent)
     if ranking.lapses:
         lapses = in_words([study.complications[name] for name in ranking.lapses], 3)
         where = f" under {lapses}" * (ranking.lapses != ranking.complications)

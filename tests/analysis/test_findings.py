@@ -103,7 +103,10 @@ def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
         ({"a": [0.9] * 3, "b": [0.5] * 3}, "a t-test cannot judge"),
         ({"a": [0.9], "b": [0.9]}, "b scores the same"),
         ({"a": [0.9, 0.8, 0.7], "b": [0.5]}, "Finish the run first"),
-        ({"a": [0.9, 0.91, 0.92], "b": [0.5] * 3, "c": []}, "Not ranked, for want of trials that learned: c"),
+        (
+            {"a": [0.9, 0.91, 0.92], "b": [0.5] * 3, "c": []},
+            "Not ranked, with trials missing or at chance: c",
+        ),
         ({"a": [0.9]}, "no other model"),
         ({"a": [0.34], "b": [0.3]}, "recommend no model"),
     ],
