@@ -85,7 +85,7 @@ def test_the_page_shows_what_the_stored_runs_give(table):
 
 
 @pytest.mark.parametrize(
-    ("name", "trials"), [("base", 10), ("reasoning", 20), ("concept-learner", 25), ("reduced", 58)]
+    ("name", "trials"), [("base", 10), ("reasoning", 20), ("concept-learner", 25), ("reduced", 60)]
 )
 def test_the_stored_runs_are_as_large_as_stated_and_start_from_the_papers_weights(name, trials):
     run, preset = study(name).manifest, PRESETS["reduced" if name == "reduced" else "paper"]
