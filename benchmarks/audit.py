@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
-from sassy_ray.insight.audit import audit
-from sassy_ray.insight.requests import subject_of
-from sassy_ray.runs.insights import auditors
+from sassy_ray.diagnosis.audit import audit
+from sassy_ray.diagnosis.requests import subject_of
+from sassy_ray.runs.diagnoses import auditors
 from sassy_ray.runs.opening import require_manifest
 from sassy_ray.runs.storage import Storage
 

@@ -18,10 +18,10 @@ from torchvision import transforms
 from torchvision.models import resnet18
 from workload import CLASSES, Counts
 
+from sassy_ray.clevr.models.set_transformer import SetTransformer
+from sassy_ray.clevr.models.slot_attention import SlotAttention, binarise
+from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS
 from sassy_ray.common.machine import cores
-from sassy_ray.models.set_transformer import SetTransformer
-from sassy_ray.models.slot_attention import SlotAttention, binarise
-from sassy_ray.scenes.objects import FEATURES, SLOTS
 from sassy_ray.study.settings import Training
 
 

@@ -11,11 +11,11 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 
-from sassy_ray.analysis import paper
-from sassy_ray.analysis.claims import claims
 from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Outcome, Study
+from sassy_ray.clevr import paper
+from sassy_ray.clevr.claims import claims
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo
 from sassy_ray.study.settings import Training

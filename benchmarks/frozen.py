@@ -9,8 +9,8 @@ import torch
 from timing import clock
 
 from sassy_ray import Grid
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.device import configure
 from sassy_ray.training.job import Job

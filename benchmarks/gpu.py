@@ -25,21 +25,21 @@ from timing import clock
 from workload import Counts, Row, paper_row, write_images
 
 from sassy_ray import Architecture, Grid
+from sassy_ray.clevr.inputs.bank import SHARD
+from sassy_ray.clevr.xil import XIL
 from sassy_ray.cli import exit_status
 from sassy_ray.common.errors import InputError
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.data.preparation import prepare
-from sassy_ray.inputs.bank import SHARD
 from sassy_ray.inputs.base import Batch
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import BUILT_IN_MODELS, PAPER_MODELS, RULE_MODELS
 from sassy_ray.study.methods import METHODS, PLAIN
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training import checkpoints
 from sassy_ray.training.device import configure, device_name, has_tf32, set_precision
 from sassy_ray.training.loop import Trainer
-from sassy_ray.training.methods.xil import XIL
 
 CPU = torch.device("cpu")
 PATIENCE = 480  # seconds, after which no row starts
@@ -93,7 +93,7 @@ def comparable(spec: TrialSpec, device: torch.device) -> torch.Tensor:
     with (
         patch.object(XIL, "counterexamples", drawn),
         patch("torch.nn.functional.dropout", lambda inputs, *_: inputs),
-        patch("sassy_ray.models.fast.set_transformer.CoinDropout.forward", lambda _, inputs: inputs),
+        patch("sassy_ray.clevr.models.fast_set_transformer.CoinDropout.forward", lambda _, inputs: inputs),
     ):
         return finished(trainer)
 

@@ -12,11 +12,12 @@ import torch
 from safetensors.torch import save_file
 from workload import CLASSES, Counts, Row
 
+from sassy_ray.clevr.inputs.bank import Shard
+from sassy_ray.clevr.models.slot_attention import SlotAttention
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.preparation import prepare
-from sassy_ray.inputs.bank import Shard
 from sassy_ray.inputs.base import Chore
-from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.methods.erm import ERM
 from sassy_ray.models.weights import SLOT_WEIGHTS, Weights
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import confounder, noise
@@ -24,7 +25,6 @@ from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
 from sassy_ray.training.loop import Trainer
-from sassy_ray.training.methods.erm import ERM
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,10 +24,10 @@ import timing
 import torch
 from workload import Row, paper_row, write_images
 
+from sassy_ray.clevr.inputs.bank import SHARD
 from sassy_ray.common.machine import cores
 from sassy_ray.common.terminal import progress
 from sassy_ray.data.preparation import prepare
-from sassy_ray.inputs.bank import SHARD
 from sassy_ray.study.architectures import BUILT_IN_MODELS, PAPER_MODELS
 from sassy_ray.training.device import configure, device_name, tune_allocator
 

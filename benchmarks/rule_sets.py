@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from sassy_ray.clevr.logic.bits import Scenes
+from sassy_ray.clevr.logic.learning import learn
+from sassy_ray.clevr.scenes import sampler
+from sassy_ray.clevr.scenes.dataset import planned_confounder
+from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, scene_table
+from sassy_ray.clevr.scenes.patterns import WORDS, Pattern
+from sassy_ray.clevr.scenes.rules import ClassRule, Rules
 from sassy_ray.common.errors import InputError
-from sassy_ray.logic.bits import Scenes
-from sassy_ray.logic.learning import learn
-from sassy_ray.scenes import sampler
-from sassy_ray.scenes.dataset import planned_confounder
-from sassy_ray.scenes.objects import FRONT, RIGHT, scene_table
-from sassy_ray.scenes.patterns import WORDS, Pattern
-from sassy_ray.scenes.rules import ClassRule, Rules
 
 CHECKED = 200  # fresh test scenes of each class, on which equivalent rules must all agree
 

@@ -12,8 +12,8 @@ import numpy as np
 from sassy_ray import Grid
 from sassy_ray.cli.sweep import add_arguments
 from sassy_ray.common.errors import Diverged
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import judged_by, selected_epoch
 from sassy_ray.sweep import driver

@@ -7,31 +7,31 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sassy_ray.common.released import Forwarder
+from sassy_ray.runs.migrations.old_names import Forwarder
 
 if TYPE_CHECKING:
+    from sassy_ray.clevr.models.logic_reasoner import LogicReasoner as LogicReasoner
+    from sassy_ray.clevr.models.set_transformer import SetTransformer as SetTransformer
     from sassy_ray.cli.sweep import main as main
     from sassy_ray.common.errors import InputError as InputError
-    from sassy_ray.models.logic_reasoner import LogicReasoner as LogicReasoner
+    from sassy_ray.config.grid import Grid as Grid
+    from sassy_ray.methods.base import Method as Method
     from sassy_ray.models.resnet import ResNet18 as ResNet18
-    from sassy_ray.models.set_transformer import SetTransformer as SetTransformer
     from sassy_ray.study.architectures import Architecture as Architecture
     from sassy_ray.study.complications import Complication as Complication
-    from sassy_ray.study.grid import Grid as Grid
     from sassy_ray.study.training_set import TrainingSet as TrainingSet
     from sassy_ray.sweep.driver import run as run
-    from sassy_ray.training.methods.base import Method as Method
     from sassy_ray.training.trained import load_model as load_model
 
 _HOMES = {
     "Architecture": "study.architectures",
     "Complication": "study.complications",
-    "Grid": "study.grid",
+    "Grid": "config.grid",
     "InputError": "common.errors",
-    "LogicReasoner": "models.logic_reasoner",
-    "Method": "training.methods.base",
+    "LogicReasoner": "clevr.models.logic_reasoner",
+    "Method": "methods.base",
     "ResNet18": "models.resnet",
-    "SetTransformer": "models.set_transformer",
+    "SetTransformer": "clevr.models.set_transformer",
     "TrainingSet": "study.training_set",
     "load_model": "training.trained",
     "main": "cli.sweep",

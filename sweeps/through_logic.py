@@ -10,9 +10,9 @@ import argparse
 from torch import nn
 
 from sassy_ray import Architecture, Grid, LogicReasoner, load_model, run
-from sassy_ray.models.slot_attention import SlotAttention, load_slot_attention
+from sassy_ray.clevr.models.slot_attention import SlotAttention, load_slot_attention
+from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
 from sassy_ray.models.weights import SLOT_WEIGHTS
-from sassy_ray.pretraining.scoring import mean_score, perceive
 from sassy_ray.runs.opening import require_manifest
 from sassy_ray.runs.storage import Storage
 

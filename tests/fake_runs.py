@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from sassy_ray.analysis import paper
+from sassy_ray.clevr import paper
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights

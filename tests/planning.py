@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 
 from sassy_ray import Grid
-from sassy_ray.runs.agreement import agreed
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.runs.opening import read_manifest
 from sassy_ray.runs.results import write_results
+from sassy_ray.runs.resume_checks import agreed
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.job import Job
 from sassy_ray.training.loop import Trainer

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from sassy_ray import Architecture, Grid, main
-from sassy_ray.models.slot_attention import SlotAttention
+from sassy_ray.clevr.models.slot_attention import SlotAttention
 from sassy_ray.runs.records import read_record, trial_file
 
 UNREPEATABLE = ["seconds", "node"]

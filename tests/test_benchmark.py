@@ -19,15 +19,15 @@ import workload
 from PIL import Image
 
 from sassy_ray import Grid
+from sassy_ray.clevr.inputs import bank
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.data.preparation import prepare
-from sassy_ray.inputs import bank
-from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast.tap_products import TapProducts
 from sassy_ray.models.weights import Weights
 from sassy_ray.study.architectures import BUILT_IN_MODELS
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.settings import Training
 from sassy_ray.sweep.planning import make_plan
+from sassy_ray.training.classifier import Classifier
 
 CPU = torch.device("cpu")
 TINY = workload.Row.of(workload.Counts(9, 6, 6), (0, 5), Training(epochs=2, batch_size=4))

@@ -10,8 +10,8 @@ from planning import CPU, plan_of
 from toy_data import write_dataset
 
 from sassy_ray import LogicReasoner
-from sassy_ray.inputs import bank
-from sassy_ray.models.slot_attention import load_slot_attention
+from sassy_ray.clevr.inputs import bank
+from sassy_ray.clevr.models.slot_attention import load_slot_attention
 from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.runs.records import read_record
 from sassy_ray.runs.storage import Storage

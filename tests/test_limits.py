@@ -22,11 +22,11 @@ from PIL import Image
 import sassy_ray
 from sassy_ray import Grid, InputError
 from sassy_ray.analysis import canvas
+from sassy_ray.clevr.scenes import dataset, scene
+from sassy_ray.clevr.scenes.rules import KINDS, ClassRule, Rules
 from sassy_ray.cli import main as sassy
 from sassy_ray.common.terminal import shell_word, visible
 from sassy_ray.data.reader import read_split
-from sassy_ray.scenes import dataset, scene
-from sassy_ray.scenes.rules import KINDS, ClassRule, Rules
 
 DOCS = Path(__file__).parents[1] / "docs"
 TWO = '[[class]]\nobjects = ["red cube"]\n[[class]]\nobjects = ["blue cube"]\n'

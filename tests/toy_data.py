@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from sassy_ray.scenes.objects import ATTRIBUTES
+from sassy_ray.clevr.scenes.objects import ATTRIBUTES
 
 DIRECTIONS = {"right": [0.6563, 0.7545, 0.0], "front": [0.7545, -0.6563, 0.0]}
 RULES = [

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from sassy_ray.analysis import paper
 from sassy_ray.analysis.study import Study
+from sassy_ray.clevr import paper
 from sassy_ray.common.terminal import warn
 
 WIDTH = 9.5  # inches, as are all lengths here

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sassy_ray.analysis import paper
 from sassy_ray.analysis.study import Study
+from sassy_ray.clevr import paper
 from sassy_ray.common.terminal import count
 from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
 from sassy_ray.study.settings import OPTIMIZERS, PRESETS, Training

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sassy_ray.analysis import learned, paper, shortcut
+from sassy_ray.analysis import shortcut
 from sassy_ray.analysis.captions import departures, in_words, listed
-from sassy_ray.analysis.claims import claims
 from sassy_ray.analysis.comparisons import Ranking, rank
 from sassy_ray.analysis.formats import TERMINAL_WIDTH
 from sassy_ray.analysis.groups import usual_worst
@@ -22,8 +21,11 @@ from sassy_ray.analysis.outcomes import WORST
 from sassy_ray.analysis.remedies import effects
 from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, MOST_SEEDS, has_spread, t_interval
 from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.clevr import paper
+from sassy_ray.clevr.claims import claims
+from sassy_ray.clevr.diagnoses import learned_rules as learned
 from sassy_ray.common import terminal
-from sassy_ray.runs.insights import RELIANCE
+from sassy_ray.runs.diagnoses import RELIANCE
 from sassy_ray.study.methods import PLAIN
 from sassy_ray.study.settings import PRESETS
 

@@ -14,9 +14,9 @@ from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.study import Study, studies_of
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.terminal import visible, warn
-from sassy_ray.runs.insights import AUDIT
+from sassy_ray.runs.checksums import seal
+from sassy_ray.runs.diagnoses import AUDIT
 from sassy_ray.runs.manifest import FILE
-from sassy_ray.runs.seals import seal
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import SELECTIONS, folder_name
 

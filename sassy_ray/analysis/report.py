@@ -13,20 +13,20 @@ from sassy_ray.analysis import (
     figures,
     findings,
     groups,
-    learned,
     searches,
     shortcut,
     tables,
 )
-from sassy_ray.analysis.claims import Claim, claims
 from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.outcomes import MOST_CONFUSED
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import Study
+from sassy_ray.clevr.claims import Claim, claims
+from sassy_ray.clevr.diagnoses import learned_rules as learned
+from sassy_ray.clevr.logic import rule_text as telling
 from sassy_ray.common.terminal import visible_lines
-from sassy_ray.logic import telling
-from sassy_ray.runs import insights
+from sassy_ray.runs import diagnoses as insights
 
 FIRST_EXAMPLES = 6  # beside the ranking
 

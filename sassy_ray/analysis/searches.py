@@ -7,14 +7,14 @@ from itertools import product
 import numpy as np
 
 from sassy_ray.analysis import captions
-from sassy_ray.analysis.claims import claims
 from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.formats import Entry, Table
 from sassy_ray.analysis.remedies import effects
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
+from sassy_ray.clevr.claims import claims
 from sassy_ray.common.terminal import count
-from sassy_ray.runs.tunings import Tuning, settings_text
+from sassy_ray.runs.searches import Tuning, settings_text
 from sassy_ray.study.trial import Trial
 
 METRICS = {"val_loss": "Val loss", "val_acc": "Val accuracy", "val_worst_group_acc": "Val worst group"}

@@ -10,9 +10,9 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
-from sassy_ray.analysis import paper
 from sassy_ray.analysis.outcomes import WORST, Outcome, read_outcomes
-from sassy_ray.runs.insights import RULES, Insight, read_insights
+from sassy_ray.clevr import paper
+from sassy_ray.runs.diagnoses import RULES, Insight, read_insights
 from sassy_ray.runs.manifest import FILE, Manifest
 from sassy_ray.runs.opening import require_manifest
 from sassy_ray.runs.results import read_table

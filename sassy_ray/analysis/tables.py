@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sassy_ray.analysis import captions, paper
+from sassy_ray.analysis import captions
 from sassy_ray.analysis.formats import TERMINAL_WIDTH, Entry, Table
 from sassy_ray.analysis.outcomes import WORST
 from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.clevr import paper
 from sassy_ray.study.complications import BASE, Identity
 
 ACCURACIES = ("train_acc", "val_acc", "test_acc")

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.runs.insights import AUDIT, audit_sentence, auditors, matching, read_insights, suggestion
+    from sassy_ray.runs.diagnoses import AUDIT, audit_sentence, auditors, matching, read_insights, suggestion
     from sassy_ray.runs.opening import require_manifest
     from sassy_ray.runs.storage import Storage
 
@@ -36,8 +36,8 @@ def run(options: argparse.Namespace) -> int:
         list(stored),
     )
     if not (found := stored.get(trial)):
-        from sassy_ray.insight.audit import audit
-        from sassy_ray.insight.requests import subject_of
+        from sassy_ray.diagnosis.audit import audit
+        from sassy_ray.diagnosis.requests import subject_of
 
         found = audit(subject_of(storage, manifest, trial, options.trust_code, needs_train=True))
     images = found.content["images"]

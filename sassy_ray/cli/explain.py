@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.runs.insights import MISTAKES, NO_WORD, RELIANCE, matching, read_insights, reliance_words
+    from sassy_ray.runs.diagnoses import MISTAKES, NO_WORD, RELIANCE, matching, read_insights, reliance_words
     from sassy_ray.runs.opening import require_manifest
     from sassy_ray.runs.storage import Storage
 
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     answers: list[dict[str, Any]] = []
     pictures: list[bytes | None] = []
     if options.images or not found:
-        from sassy_ray.insight.requests import explain, explain_images, subject_of
+        from sassy_ray.diagnosis.requests import explain, explain_images, subject_of
 
         subject = subject_of(storage, manifest, trial, options.trust_code, needs_train=False)
         found = None if options.images else explain(subject)

@@ -35,12 +35,12 @@ def run(options: argparse.Namespace) -> int:
     if picture and picture.exists():
         raise InputError(f"--draw {picture} exists. Name a new file, or remove it first.")
 
+    from sassy_ray.clevr.models.slot_attention import load_slot_attention
+    from sassy_ray.clevr.pretraining.examples import load_examples
+    from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
+    from sassy_ray.clevr.scenes.objects import PRESENCE
     from sassy_ray.common.terminal import progress, say, show
-    from sassy_ray.models.slot_attention import load_slot_attention
     from sassy_ray.models.weights import SLOT_WEIGHTS
-    from sassy_ray.pretraining.examples import load_examples
-    from sassy_ray.pretraining.scoring import mean_score, perceive
-    from sassy_ray.scenes.objects import PRESENCE
     from sassy_ray.training.device import limit_threads
 
     limit_threads()
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         for name, share in scores.items():
             print(f"{name:<20}{share:.3f}")
     if picture:
-        from sassy_ray.pretraining.drawing import draw
+        from sassy_ray.clevr.pretraining.drawing import draw
 
         draw(model, examples, PICTURE_ROWS, options.seed, picture)
         say(f"Drew {picture}")

@@ -4,9 +4,9 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
+from sassy_ray.clevr.pretraining.recipes import RECIPES
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import show
-from sassy_ray.pretraining.recipes import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
                 settings[field.name] = value
     recipe = RECIPES[options.recipe](**settings)
 
-    from sassy_ray.pretraining.run import pretrain
+    from sassy_ray.clevr.pretraining.run import pretrain
 
     show(str(pretrain(options.data, options.out.expanduser(), recipe, options.seed, options.device)))
     return 0

@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from sassy_ray.clevr.scenes.dataset import render_dataset
+    from sassy_ray.clevr.scenes.rule_file import load_rules
     from sassy_ray.common.terminal import show, warn
-    from sassy_ray.scenes.dataset import render_dataset
-    from sassy_ray.scenes.rule_file import load_rules
 
     if options.threads is not None and not 1 <= options.threads <= MOST_THREADS:
         raise InputError(

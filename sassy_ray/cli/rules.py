@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.logic.telling import NO_FIT, as_file, fits
-    from sassy_ray.runs.insights import learned_rules, matching
+    from sassy_ray.clevr.logic.rule_text import NO_FIT, as_file, fits
+    from sassy_ray.runs.diagnoses import learned_rules, matching
     from sassy_ray.runs.opening import require_manifest
     from sassy_ray.runs.records import recorded
     from sassy_ray.runs.storage import Storage

@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from sassy_ray.runs.lease import holders
     from sassy_ray.runs.opening import require_manifest
+    from sassy_ray.runs.searches import FOLDER, SCORE
     from sassy_ray.runs.status import STATES, trial_statuses
     from sassy_ray.runs.storage import Storage
-    from sassy_ray.runs.tunings import FOLDER, SCORE
 
     storage = Storage(options.folder)
     manifest = require_manifest(storage)

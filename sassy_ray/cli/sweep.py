@@ -9,9 +9,9 @@ import psutil
 
 from sassy_ray.cli import Parser, exit_status
 from sassy_ray.common.terminal import count, say, shell_word, show
-from sassy_ray.study.grid import Grid
+from sassy_ray.config.grid import Grid
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.study.methods import METHODS
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.settings import AUGMENTS, OPTIMIZERS, PRECISIONS, PRESETS
 from sassy_ray.study.trial import SELECTIONS
 

@@ -10,8 +10,8 @@ import ray
 from sassy_ray.cluster.ray_private import autoscaler_config
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import LOG_EVERY, count, say, warn
+from sassy_ray.config.request import Options
 from sassy_ray.study.architectures import Architecture
-from sassy_ray.study.request import Options
 
 JOIN_SECONDS = 15 * 60  # enough for a lab's machine to install PyTorch; after that it counts as switched off
 CROWD = 48  # processes on one GPU, at most

@@ -8,6 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS7, Rules, confounder_flag, is_stray, published_rules
 from sassy_ray.common import terminal
 from sassy_ray.common.cache import atomic, require_room
 from sassy_ray.data.dataset import Dataset
@@ -15,8 +17,6 @@ from sassy_ray.data.images import stream_images
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import Listing
 from sassy_ray.data.reader import Entry
-from sassy_ray.scenes.objects import FEATURES, SLOTS
-from sassy_ray.scenes.rules import CLEVR_HANS7, Rules, confounder_flag, is_stray, published_rules
 
 
 def write_arrays(dataset: Dataset, rows: Listing, absent: list[int | None], unfinished: ExitStack) -> None:

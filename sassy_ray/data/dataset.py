@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sassy_ray.clevr.scenes.objects import describe
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS7, Rules, published_rules
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.scenes.objects import describe
-from sassy_ray.scenes.rules import CLEVR_HANS7, Rules, published_rules
 
 FOLDER = "datasets-1"  # renumber when the same source would give other rows or pixels
 NO_GROUP = "none"  # for --group

@@ -15,14 +15,14 @@ from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.data.arrays import write_arrays
 from sassy_ray.data.dataset import FOLDER, Columns, Dataset
 from sassy_ray.data.download import download, downloaded_sha256, is_downloaded, location
+from sassy_ray.data.file_state import Fingerprint, fingerprint
 from sassy_ray.data.files import refuse_dangling_links
-from sassy_ray.data.fingerprint import Fingerprint, fingerprint
 from sassy_ray.data.images import MAX_SIZE
 from sassy_ray.data.layout import SPLITS, find_layout, local_path
 from sassy_ray.data.listing import Listing
 from sassy_ray.data.reader import catalogue
 from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS
-from sassy_ray.data.table_files import SUFFIXES, find_tables, has_labelled_folders
+from sassy_ray.data.tables.files import SUFFIXES, find_tables, has_labelled_folders
 
 BOOKKEEPING = ("image_filename", "image_index", "class_id", "split", "info")  # not part of a scene graph
 STALE_AFTER = 3600  # seconds without a write, after which a partial file has no writer
@@ -36,7 +36,7 @@ class _Source:
         self.path, self.table = path, None
         tree, tables = find_tables(path)
         if tables and (columns != UNSAID or not has_labelled_folders(path)):
-            from sassy_ray.data.tables import read_tables  # pandas takes a while to import
+            from sassy_ray.data.tables.rows import read_tables  # pandas takes a while to import
 
             self.table = read_tables(tree, tables, columns)
         self.unread = [] if self.table else list(tables)

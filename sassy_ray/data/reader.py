@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS, scene_table
+from sassy_ray.clevr.scenes.rules import MAX_CLASSES
 from sassy_ray.common import terminal
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.download import download
@@ -20,8 +22,6 @@ from sassy_ray.data.files import MAX_DEPTH, File, open_file, refuse_dangling_lin
 from sassy_ray.data.layout import CLASS_IN_NAME, Layout, find_layout, local_path
 from sassy_ray.data.scene_files import read_merged, read_scene
 from sassy_ray.data.sources import DATASETS
-from sassy_ray.scenes.objects import FEATURES, SLOTS, scene_table
-from sassy_ray.scenes.rules import MAX_CLASSES
 
 CLASS_FOLDER = re.compile(r"(?:class(?:_?id)?[ _-]?)?(\d+)", re.IGNORECASE)
 

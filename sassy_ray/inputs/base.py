@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sassy_ray.clevr.scenes.objects import FEATURES, IMAGE_SIZE, SLOTS
 from sassy_ray.common.cache import atomic
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import Pretrained, Weights
-from sassy_ray.scenes.objects import FEATURES, IMAGE_SIZE, SLOTS
 from sassy_ray.study.spec import TrialSpec
 
 if TYPE_CHECKING:

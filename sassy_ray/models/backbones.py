@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sassy_ray.common.apart import apart
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.isolation import apart
 from sassy_ray.common.seeding import derive
 from sassy_ray.models.weights import Weights
 

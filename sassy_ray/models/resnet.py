@@ -3,7 +3,7 @@
 from torch import Tensor
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from sassy_ray.scenes.objects import FEATURES, SLOTS
+from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS
 
 
 class ResNet18(ResNet):

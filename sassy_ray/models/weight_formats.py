@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from sassy_ray.clevr.models.slot_attention import SlotAttention
 from sassy_ray.common.errors import InputError
 from sassy_ray.models.resnet import ResNet18
-from sassy_ray.models.slot_attention import SlotAttention
 
 State = dict[str, Tensor]
 

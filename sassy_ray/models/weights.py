@@ -34,7 +34,7 @@ TORCHVISION_COPY = "timm/resnet18.tv_in1k"  # on Hugging Face
 # The SHA-256 of the tensors that the paper used, whatever file they come in.
 PAPERS_SLOTS = "31a6d56bf4c0784df8d847471c848b7a207ccbf52429bb0a676f2a7acc50afcb"
 PAPERS_RESNET = "de620ffcedf6c2818d8b6575ad3b3fc89a41351a1588ef8c0d904defc28ebf8e"  # IMAGENET1K_V1
-BUNDLED_SLOTS = Path(__file__).parent / "slot_attention.safetensors"
+BUNDLED_SLOTS = Path(__file__).parents[1] / "clevr" / "models" / "slot_attention.safetensors"
 # Their object_accuracy from `sassy perceive` on 60 real CLEVR-Hans3 test images. A reference test repeats it.
 BUNDLED_REAL_SCORE = 0.924
 BACKBONE = "backbone"  # among a trial's weights, those of a timm model or of a frozen module

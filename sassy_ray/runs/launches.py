@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3
 from sassy_ray.common.terminal import warn
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.scenes.rules import CLEVR_HANS3
 
 PACKAGES = ("sassy-ray", "ray", "torch", "torchvision", "numpy", "scipy", "pillow", "pyarrow", "timm")
 

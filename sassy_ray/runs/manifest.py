@@ -11,13 +11,13 @@ from functools import cached_property
 from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.terminal import one_line, visible
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import Weights
-from sassy_ray.runs.seals import sealed_json, verify_json
-from sassy_ray.runs.tunings import Tuning, settings_text
-from sassy_ray.scenes.rules import CLEVR_HANS3, Rules
+from sassy_ray.runs.checksums import sealed_json, verify_json
+from sassy_ray.runs.searches import Tuning, settings_text
 from sassy_ray.study.complications import BASE, NONE, Identity, identity_of, parse
 from sassy_ray.study.settings import Training
 from sassy_ray.study.spaces import applied

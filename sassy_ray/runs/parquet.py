@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sassy_ray.runs import seals
+from sassy_ray.runs import checksums as seals
 from sassy_ray.runs.storage import Storage
 
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)  # what reading a damaged one raises

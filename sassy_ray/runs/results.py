@@ -16,8 +16,8 @@ from sassy_ray.common.terminal import count, visible
 from sassy_ray.runs.manifest import FILE, Manifest
 from sassy_ray.runs.parquet import DAMAGE, ParquetSink, open_parquet, write_parquet
 from sassy_ray.runs.records import Record, read_records, recorded
+from sassy_ray.runs.searches import search_table
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.tunings import search_table
 from sassy_ray.study.methods import PLAIN
 from sassy_ray.study.trial import Trial, selected_epoch
 

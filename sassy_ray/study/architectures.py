@@ -79,7 +79,8 @@ class Architecture:
     @property
     def input(self) -> Input:
         kind = "features" if self.frozen else "pixels" if self.has_backbone else self.perception
-        return import_module(f"sassy_ray.inputs.{kind}").INPUT
+        home = "inputs" if kind in ("pixels", "features") else "clevr.inputs"
+        return import_module(f"sassy_ray.{home}.{kind}").INPUT
 
     @property
     def timm(self) -> str:
@@ -130,13 +131,13 @@ def _resnet_reasoner(classes: int) -> nn.Module:
 
 
 def _set_transformer(classes: int) -> nn.Module:
-    from sassy_ray.models.set_transformer import SetTransformer
+    from sassy_ray.clevr.models.set_transformer import SetTransformer
 
     return SetTransformer(classes)
 
 
 def _logic(classes: int) -> nn.Module:
-    from sassy_ray.models.logic_reasoner import LogicReasoner
+    from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
 
     return LogicReasoner(classes=classes)
 

@@ -15,7 +15,7 @@ from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.study import harder
+from sassy_ray.study import corruptions as harder
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import check_name
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sassy_ray.common.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from sassy_ray.training.methods.base import Method
+    from sassy_ray.methods.base import Method
 
 METHODS = (
     "erm",
@@ -46,13 +46,15 @@ def is_built_in(method: "Method") -> bool:
 
 def as_method(given: Any, own: Mapping[str, "Method"]) -> "Method":
     if not isinstance(given, str):
-        if not isinstance(given, import_module("sassy_ray.training.methods.base").Method):
+        if not isinstance(given, import_module("sassy_ray.methods.base").Method):
             raise InputError(f"a method must be a name or an instance of a Method, not {given!r}.")
         return given
     name, _, text = given.strip().partition("@")
     if name not in (*own, *METHODS):
         raise unknown("method", name, [*METHODS, *own])
-    method: Any = own.get(name) or import_module(f"sassy_ray.training.methods.{name}").METHOD
+    method: Any = (
+        own.get(name) or import_module(f"sassy_ray.{'clevr' if name == 'xil' else 'methods'}.{name}").METHOD
+    )
     known, settings = [field.name for field in fields(method)] if is_dataclass(method) else [], {}
     for part in filter(None, text.split(",")):
         setting, _, value = (word.strip() for word in part.rpartition("="))

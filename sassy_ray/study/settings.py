@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from sassy_ray.clevr.scenes.objects import IMAGE_SIZE
+from sassy_ray.clevr.scenes.rules import Rules
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.data.dataset import Columns, Dataset
 from sassy_ray.data.images import MAX_SIZE
 from sassy_ray.models import timm_hub
 from sassy_ray.models.weights import TORCHVISION_COPY
-from sassy_ray.scenes.objects import IMAGE_SIZE
-from sassy_ray.scenes.rules import Rules
 from sassy_ray.study.architectures import PAPER_MODELS, RULE_LEARNER, Architecture
 from sassy_ray.study.trial import DEFAULT_SELECTION, SELECTIONS
 

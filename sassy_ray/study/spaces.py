@@ -10,9 +10,9 @@ import numpy as np
 from sassy_ray.common.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from sassy_ray.methods.base import Method
     from sassy_ray.study.architectures import Architecture
     from sassy_ray.study.settings import Training
-    from sassy_ray.training.methods.base import Method
 
 SEARCH_SEED = 2**63  # one above any that a grid can have
 MOST_SEARCHED = 1000  # draws

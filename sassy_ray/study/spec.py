@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sassy_ray.clevr.scenes.rules import Rules
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.models import weights
 from sassy_ray.models.weights import BACKBONE, Pretrained, Weights
-from sassy_ray.scenes.rules import Rules
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
 from sassy_ray.study.settings import Training
@@ -17,7 +17,7 @@ from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import FIRST_SELECTIONS, Trial
 
 if TYPE_CHECKING:
-    from sassy_ray.training.methods.base import Method
+    from sassy_ray.methods.base import Method
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,22 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.imports import import_quickly
 from sassy_ray.common.signals import sigterm_as_interrupt
 from sassy_ray.common.terminal import count, duration, phase, say
-from sassy_ray.runs.agreement import agreed
+from sassy_ray.config.grid import Grid
+from sassy_ray.config.request import Options, Request, make_request
 from sassy_ray.runs.launches import launch, warn_of_changes
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import read_manifest
 from sassy_ray.runs.results import listed_trials, write_manifest, write_results
+from sassy_ray.runs.resume_checks import agreed
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.grid import Grid
-from sassy_ray.study.request import Options, Request, make_request
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep import insights, upkeep
+from sassy_ray.sweep import diagnose as insights
+from sassy_ray.sweep import repair as upkeep
 from sassy_ray.sweep.examples import examples
 from sassy_ray.sweep.notices import announce
-from sassy_ray.sweep.outcome import Outcome  # users' pickles look for it here
 from sassy_ray.sweep.planning import Plan, make_plan, workload
+from sassy_ray.sweep.result import Outcome  # users' pickles look for it here
 
 PICKLE_DEPTH = 10_000  # Python's 1,000 stops at a chain of 200 objects in a user's model
 
@@ -108,8 +109,8 @@ def _train(request: Request, plan: Plan, storage: Storage, lease: Lease) -> tupl
         from sassy_ray.cluster.nodes import Depot, probe_storage
         from sassy_ray.cluster.resources import describe_cluster, trial_resources
         from sassy_ray.cluster.waiting import Watch
-        from sassy_ray.sweep.cards import Cards, shares, tried
-        from sassy_ray.sweep.tuning import Assignment, feed, run_trials
+        from sassy_ray.sweep.gpus import Cards, shares, tried
+        from sassy_ray.sweep.tune_runner import Assignment, feed, run_trials
 
         asked = trial_resources({t.model: s.architecture for t, s in plan.specs.items()}, request.options)
         asked = tried(asked, cards := Cards(request.settings.precision), request)

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from sassy_ray.clevr.scenes.objects import IMAGE_SIZE
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import EXAMPLES, read_table
 from sassy_ray.runs.storage import Storage
-from sassy_ray.scenes.objects import IMAGE_SIZE
 from sassy_ray.study.complications import Condition, as_condition
 from sassy_ray.usercode.faults import users_code
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import ray
 
 from sassy_ray.common.errors import Diverged, InputError
-from sassy_ray.training.card import is_out_of_memory
+from sassy_ray.training.gpu import is_out_of_memory
 
 OUT_OF_GPU_MEMORY = (
     "it ran out of GPU memory, and no --gpus-per-trial can give it more. "

@@ -18,8 +18,8 @@ from sassy_ray.common.cache import digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import stream
 from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.searches import FOLDER, SCORE, Draw, Tuning
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.tunings import FOLDER, SCORE, Draw, Tuning
 from sassy_ray.study.spaces import SEARCH_SEED, TUNABLE, Range, Space, applied, rounds, span
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import judged_by

@@ -5,11 +5,11 @@ from typing import Any
 from sassy_ray.common.errors import InputError
 from sassy_ray.models import timm_hub
 from sassy_ray.models.backbones import feature_shape, frozen
-from sassy_ray.models.classifier import Classifier, perception_of
 from sassy_ray.models.weights import SLOT_WEIGHTS, store_tensors
 from sassy_ray.runs.manifest import ModelInfo
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.settings import Training
+from sassy_ray.training.classifier import Classifier, perception_of
 from sassy_ray.usercode.faults import users_code
 
 PART_TITLES = dict.fromkeys(["PerceptualResNet18", "ReasoningResNet18"], "ResNet18")

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.terminal import count, say, warn
+from sassy_ray.config.request import Request
 from sassy_ray.data.download import is_downloaded
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import identify, peek
 from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS
 from sassy_ray.models import timm_hub
 from sassy_ray.models.weights import BUNDLED_REAL_SCORE, SLOT_WEIGHTS
-from sassy_ray.runs.agreement import agreed
 from sassy_ray.runs.health import Health, examine
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import read_manifest
+from sassy_ray.runs.resume_checks import agreed
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import RESNET_MODELS
-from sassy_ray.study.request import Request
 from sassy_ray.study.settings import (
     BUILT_IN_SCENES,
     FIRST_SETTINGS,
@@ -30,7 +30,7 @@ from sassy_ray.study.settings import (
 )
 from sassy_ray.study.spaces import rounds
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep.upkeep import to_train
+from sassy_ray.sweep.repair import to_train
 
 RESNET_BYTES = 45e6
 

@@ -7,8 +7,11 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from sassy_ray.clevr.scenes.dataset import builtin, rules_of
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules, published_rules
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import phase, warn
+from sassy_ray.config.request import Request
 from sassy_ray.data.dataset import Columns, Dataset
 from sassy_ray.data.layout import SPLITS, local_path
 from sassy_ray.data.preparation import prepare
@@ -16,21 +19,18 @@ from sassy_ray.data.summary import summarise
 from sassy_ray.models import timm_hub
 from sassy_ray.models import weights as weights_module
 from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS
-from sassy_ray.runs.agreement import joined
 from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo, PartInfo, same_code
+from sassy_ray.runs.resume_checks import joined
 from sassy_ray.runs.storage import Storage
-from sassy_ray.scenes.dataset import builtin, rules_of
-from sassy_ray.scenes.rules import CLEVR_HANS3, Rules, published_rules
 from sassy_ray.study.architectures import RULE_LEARNER, Architecture
 from sassy_ray.study.complications import BASE, Condition, as_condition
 from sassy_ray.study.methods import full_name, title_of
-from sassy_ray.study.request import Request
 from sassy_ray.study.settings import BUILT_IN_SCENES, Rendered, Settings
 from sassy_ray.study.spaces import SEARCH_SEED, span
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import Trial
 from sassy_ray.training.memory import Memory, estimate
-from sassy_ray.training.specs import spec_of
+from sassy_ray.training.spec import spec_of
 from sassy_ray.usercode.definitions import complication_code, method_code, model_code, reach
 from sassy_ray.usercode.faults import users_code
 

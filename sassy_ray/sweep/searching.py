@@ -17,11 +17,11 @@ from sassy_ray.cluster.ray_private import workers_environment
 from sassy_ray.cluster.resources import Resources
 from sassy_ray.cluster.waiting import Watch
 from sassy_ray.common.terminal import say, warn
+from sassy_ray.config.request import Request
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import write_manifest
+from sassy_ray.runs.searches import SCORE, Tuning, settings_text
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.tunings import SCORE, Tuning, settings_text
-from sassy_ray.study.request import Request
 from sassy_ray.study.spaces import applied
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import Trial, folder_name
@@ -30,7 +30,7 @@ from sassy_ray.sweep.failures import Failure, explain
 from sassy_ray.sweep.halving import Search
 from sassy_ray.sweep.planning import Plan, workload
 from sassy_ray.sweep.trainable import STEP_SECONDS, Assignment
-from sassy_ray.sweep.tuning import WORKER_LOSSES
+from sassy_ray.sweep.tune_runner import WORKER_LOSSES
 from sassy_ray.training.curves import Curves
 from sassy_ray.training.device import configure
 from sassy_ray.training.draws import read_json, train_draw

@@ -22,8 +22,8 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import Trial, selected_epoch
 from sassy_ray.sweep.failures import explain
-from sassy_ray.training.card import remedy
 from sassy_ray.training.device import configure
+from sassy_ray.training.gpu import remedy
 from sassy_ray.training.job import Job
 from sassy_ray.usercode.late_imports import require_unchanged
 

@@ -8,7 +8,7 @@ import torch
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.machine import cores
-from sassy_ray.training.card import card_memory
+from sassy_ray.training.gpu import card_memory
 from sassy_ray.training.memory import CONTEXT
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from sassy_ray.common.errors import Diverged
+from sassy_ray.runs.checksums import sealed_json, verify_json
 from sassy_ray.runs.records import checkpoints as checkpoint_files
-from sassy_ray.runs.seals import sealed_json, verify_json
+from sassy_ray.runs.searches import SCORE
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.tunings import SCORE
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import judged_by, selected_epoch
 from sassy_ray.training import checkpoints

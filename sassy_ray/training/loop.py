@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.inputs.base import Feed
-from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.study.settings import LOWEST_RATE
 from sassy_ray.study.spec import TrialSpec
 from sassy_ray.study.trial import DEFAULT_SELECTION, selected_epoch
+from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
 from sassy_ray.training.optimizers import load_moments, moments, under
 from sassy_ray.training.replay import Replay

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from sassy_ray.common.apart import apart
+from sassy_ray.common.isolation import apart
 from sassy_ray.inputs.base import Feed
 from sassy_ray.study.spec import TrialSpec
 
@@ -31,7 +31,7 @@ class Memory(NamedTuple):
 def estimate(spec: TrialSpec) -> Memory:
     import torch
 
-    from sassy_ray.models.classifier import Classifier
+    from sassy_ray.training.classifier import Classifier
 
     kind, kept = spec.architecture.input, dict[int, int]()
     network = Classifier(

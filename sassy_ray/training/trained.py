@@ -12,24 +12,24 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
+from sassy_ray.clevr.scenes.objects import describe
 from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.config.grid import find_row
 from sassy_ray.data.files import Folder, walk
 from sassy_ray.data.images import Picture, load_images
 from sassy_ray.data.layout import IMAGE_SUFFIXES
 from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.backbones import frozen
-from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.logic_reasoner import LogicReasoner
 from sassy_ray.runs import backbones
+from sassy_ray.runs import stored_code as archive
 from sassy_ray.runs.health import require_weights
 from sassy_ray.runs.manifest import Manifest, same_code
 from sassy_ray.runs.opening import require_manifest
 from sassy_ray.runs.storage import Storage
-from sassy_ray.scenes.objects import describe
 from sassy_ray.study.architectures import BUILT_IN_MODELS, Architecture
-from sassy_ray.study.grid import find_row
 from sassy_ray.study.trial import Trial
-from sassy_ray.usercode import archive
+from sassy_ray.training.classifier import Classifier
 from sassy_ray.usercode.definitions import model_code
 
 BATCH = 32

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from sassy_ray.runs.migrations.first_fingerprint import first_fingerprint
 from sassy_ray.study.architectures import Architecture, built_in
 from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, Complication, Condition
 from sassy_ray.study.methods import bare_name, is_built_in
 from sassy_ray.usercode.faults import users_code
 from sassy_ray.usercode.fingerprint import Fingerprint
-from sassy_ray.usercode.first_fingerprint import first_fingerprint
 from sassy_ray.usercode.walk import added_fields
 
 if TYPE_CHECKING:
-    from sassy_ray.training.methods.base import Method
+    from sassy_ray.methods.base import Method
 
 
 def model_code(model: Architecture) -> str | None:

@@ -14,7 +14,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from sassy_ray.common.cache import file_digest
-from sassy_ray.common.released import FIELDS, MOVED
+from sassy_ray.runs.migrations.old_names import FIELDS, MOVED
 from sassy_ray.usercode.ownership import RECORDED
 
 

@@ -15,12 +15,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sassy_ray import Complication
-from sassy_ray.analysis import canvas, captions, figures, paper, tables
+from sassy_ray.analysis import canvas, captions, figures, tables
 from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.findings import findings, lead_text
 from sassy_ray.analysis.formats import as_csv, as_latex, as_markdown, as_text
 from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.analysis.study import Study, studies_of
+from sassy_ray.clevr import paper
 from sassy_ray.cli import main
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.records import write_record

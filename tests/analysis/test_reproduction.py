@@ -7,12 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sassy_ray.analysis import paper, tables
+from sassy_ray.analysis import tables
 from sassy_ray.analysis.captions import weights_used
-from sassy_ray.analysis.claims import claims
 from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.findings import lead_text
 from sassy_ray.analysis.study import studies_of
+from sassy_ray.clevr import paper
+from sassy_ray.clevr.claims import claims
 from sassy_ray.cli import main
 from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS
 from sassy_ray.study.settings import PRESETS

@@ -9,11 +9,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sassy_ray.analysis import evidence, paper
-from sassy_ray.analysis.claims import claims
+from sassy_ray.analysis import evidence
 from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
 from sassy_ray.analysis.statistics import holm, paired_p, seeds_needed, t_interval, wilson_interval
 from sassy_ray.analysis.study import Outcome, Study
+from sassy_ray.clevr import paper
+from sassy_ray.clevr.claims import claims
 
 accuracies = st.integers(0, 2250).map(lambda right: right / 2250)
 CONCEPT_BEATS_PURE = "The Concept Learner always beats Pure ResNet18"

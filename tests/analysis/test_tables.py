@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sassy_ray.analysis import captions, groups, paper, shortcut, tables
+from sassy_ray.analysis import captions, groups, shortcut, tables
 from sassy_ray.analysis.formats import Entry, Table, as_csv, as_latex, as_markdown, as_text
 from sassy_ray.analysis.study import Outcome, Study, studies_of
+from sassy_ray.clevr import paper
 from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
 from sassy_ray.study.trial import FIRST_SELECTIONS
 

@@ -20,7 +20,7 @@ from sassy_ray.cluster.nodes import UnfitNode
 from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.common import machine
 from sassy_ray.common.signals import uninterrupted
-from sassy_ray.study.request import Options, make_request
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.memory import estimate
 

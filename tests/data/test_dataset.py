@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from toy_data import write_dataset, write_zip
 
+from sassy_ray.clevr.scenes.objects import scene_table
+from sassy_ray.clevr.scenes.rules import confounder_flag
 from sassy_ray.common.cache import require_room
 from sassy_ray.common.errors import InputError
 from sassy_ray.data import arrays, files
@@ -23,8 +25,6 @@ from sassy_ray.data.images import load_images
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import peek, prepare
 from sassy_ray.data.reader import read_split
-from sassy_ray.scenes.objects import scene_table
-from sassy_ray.scenes.rules import confounder_flag
 
 FIRST = "CLEVR_Hans_classid_0_000000.png"
 LAST = "CLEVR_Hans_classid_2_000000.png"

@@ -12,7 +12,7 @@ from sassy_ray.data.dataset import Columns
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import identify, prepare
 from sassy_ray.data.summary import summarise
-from sassy_ray.data.table_files import is_table
+from sassy_ray.data.tables.files import is_table
 
 
 @pytest.fixture

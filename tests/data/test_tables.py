@@ -13,13 +13,13 @@ from PIL import Image
 from toy_data import write_photos, write_table, write_zip
 
 from sassy_ray import Grid, InputError
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.data.dataset import Columns
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import Listing
 from sassy_ray.data.preparation import identify, prepare
 from sassy_ray.data.reader import Entry
 from sassy_ray.data.summary import summarise
-from sassy_ray.study.request import Options, make_request
 
 
 @pytest.fixture

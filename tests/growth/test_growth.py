@@ -9,11 +9,11 @@ from small_study import colours, outcome
 from torch import nn
 
 from sassy_ray import Architecture, Grid, InputError, inputs, load_model, main
+from sassy_ray.methods.erm import ERM
 from sassy_ray.runs.records import read_record
 from sassy_ray.study import architectures
 from sassy_ray.study import methods as named
 from sassy_ray.training import methods
-from sassy_ray.training.methods.erm import ERM
 
 
 @pytest.fixture(autouse=True)

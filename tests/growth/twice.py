@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional as F
 
-from sassy_ray.training.methods.base import Method
+from sassy_ray.methods.base import Method
 
 
 class Twice(Method):

@@ -16,11 +16,11 @@ from torch import nn
 import sassy_ray
 from sassy_ray import Architecture, Grid, InputError, load_model
 from sassy_ray.cli import main as sassy
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.inputs import features
 from sassy_ray.inputs.pixels import MappedImages, ResidentImages
 from sassy_ray.models import timm_hub
 from sassy_ray.models.backbones import frozen
-from sassy_ray.study.request import Options, make_request
 
 
 def encoder():

@@ -5,9 +5,9 @@ import torch
 from planning import CPU
 
 from sassy_ray import Complication, Grid
-from sassy_ray.inputs.bank import BankTables, slot_noise, unpack
+from sassy_ray.clevr.inputs.bank import BankTables, slot_noise, unpack
+from sassy_ray.clevr.models.slot_attention import SlotAttention, binarise, load_slot_attention
 from sassy_ray.inputs.pixels import network_input
-from sassy_ray.models.slot_attention import SlotAttention, binarise, load_slot_attention
 from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.study.trial import Trial
 

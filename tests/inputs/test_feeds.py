@@ -3,8 +3,8 @@ import torch
 from planning import CPU
 from small_study import colours
 
+from sassy_ray.clevr.inputs.scene_graphs import TrueTables
 from sassy_ray.inputs.pixels import MappedImages, ResidentImages
-from sassy_ray.inputs.scene_graphs import TrueTables
 
 
 @pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])

@@ -4,13 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sassy_ray.inputs.bank import pack, perceive, unpack
+from sassy_ray.clevr.inputs.bank import pack, perceive, unpack
+from sassy_ray.clevr.models.set_transformer import AttentionBlock, SetTransformer
+from sassy_ray.clevr.models.slot_attention import binarise, load_slot_attention
 from sassy_ray.inputs.pixels import network_input
-from sassy_ray.models.classifier import Classifier
-from sassy_ray.models.set_transformer import AttentionBlock, SetTransformer
-from sassy_ray.models.slot_attention import binarise, load_slot_attention
 from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.training.classifier import Classifier
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from sassy_ray.models.classifier import Classifier
+from sassy_ray.clevr.models.fast_set_transformer import CoinDropout
+from sassy_ray.clevr.models.set_transformer import SetTransformer
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.models.fast.resnet import FastConv
-from sassy_ray.models.fast.set_transformer import CoinDropout
 from sassy_ray.models.resnet import ReasoningResNet18, ResNet18
-from sassy_ray.models.set_transformer import SetTransformer
 from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.training.classifier import Classifier
 
 INPUTS = {
     "pure_resnet18": (2, 3, 64, 32),

@@ -6,9 +6,9 @@ from safetensors.torch import load_file, save_file
 from torchvision.models import resnet18
 
 from sassy_ray import InputError
-from sassy_ray.models.classifier import Classifier
 from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS
 from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.training.classifier import Classifier
 
 imagenet_weights, slot_weights = IMAGENET_WEIGHTS.fetch, SLOT_WEIGHTS.fetch
 

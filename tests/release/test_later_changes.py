@@ -59,7 +59,7 @@ def test_a_moved_module_changes_no_fingerprint(package):
     before = fingerprint(package.parent)
     (package / "scenes" / "objects.py").rename(package / "data" / "objects.py")
     for file in package.rglob("*.py"):
-        file.write_text(file.read_text().replace("sassy_ray.scenes.objects", "sassy_ray.data.objects"))
+        file.write_text(file.read_text().replace("sassy_ray.clevr.scenes.objects", "sassy_ray.data.objects"))
     change(package / "common" / "released.py", '"scenes": "objects"', '"data": "objects"')
     assert fingerprint(package.parent) == before
 

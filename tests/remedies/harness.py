@@ -111,7 +111,7 @@ class User:
             if name == "plan":
                 patch.setattr("sassy_ray.cluster.connection.connected", raising(Planned))
             else:
-                patch.setattr("sassy_ray.sweep.tuning.run_trials", train_here)
+                patch.setattr("sassy_ray.sweep.tune_runner.run_trials", train_here)
             return sassy_ray.main(self.grid, [*SWEEP.split(), *words])
 
 

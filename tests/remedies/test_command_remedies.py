@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from small_study import Colours, colours
 
 from sassy_ray import Architecture, Grid, main
-from sassy_ray.pretraining import run as pretraining
-from sassy_ray.pretraining.stage import Stage
+from sassy_ray.clevr.pretraining import run as pretraining
+from sassy_ray.clevr.pretraining.stage import Stage
 
 RENDER = "render out --train 1 --val 0 --test 0"
 RENDERED = [RENDER, succeeds]

@@ -21,7 +21,7 @@ from sassy_ray.runs.records import read_record
 from sassy_ray.runs.results import open_table
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep import tuning
+from sassy_ray.sweep import tune_runner as tuning
 from sassy_ray.training.job import Job
 
 pytestmark = pytest.mark.usefixtures("local_ray", "quickly")

@@ -15,10 +15,10 @@ from toy_data import write_photos, write_table
 import sassy_ray
 from sassy_ray import Grid, InputError, Method
 from sassy_ray.cli import main as sassy
+from sassy_ray.config.request import Options, make_request
 from sassy_ray.runs.results import write_results
+from sassy_ray.runs.searches import Draw, Tuning, search_table
 from sassy_ray.runs.storage import Storage
-from sassy_ray.runs.tunings import Draw, Tuning, search_table
-from sassy_ray.study.request import Options, make_request
 from sassy_ray.study.spaces import rounds
 from sassy_ray.sweep.halving import Search
 from sassy_ray.sweep.notices import describe

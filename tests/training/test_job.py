@@ -5,13 +5,13 @@ from small_study import colours, outcome
 from torch import nn
 
 from sassy_ray import Architecture
-from sassy_ray.models.classifier import Classifier
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import checkpoints, trial_file
 from sassy_ray.runs.results import gather
 from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.trial import FIRST_SELECTIONS, Trial, selected_epoch
 from sassy_ray.training import job as job_module
+from sassy_ray.training.classifier import Classifier
 
 COLOURS = Trial("colours", "confounder", 0)
 

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 from sassy_ray import Grid
 from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
-from sassy_ray.models.classifier import Classifier
 from sassy_ray.study.architectures import BUILT_IN_MODELS
 from sassy_ray.study.trial import Trial, selected_epoch
+from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.loop import batches
 
 

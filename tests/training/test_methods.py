@@ -12,10 +12,10 @@ from small_study import colours, outcome
 
 import sassy_ray
 from sassy_ray import Grid, InputError, Method, load_model
+from sassy_ray.clevr.scenes.objects import describe, scene_table
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules
+from sassy_ray.config.grid import resolve
 from sassy_ray.inputs.base import Batch
-from sassy_ray.scenes.objects import describe, scene_table
-from sassy_ray.scenes.rules import CLEVR_HANS3, Rules
-from sassy_ray.study.grid import resolve
 from sassy_ray.training.loop import Trainer
 
 # The label's probabilities are 1/2, 1/4, 1/8 and 3/4. The first three images are one group.

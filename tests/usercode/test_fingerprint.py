@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
+from sassy_ray.runs.migrations.first_fingerprint import first_fingerprint
 from sassy_ray.usercode.fingerprint import Fingerprint
-from sassy_ray.usercode.first_fingerprint import first_fingerprint
 from sassy_ray.usercode.ownership import installation, is_users
 
 STUDY = """

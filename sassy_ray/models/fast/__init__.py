@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from sassy_ray.models.fast import resnet, set_transformer
+from sassy_ray.clevr.models import fast_set_transformer as set_transformer
+from sassy_ray.clevr.models.set_transformer import SetTransformer
+from sassy_ray.models.fast import resnet
 from sassy_ray.models.resnet import PerceptualResNet18, ReasoningResNet18, ResNet18
-from sassy_ray.models.set_transformer import SetTransformer
 
 
 def accelerate(plain: nn.Sequential) -> nn.Module:

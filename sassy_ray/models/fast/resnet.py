@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS
 from sassy_ray.models.fast.tap_products import Shape, TapProducts, windows
 from sassy_ray.models.fast.winograd import TILE, Winograd
 from sassy_ray.models.resnet import ReasoningResNet18, ResNet18
-from sassy_ray.scenes.objects import FEATURES, SLOTS
 
 SMALL_MAP = 64  # cells; beyond this, PyTorch's own convolution beats products of taps
 

@@ -1,0 +1,1 @@
+"""Diagnoses of models that reason about object tables."""

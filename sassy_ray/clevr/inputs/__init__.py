@@ -1,0 +1,1 @@
+"""Object tables as a model's input."""

@@ -1,0 +1,1 @@
+"""The networks that perceive or reason about object tables."""

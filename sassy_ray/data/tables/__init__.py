@@ -1,0 +1,1 @@
+"""Datasets that a table of images and labels describes."""

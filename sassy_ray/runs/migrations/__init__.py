@@ -1,0 +1,1 @@
+"""Brings a run that an earlier release stored up to today's format."""
