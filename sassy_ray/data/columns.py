@@ -1,0 +1,42 @@
+"""The options that name a table's columns."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from sassy_ray.common.options import checked, option
+
+NO_GROUP = "none"  # as --group, for no groups
+
+
+def _as_list(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
+
+
+@checked
+class Columns:
+    """Columns of a table, where their names do not tell."""
+
+    label: str | None = option(None, "the class", metavar="COLUMN", must_be="a column's name", min_length=1)
+    group: Annotated[list[str], BeforeValidator(_as_list)] = option(
+        [],
+        f"a group is a class crossed with these; {NO_GROUP} for no groups",
+        metavar="COLUMN",
+        must_be="a list of columns' names",
+    )
+    true_label: str | None = option(
+        None,
+        "to score an audit by, never to train on",
+        metavar="COLUMN",
+        must_be="a column's name",
+        min_length=1,
+    )
+    image_column: str | None = option(None, "the image's file", metavar="COLUMN", must_be="a column's name")
+
+    def __str__(self) -> str:
+        text = f"labels from {self.label}"
+        if self.group != [NO_GROUP]:
+            text += f", groups by {' and '.join(self.group)}"
+        if self.true_label:
+            text += f", true labels from {self.true_label}"
+        return text
