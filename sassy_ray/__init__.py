@@ -3,11 +3,11 @@
 The names in `__all__` are the public API. Each is imported on first use, so that commands start at once.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sassy_ray.runs.migrations.old_names import Forwarder
+from sassy_ray.clevr import plugin as _clevr  # noqa: F401
+from sassy_ray.common.registry import REPORT_PLUGINS
 
 if TYPE_CHECKING:
     from sassy_ray.clevr.models.logic_reasoner import LogicReasoner as LogicReasoner
@@ -38,10 +38,16 @@ _HOMES = {
     "run": "sweep.driver",
 }
 __all__ = list(_HOMES)
-sys.meta_path.append(Forwarder())
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sassy_ray' has no attribute {name!r}")
     return getattr(import_module(f"sassy_ray.{_HOMES[name]}"), name)
+
+
+def _load_diagnoses() -> None:
+    from sassy_ray import diagnosis  # noqa: F401
+
+
+REPORT_PLUGINS.insert(0, _load_diagnoses)

@@ -1,137 +1,140 @@
-"""A grid: which models, complications and seeds to train."""
+"""A grid: which models, methods, complications and seeds to train."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from itertools import islice, product
+from itertools import islice
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.study.architectures import BUILT_IN_MODELS, PAPER_MODELS, RULE_MODELS, Architecture, built_in
-from sassy_ray.study.complications import PAPER_COMPLICATIONS, Complication, Condition, as_condition
-from sassy_ray.study.methods import PLAIN, as_method, bare_name, full_name, is_built_in
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.registry import Registry
+from sassy_ray.config.options import Scope
+from sassy_ray.config.presets import PAPER_COMPLICATIONS, PAPER_MODELS, Preset
+from sassy_ray.methods.base import PLAIN, Method
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.complications import COMPLICATIONS, Complication, Condition, as_condition
 from sassy_ray.study.spaces import Space
-from sassy_ray.study.trial import Trial, check_name
+from sassy_ray.study.trial import check_name
 
-if TYPE_CHECKING:
-    from sassy_ray.methods.base import Method
+Named = TypeVar("Named", Architecture, Complication)
 
 MOST_TRIALS = 10_000
 
-Models = Sequence[str | Architecture]
-Complications = Sequence[str | Complication | Condition]
+
+class NotGiven(tuple[str, ...]):
+    """An axis that a grid leaves to the preset. It reads as the paper's, so that a study can add to those."""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every model is trained under every complication with every seed. The defaults are the paper's."""
+    """What to train: every model with every method, under every complication, with every seed.
 
-    models: Models = tuple(model.name for model in PAPER_MODELS)
-    complications: Complications = tuple(complication.name for complication in PAPER_COMPLICATIONS)
-    seeds: Sequence[int] | None = None  # None takes the preset's
-    methods: "Sequence[str | Method]" = (PLAIN,)  # crossed with the models that name none
-    space: Space | None = field(
-        default=None, compare=False
-    )  # for --search, over the models' and methods' own
-    searcher: Any = field(default=None, compare=False)  # one of Tune's, in place of random draws
+    Parameters
+    ----------
+    models
+        Names of built-in models, and `Architecture`s. By default the preset's.
+    complications
+        Names such as "noise@0.5+small", and `Complication`s. By default the preset's.
+    seeds
+        By default the preset's.
+    methods
+        Names such as "gce@q=0.5", and `Method`s. They are crossed with each model that names no method.
+    space
+        What `--search` samples from. It goes over the models' and the methods' own spaces.
+    searcher
+        One of Tune's searchers, in place of random samples.
+
+    Example
+    -------
+    >>> grid = Grid(["concept_learner"], ["confounder", "mislabel"], seeds=[0, 1], methods=["erm", "gce"])
+    """
+
+    models: Sequence[str | Architecture] = NotGiven(PAPER_MODELS)
+    complications: Sequence[str | Complication | Condition] = NotGiven(PAPER_COMPLICATIONS)
+    seeds: Sequence[int] | None = None
+    methods: Sequence[str | Method] = (PLAIN,)
+    space: Space | None = field(default=None, compare=False)
+    searcher: Any = field(default=None, compare=False)
 
 
 class Axes(NamedTuple):
-    """A grid with every name looked up and checked."""
+    """The four lists that a sweep crosses, before their names are looked up."""
 
-    models: dict[str, Architecture]  # by the name of the row
-    methods: "dict[str, Method]"  # likewise
-    conditions: dict[str, Condition]
-    seeds: list[int]
-
-    @property
-    def trials(self) -> list[Trial]:
-        return [Trial(*cell) for cell in product(self.models, self.conditions, self.seeds)]
+    models: Sequence[str | Architecture]
+    complications: Sequence[str | Complication | Condition]
+    seeds: Sequence[int]
+    methods: Sequence[str | Method]
 
 
-def resolve(
-    grid: Grid,
-    models: Models | None,
-    complications: Complications | None,
-    seeds: Sequence[int],
-    methods: "Sequence[str | Method] | None" = None,
-) -> Axes:
-    """Look names up among the built-in parts and the grid's own. `models` and `complications` override it."""
-    models = grid.models if models is None else models
-    complications = grid.complications if complications is None else complications
-    methods = grid.methods if methods is None else methods
-    for axis, values in (
-        ("models", models),
-        ("complications", complications),
-        ("seeds", seeds),
-        ("methods", methods),
-    ):
-        is_list = isinstance(values, Collection) and not isinstance(values, str)
-        if not (size := is_list and len(list(islice(values, MOST_TRIALS + 1)))):
-            raise InputError(f"{axis} must be a list of at least one, not {values!r}.")
-        if size > MOST_TRIALS:
-            raise InputError(
-                f"the grid has more {axis} than the limit of {MOST_TRIALS:,} trials. Split it up."
-            )
-    if (size := len(models) * len(methods) * len(complications) * len(seeds)) > MOST_TRIALS:
-        raise InputError(f"the grid has {size:,} trials and the limit is {MOST_TRIALS:,}. Split it up.")
-    for seed in seeds:
+def axes_of(grid: Grid, options: Scope, preset: Preset) -> Axes:
+    """Take each axis from the options, or else from the grid, or else from the preset, and check it."""
+    axes = Axes(
+        models=_first_given(options.models, grid.models, preset.models),
+        complications=_first_given(options.complications, grid.complications, preset.complications),
+        seeds=_first_given(options.seeds, grid.seeds, preset.seeds),
+        methods=_first_given(options.methods, grid.methods, (PLAIN,)),
+    )
+    trials = 1
+    for name, values in axes._asdict().items():
+        trials *= _checked_length(name, values)
+    if trials > MOST_TRIALS:
+        raise InputError(f"the grid has {trials:,} trials and the limit is {MOST_TRIALS:,}. Split it up.")
+    for seed in axes.seeds:
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
             raise InputError(f"--seeds takes whole numbers from 0 to 2^63 - 1, not {seed!r}.")
+    return axes
 
-    own_models = [model for model in (*grid.models, *models) if not isinstance(model, str)]
-    own_conditions = [c for c in (*grid.complications, *complications) if not isinstance(c, str)]
-    own_complications = [part.complication for c in own_conditions for part in as_condition(c).parts]
-    for model in own_models:
-        if not isinstance(model, Architecture):
-            raise InputError(f"a model must be a name or an Architecture, not {model!r}.")
-    known_models = _by_name("model", [*BUILT_IN_MODELS.values(), *own_models])
-    known_complications = _by_name(
-        "complication", [*PAPER_COMPLICATIONS, *own_complications]
-    )  # one of the user's hides a later built-in one
 
-    own = [as_method(each, {}) for each in (*grid.methods, *methods) if not isinstance(each, str)]
-    own_methods = {bare_name(each): each for each in reversed(own) if not is_built_in(each)}
-    crossed = [as_method(each, own_methods) for each in methods]
-    architectures, used = dict[str, Architecture](), dict[str, "Method"]()
-    for row in models:
-        found, named = find_row(row if isinstance(row, str) else row.name, known_models)
-        ways = [as_method(named, own_methods)] if named else crossed
-        if found.goes_by_rules:
-            if named not in ("", PLAIN):
-                raise InputError(f"{row}: {found.name} takes no gradient step, and so no method.")
-            ways = [import_module("sassy_ray.clevr.fitters").BY_MODEL[found.name]]
-        for method in ways:
-            name = found.name + f"+{full_name(method)}" * (
-                full_name(method) != PLAIN or not is_built_in(method)
+def conditions_of(grid: Grid, axes: Axes) -> dict[str, Condition]:
+    """Look up the complications, among the grid's own and the built-in ones, and return them by name."""
+    own_conditions = map(as_condition, objects_among(grid.complications, axes.complications))
+    own = [part.complication for condition in own_conditions for part in condition.parts]
+    known = with_own(COMPLICATIONS, own)
+
+    conditions: dict[str, Condition] = {}
+    names_by_identity: dict[object, str] = {}
+    for given in axes.complications:
+        condition = as_condition(given, known)
+        check_name("complication", condition.name)
+        first = names_by_identity.setdefault(condition.identity, condition.name)
+        if first != condition.name:
+            raise InputError(
+                f"{first} and {condition.name} are the same complication. Name only one of them."
             )
-            check_name("model", name)
-            before = used.setdefault(name, method)
-            if architectures.setdefault(name, found) is not found or type(before) is not type(method):
-                raise InputError(f"two different rows are named {name}. Rename a model or a method.")
-    conditions = {c.name: c for c in (as_condition(given, known_complications) for given in complications)}
-    alike: dict[object, str] = {}
-    for name, condition in conditions.items():
-        check_name("complication", name)
-        if (first := alike.setdefault(condition.identity, name)) != name:
-            raise InputError(f"{first} and {name} are the same complication. Name only one of them.")
-    return Axes(architectures, used, conditions, list(dict.fromkeys(map(int, seeds))))
+        conditions[condition.name] = condition
+    return conditions
 
 
-def find_row(name: str, known: Mapping[str, Architecture]) -> tuple[Architecture, str]:
-    """The architecture of a row such as `concept_learner+jtt`, and any method that it names."""
-    for model, _, method in (name, "", ""), name.rpartition("+"):
-        if found := known.get(model) or built_in(model):
-            return found, method
-    raise unknown("model", name, [*known, *RULE_MODELS, "timm/NAME", "frozen:timm/NAME"])
+def objects_among(*axes: Iterable[Any] | None) -> list[Any]:
+    """Return what some axes hold besides names. An option may name one of the grid's own objects."""
+    return [item for axis in axes if axis is not None for item in axis if not isinstance(item, str)]
 
 
-def _by_name(kind: str, parts: Sequence) -> dict:
-    distinct = {id(part): part for part in parts}.values()
+def with_own(registry: Registry[Named], own: Sequence[Named]) -> dict[str, Named]:
+    """Return the registered parts and a grid's own, by name. Its own hide any that are not reserved."""
+    reserved = [registry[name] for name in registry.reserved]
+    distinct = {id(part): part for part in (*reserved, *own)}.values()
     # Names become folders, and some file systems ignore case.
-    for name, count in Counter(part.name.casefold() for part in distinct).items():
-        if count > 1:
-            raise InputError(f"two different {kind}s are named {name}, counting built-in ones. Rename one.")
-    return {part.name: part for part in distinct}
+    for name, uses in Counter(part.name.casefold() for part in distinct).items():
+        if uses > 1:
+            raise InputError(
+                f"two different {registry.kind}s are named {name}, counting built-in ones. Rename one."
+            )
+    return dict(registry) | {part.name: part for part in own}
+
+
+def _first_given(*values: Any) -> Any:
+    return next(value for value in values if value is not None and not isinstance(value, NotGiven))
+
+
+def _checked_length(axis: str, values: Any) -> int:
+    """Count an axis, refusing one that is no list, is empty, or is too long to count."""
+    length = 0
+    if isinstance(values, Collection) and not isinstance(values, str):
+        length = len(list(islice(values, MOST_TRIALS + 1)))
+    if not length:
+        raise InputError(f"{axis} must be a list of at least one, not {values!r}.")
+    if length > MOST_TRIALS:
+        raise InputError(f"the grid has more {axis} than the limit of {MOST_TRIALS:,} trials. Split it up.")
+    return length

@@ -1,210 +1,195 @@
-"""A sweep's options, the same in Python and on the command line, and what they resolve to."""
+"""Resolves a grid, its options and its preset or stored run into one description of what to train."""
 
 import os
 import reprlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from numbers import Real
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
-from sassy_ray.clevr.scenes.rule_file import load_rules
 from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.common.terminal import warn
-from sassy_ray.config.grid import Axes, Complications, Grid, Models, resolve
+from sassy_ray.common.terminal import say, warn
+from sassy_ray.config.grid import Grid, axes_of, conditions_of
+from sassy_ray.config.options import Execution, Options, WeightSources
+from sassy_ray.config.presets import PAPER_MODELS, PRESETS, Preset
+from sassy_ray.config.rows import Row, kind_of, rows_of
+from sassy_ray.data.annotations import read_rules
+from sassy_ray.data.columns import Columns
 from sassy_ray.data.layout import local_path
-from sassy_ray.data.sources import DATASETS
+from sassy_ray.data.sources import SOURCES, Source
 from sassy_ray.data.tables.files import is_table
+from sassy_ray.methods.base import method_settings
 from sassy_ray.models import timm_hub
-from sassy_ray.models.weights import IMAGENET_WEIGHTS, Pretrained
-from sassy_ray.study.architectures import RESNET_MODELS
-from sassy_ray.study.settings import PRESETS, SETTINGS, Settings
-from sassy_ray.study.spaces import (
-    MOST_SEARCHED,
-    TUNABLE,
-    check_space,
-    check_values,
-    method_settings,
-    space_of,
-)
-
-SMALLEST_SIZE = 8
-PathText = str | os.PathLike[str]
-_KINDS: dict[object, tuple[str, Any]] = {
-    str | None: ("text", str),
-    PathText | None: ("one path", str | os.PathLike),
-    **dict.fromkeys([int | None, float | None, float], ("one number", Real)),
-    bool: ("True or False", bool),
-}
+from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
+from sassy_ray.models.weights import Pretrained
+from sassy_ray.study.complications import Condition
+from sassy_ray.study.settings import Settings, Training
+from sassy_ray.study.spaces import TUNABLE, check_space
+from sassy_ray.study.trial import Trial
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """None leaves a value to the grid, the environment or the preset. `sassy sweep --help` explains each."""
+@dataclass(frozen=True)
+class Request:
+    """All that one sweep is asked to do, with every name looked up and every default filled in."""
 
-    preset: str | None = None
-    data: PathText | None = None
-    out: PathText | None = None
-    models: Models | None = None
-    complications: Complications | None = None
-    seeds: Sequence[int] | None = None
-    methods: Sequence[Any] | None = None
-    rules: PathText | None = None
-    epochs: int | None = None
-    lr: float | None = None
-    batch_size: int | None = None
-    patience: int | None = None
-    image_size: int | None = None
-    optimizer: str | None = None
-    weight_decay: float | None = None
-    augment: str | None = None
-    select: str | None = None
-    search: int | None = None
-    search_each: bool = False
-    label: str | None = None
-    group: Sequence[str] | None = None
-    true_label: str | None = None
-    image_column: str | None = None
-    precision: str | None = None
-    slot_weights: PathText | None = None
-    imagenet_weights: PathText | None = None
-    address: str | None = None
-    gpus_per_trial: float | None = None
-    cpus_per_trial: int | None = None
-    cuda_graphs: bool = False
-    checkpoint_seconds: float = 60
-    repair: bool = False
-    accept_changed_code: bool = False
+    preset: Preset  # with the options applied
+    rows: dict[str, Row]
+    conditions: dict[str, Condition]
+    seeds: list[int]
+    out: str  # the run's folder or URI
+    execution: Execution  # its address is None for a local Ray
+    searcher: Any  # one of Tune's, or None for random samples
+    options: Options  # as they were given
 
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        for name in keywords.keys() - (known := [field.name for field in fields(cls)]):
-            raise unknown("option", name, known)
-        return cls(**keywords)
+    @property
+    def settings(self) -> Settings:
+        """What all the trials share."""
+        return self.preset.settings
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            words, kinds = _KINDS.get(field.type, ("", object))
-            value = getattr(self, field.name)
-            if not (value is field.default or isinstance(value, kinds)):
-                raise InputError(f"{field.name} takes {words}, not {reprlib.repr(value)}.")
-        groups = [self.group] if isinstance(self.group, str) else self.group or []
-        if not (isinstance(groups, list | tuple) and all(isinstance(name, str) for name in groups)):
-            raise InputError(f"group takes a list of columns' names, not {reprlib.repr(self.group)}.")
-        object.__setattr__(self, "group", list(groups) or None)
-        if self.image_size is not None and not self.image_size >= SMALLEST_SIZE:
-            raise InputError(f"--image-size must be at least {SMALLEST_SIZE}, not {self.image_size}.")
-        if self.gpus_per_trial and not 0.001 <= self.gpus_per_trial <= 1:
-            raise InputError(
-                f"--gpus-per-trial must be 0, or from 0.001 to 1, not {self.gpus_per_trial:g}. "
-                "A trial uses at most one GPU."
-            )
-        if self.cpus_per_trial is not None and (
-            not 1 <= self.cpus_per_trial < 2**31 or self.cpus_per_trial % 1
-        ):
-            raise InputError(f"--cpus-per-trial must be a whole number from 1, not {self.cpus_per_trial}.")
-        if self.search is not None and self.search not in range(2, MOST_SEARCHED + 1):
-            raise InputError(
-                f"--search takes a whole number of draws from 2 to {MOST_SEARCHED:,}, not {self.search}."
-            )
-        if not 0 <= self.checkpoint_seconds < 1e300:
-            raise InputError(f"--checkpoint-seconds must be 0 or more, not {self.checkpoint_seconds}.")
-        for name in ("data", "out", "slot_weights", "imagenet_weights", "label", "true_label"):
-            if getattr(self, name) == "":  # such as an unset shell variable
-                raise InputError(f"--{name.replace('_', '-')} is empty.")
-
-
-class Request(NamedTuple):
-    settings: Settings
-    axes: Axes
-    out: str
-    address: str | None  # None starts a local Ray
-    options: Options
-    grid: Grid
+    @property
+    def trials(self) -> list[Trial]:
+        """Every row under every condition with every seed."""
+        return [Trial(*cell) for cell in product(self.rows, self.conditions, self.seeds)]
 
     @property
     def pretrained(self) -> dict[Pretrained, str]:
-        """The source of each set of weights that the grid is known to need before any model is built."""
-        models = self.axes.models.values()
-        kinds = [model.input.pretrained for model in models]
-        kinds += [IMAGENET_WEIGHTS for model in models if model.name in RESNET_MODELS]
-        return {kind: getattr(self.settings, kind.setting) for kind in kinds if kind}
+        """The source of each set of weights that the rows are known to need before any model is built."""
+        needed = [row.input.pretrained for row in self.rows.values() if row.input.pretrained]
+        if any(row.architecture.needs_imagenet for row in self.rows.values()):
+            needed.append(IMAGENET_WEIGHTS)
+        return {kind: self.preset.weights[kind.setting] for kind in needed}
 
     @property
-    def spaces(self) -> dict[str, dict[str, Any]]:
-        """For each row that has something to search."""
-        rows = self.axes.models.items() if self.settings.search else ()
-        found = {row: space_of(model, self.axes.methods[row], self.grid.space or {}) for row, model in rows}
-        return {row: space for row, space in found.items() if space}
+    def image_sizes(self) -> set[int]:
+        """The sizes at which the cache must hold the images."""
+        sizes = {row.training.image_size for row in self.rows.values()}
+        if isinstance(self.preset.data, Source):
+            sizes.update(self.preset.data.image_sizes)
+        return sizes
+
+    @property
+    def recorded_training(self) -> dict[str, Training]:
+        """The entries of `preset.training` that the run records, for models that later sweeps may add."""
+        kinds = [*PAPER_MODELS, *(kind_of(row.architecture, self.preset) for row in self.rows.values())]
+        return {kind: self.preset.training[kind] for kind in kinds}
 
 
-def make_request(grid: Grid, options: Options, stored: Settings | None = None) -> Request:
-    """Options win over the grid, that over the environment, and that over a run's or a preset's settings."""
+def run_location(options: Options) -> str:
+    """Return the run's folder or URI, so that the caller can look there for a run to continue."""
+    return options.scope.out or os.environ.get("SASSY_OUT") or f"runs/{_named_preset(options).name}"
+
+
+def resolve(grid: Grid, options: Options, run: Preset | None = None) -> Request:
+    """Work out what a sweep is to train, and refuse any mistake that shows before data is read.
+
+    Each value comes from the first of these that gives one: the options, the grid, the environment, the
+    stored `run` that the sweep continues, and the preset.
+    """
     if not isinstance(grid, Grid):
         raise InputError(f"a sweep takes a Grid, such as Grid(models=[...]), not {reprlib.repr(grid)}.")
-    preset = options.preset or os.environ.get("SASSY_PRESET") or _usual_preset(options)
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    paths = {name: getattr(options, name) for name in ("data", "slot_weights", "imagenet_weights")}
-    settings = stored or PRESETS[preset]
-    settings = settings.overridden(
-        {name: getattr(options, name) for name in SETTINGS},
-        precision=options.precision,
-        selection=options.select,
-        search=options.search and int(options.search),
-        search_each=options.search_each or None,
-        rules=None if options.rules is None else load_rules(os.fspath(options.rules)),
-        columns=replace(settings.columns, **_columns(options)),
-        **{name: path and os.fspath(path) for name, path in paths.items()},
+    if grid.space is not None:
+        check_space(grid.space)
+
+    preset = _preset_with_options(options, run)
+    axes = axes_of(grid, options.scope, preset)
+    request = Request(
+        preset=preset,
+        rows=rows_of(grid, axes, preset),
+        conditions=conditions_of(grid, axes),
+        seeds=list(dict.fromkeys(map(int, axes.seeds))),
+        out=run_location(options),
+        execution=_execution(options),
+        searcher=grid.searcher,
+        options=options,
     )
-    seeds = next(seeds for seeds in (options.seeds, grid.seeds, settings.seeds) if seeds is not None)
-    chosen: dict[str, Any] = {"models": options.models, "complications": options.complications}
-    for axis in chosen:
-        is_the_papers = isinstance(own := getattr(grid, axis), list | tuple) and tuple(own) == getattr(
-            Grid, axis
-        )
-        if chosen[axis] is None and is_the_papers:
-            chosen[axis] = getattr(settings, axis) or None
-    axes = resolve(grid, seeds=seeds, methods=options.methods, **chosen)
-    out = os.fspath(options.out or os.environ.get("SASSY_OUT") or f"runs/{preset}")
-    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    _check_search(request, grid)
+    _check_sources(request)
+    return request
+
+
+def _named_preset(options: Options) -> Preset:
+    """Return the preset that the options or the environment name, or else the one that suits the data."""
+    data = options.scope.data
+    if name := options.scope.preset or os.environ.get("SASSY_PRESET"):
+        return PRESETS.find(name)
+    if data is None:
+        return PRESETS["demo"]
+    if data not in SOURCES and (options.given(Columns) or is_table(local_path(data))):
+        return PRESETS["own"]
+    return PRESETS["paper"]
+
+
+def _preset_with_options(options: Options, run: Preset | None) -> Preset:
+    """Apply the options to the stored run if the sweep continues one, and else to the named preset."""
+    rules = read_rules(options.scope.rules) if options.scope.rules else []
+    named = _overridden(_named_preset(options), options, rules)
+    # A command that names a run and no preset means the run's preset.
+    leaves_preset_open = options.scope.out and not options.scope.preset
+    if run is None or not (leaves_preset_open or run.name == named.name):
+        return named
+
+    continued = _overridden(run, options, rules)
+    if _is_same_study(continued, named):
+        return replace(continued, seeds=named.seeds)  # so a first try with one seed gains the others
+    say("The run keeps the settings that it began with, in place of the preset's.")
+    return continued
+
+
+def _overridden(preset: Preset, options: Options, rules: list[dict[str, Any]]) -> Preset:
+    return replace(
+        preset,
+        data=options.scope.data or preset.data,
+        weights={**preset.weights, **options.given(WeightSources)},
+        training={kind: options.over(training) for kind, training in preset.training.items()},
+        settings=options.over(preset.settings),
+        columns=options.over(preset.columns),
+        rules=rules or preset.rules,
+    )
+
+
+def _is_same_study(run: Preset, preset: Preset) -> bool:
+    """Tell whether a run is what its preset gives today, but for seeds and what it found in the data."""
+    return replace(run, seeds=preset.seeds, columns=preset.columns, rules=preset.rules) == preset
+
+
+def _execution(options: Options) -> Execution:
+    execution = options.over(Execution())
+    address = execution.address or os.environ.get("RAY_ADDRESS") or "local"
     if "://" in address:
         raise InputError(
             f"--address {address}: a sweep must run on one of the cluster's own nodes, and not through a "
             "client. Start it on the head with --address auto."
         )
-    request = Request(settings, axes, out, None if address == "local" else address, options, grid)
-    check_space({} if grid.space is None else grid.space)
-    for row, space in request.spaces.items():
-        check_values(space, settings.training_for(axes.models[row]), axes.methods[row])
-    known = [*TUNABLE, *(name for method in axes.methods.values() for name in method_settings(method))]
-    for name in sorted((grid.space or {}).keys() - known):
-        if not (options.methods or options.models):  # which may have left out the method that it belongs to
-            raise unknown("setting to search", name, known)
-        warn(f"no row has a setting {name} to search.")
+    return replace(execution, address=None if address == "local" else address)
+
+
+def _check_search(request: Request, grid: Grid) -> None:
+    """Refuse a searcher that is not Tune's, and a setting in the grid's space that no row has."""
+    if request.settings.search_each and not request.settings.search:
+        raise InputError("--search-each goes with --search N.")
     if grid.searcher is not None and not hasattr(grid.searcher, "set_search_properties"):
         raise InputError(
             f"a searcher is one of Tune's, such as OptunaSearch(), not {reprlib.repr(grid.searcher)}."
         )
-    # Catch a mistyped path before anything slow is imported or downloaded.
-    if isinstance(settings.data, str) and settings.data not in ("", *DATASETS):
-        local_path(settings.data)
+
+    known = list(TUNABLE)
+    for row in request.rows.values():
+        if row.method:
+            known += method_settings(row.method)
+    # An option may have left out the method that a setting belongs to.
+    is_narrowed = request.options.scope.methods is not None or request.options.scope.models is not None
+    for name in sorted(set(grid.space or ()) - set(known)):
+        if not is_narrowed:
+            raise unknown("setting to search", name, known)
+        warn(f"no row has a setting {name} to search.")
+
+
+def _check_sources(request: Request) -> None:
+    """Refuse a mistyped path or timm name, before anything slow is imported or downloaded."""
+    data = request.preset.data
+    if isinstance(data, str) and data and data not in SOURCES:
+        local_path(data)
     for kind, source in request.pretrained.items():
         kind.origin(source)
-    settings.image_sizes(axes.models.values())  # which checks each model's own settings, and timm's names
-    for model in axes.models.values():
-        if model.timm:
-            timm_hub.card(model.timm)
-    return request
-
-
-def _columns(options: Options) -> dict[str, Any]:
-    given = {"label": options.label, "groups": options.group, "true_label": options.true_label}
-    return {name: value for name, value in (given | {"image": options.image_column}).items() if value}
-
-
-def _usual_preset(options: Options) -> str:
-    if options.data is None:
-        return "demo"
-    if os.fspath(options.data) in DATASETS:
-        return "paper"
-    return "own" if _columns(options) or is_table(local_path(os.fspath(options.data))) else "paper"
+    for row in request.rows.values():
+        if row.architecture.timm:
+            timm_hub.card(row.architecture.timm)

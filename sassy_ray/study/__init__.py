@@ -1,1 +1,1 @@
-"""What is asked, from a grid and its options down to each trial's spec. No torch, no Ray."""
+"""The parts of a study: architectures, complications, settings and trials. No torch, no Ray."""
