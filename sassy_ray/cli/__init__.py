@@ -1,16 +1,15 @@
-"""The `sassy` command. Each subcommand's module parses its options and imports heavy code only to run."""
+"""The `sassy` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(options)`.
+
+Those modules import heavy libraries only inside `run`, so that help and mistakes come at once.
+"""
 
 import argparse
-import atexit
-import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from typing import NoReturn
 
-from sassy_ray.common.errors import InputError
-from sassy_ray.common.terminal import say, visible
+from sassy_ray.cli.running import Parser, exit_status
 
 COMMANDS = {
     "sweep": "train a grid of models, complications and seeds, or continue one",
@@ -27,40 +26,22 @@ COMMANDS = {
 }
 
 
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(visible(message))
-
-
-def exit_status(command: Callable[[], int]) -> int:
-    """Run a command, turning bad input into status 2 and Ctrl-C into 130, without a traceback."""
-    atexit.register(gc.freeze)  # or Python ends by searching all that PyTorch has made, for seconds
-    try:
-        return command()
-    except InputError as error:
-        say(f"error: {error}")
-        return 2
-    except OSError as error:  # a full disk, a lost mount
-        say(f"error: {error}")
-        return 1
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        return 130
-
-
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that `argv` or the command line names, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     parser = Parser(prog="sassy", description="Measure how robust an architecture is to bad training data.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in words[:1]:
-            module = import_module(f"sassy_ray.cli.{name}")
-            module.add_arguments(command)
-            # Intermixed, so that a list of images may follow the options.
-            options = command.parse_intermixed_args(
-                words[1:], argparse.Namespace(is_whole_process=argv is None)
-            )
-            return exit_status(partial(module.run, options))
-    parser.parse_args(words)  # which prints the help, or what is wrong
-    return 2
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = {
+        name: subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in COMMANDS.items()
+    }
+    if not words or words[0] not in commands:
+        parser.parse_args(words)  # which prints the help, or what is wrong
+        return 2
+
+    command = commands[words[0]]
+    module = import_module(f"sassy_ray.cli.{words[0]}")
+    module.add_arguments(command)
+    # Intermixed, so that a list of images may follow the options.
+    options = command.parse_intermixed_args(words[1:], argparse.Namespace(is_whole_process=argv is None))
+    return exit_status(partial(module.run, options))

@@ -3,119 +3,103 @@
 import argparse
 import time
 from collections.abc import Sequence
-from dataclasses import fields
+from typing import Any, get_args, get_origin
 
 import psutil
+from pydantic.fields import FieldInfo
 
-from sassy_ray.cli import Parser, exit_status
+from sassy_ray.cli.running import Parser, exit_status
+from sassy_ray.common.options import choices_of, flag, options_of, usage_of
 from sassy_ray.common.terminal import count, say, shell_word, show
 from sassy_ray.config.grid import Grid
-from sassy_ray.config.request import Options, make_request
-from sassy_ray.study.methods import METHODS
-from sassy_ray.study.settings import AUGMENTS, OPTIMIZERS, PRECISIONS, PRESETS
-from sassy_ray.study.trial import SELECTIONS
+from sassy_ray.config.options import GROUPS, Options
+from sassy_ray.config.presets import PRESETS
+from sassy_ray.methods.base import METHODS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what to run").add_argument
-    add(
-        "--preset",
-        metavar="|".join(PRESETS),
-        help="default: $SASSY_PRESET, or demo; with --data, own for a table, else paper",
+    """Add a flag for every option, under its group's heading."""
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the trials, downloads and disk needed, and stop"
     )
-    add(
-        "--data",
-        metavar="SOURCE",
-        help="a folder, a zip file, a table, or clevr-hans3 or clevr-hans7 to download",
-    )
-    add("--out", metavar="PATH", help="the run's folder or s3:// URI (default: $SASSY_OUT, or runs/PRESET)")
-    add(
-        "--models", nargs="+", metavar="NAME", help="in place of the grid's; also timm/NAME, frozen:timm/NAME"
-    )
-    add("--complications", nargs="+", metavar="NAME", help="in place of the grid's, such as noise@0.5+small")
-    add("--methods", nargs="+", metavar="NAME", help=f"{', '.join(METHODS)}; settings as in gce@q=0.5")
-    add("--rules", metavar="FILE", help="the classes' rules, for logic_reasoner, xil and the report")
-    add("--seeds", nargs="+", type=int, metavar="N", help="in place of the grid's or the preset's")
-    add("--dry-run", action="store_true", help="print the trials, downloads and disk needed, and stop")
-    add("--repair", action="store_true", help="also train again each trial whose stored files are damaged")
-    add("--accept-changed-code", action="store_true", help="go on though your code changed, and record that")
-
-    add = parser.add_argument_group("columns of a table, where their names do not tell").add_argument
-    add("--label", metavar="COLUMN")
-    add(
-        "--group",
-        nargs="+",
-        metavar="COLUMN",
-        help="a group is a class crossed with these; none for no groups",
-    )
-    add("--true-label", metavar="COLUMN", help="to score an audit by, never to train on")
-    add("--image-column", metavar="COLUMN")
-
-    add = parser.add_argument_group("settings, which a run cannot change once it has begun").add_argument
-    add("--epochs", type=int, metavar="N", help="for every architecture")
-    add("--lr", type=float, metavar="RATE", help="the starting rate, for every architecture")
-    add("--batch-size", type=int, metavar="N", help="for every architecture")
-    add(
-        "--patience",
-        type=int,
-        metavar="N",
-        help="stop a trial after N epochs with no better validation score",
-    )
-    add("--image-size", type=int, metavar="N", help="the side that images are resized to")
-    add("--optimizer", metavar="|".join(OPTIMIZERS))
-    add("--weight-decay", type=float, metavar="X")
-    add("--augment", metavar="|".join(AUGMENTS), help="for models that train on pixels")
-    add(
-        "--select", metavar="RULE", help=f"of the epoch to keep: {', '.join(SELECTIONS)} (default: the first)"
-    )
-    add("--search", type=int, metavar="N", help="tune each row on N draws of settings, before its seeds run")
-    add("--search-each", action="store_true", help="tune under each complication, and not only the base")
-    add("--precision", metavar="|".join(PRECISIONS), help="of training and scoring (default: float32)")
-    add("--slot-weights", metavar="published|bundled|FILE", help="the frozen Slot Attention")
-    add("--imagenet-weights", metavar="torchvision|HF_MODEL|FILE|none", help="ResNet18's starting weights")
-
-    add = parser.add_argument_group("where and how trials run").add_argument
-    add("--address", help="a Ray cluster: auto, HOST:PORT or local (default: $RAY_ADDRESS, or local)")
-    add("--gpus-per-trial", type=float, metavar="SHARE", help="0 to 1 (default: by the card's memory)")
-    add(
-        "--cuda-graphs", action="store_true", help="replay the steps of built-in models on tables or features"
-    )
-    add("--cpus-per-trial", type=int, metavar="N", help="cores and threads (default: the model's own)")
-    cost = "work a kill may cost (default: %(default)s)"
-    add("--checkpoint-seconds", type=float, default=Options.checkpoint_seconds, metavar="S", help=cost)
+    for group in GROUPS:
+        section = parser.add_argument_group(str(group.__doc__).rstrip("."))
+        for name, field in options_of(group).items():
+            section.add_argument(flag(name), **_flag_keywords(field))
+    parser.epilog = f"The presets are {', '.join(PRESETS)}. The methods are {', '.join(METHODS)}."
 
 
 def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
-    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
-    asked = make_request(grid or Grid(), options)
+    """Train or describe a grid, print the outcome, and return the exit status."""
+    options = Options(**{name: getattr(arguments, name) for group in GROUPS for name in options_of(group)})
+    if grid is None:
+        grid = Grid()
+
+    if arguments.dry_run:
+        from sassy_ray.sweep.notices import describe
+
+        show(describe(grid, options))
+        return 0
 
     from sassy_ray.runs.storage import Storage
     from sassy_ray.sweep.driver import sweep
-    from sassy_ray.sweep.notices import describe
 
-    if arguments.dry_run:
-        show(describe(asked))
-        return 0
-    outcome = sweep(asked, time.time() - psutil.Process().create_time() if arguments.is_whole_process else 0)
-    storage = Storage(outcome.out)
-    shown = str(storage)  # without a URI's credentials
-    show(f"{outcome.table}\n\n{outcome.findings}")
-    show(f"\nThe report is {shown}/report.html, beside the tables, figures and Parquet files.")
+    waited = time.time() - psutil.Process().create_time() if arguments.is_whole_process else 0
+    result = sweep(grid, options, waited)
+    storage = Storage(result.out)  # which prints without a URI's credentials
+    show(f"{result.table}\n\n{result.findings}")
+    show(f"\nThe report is {storage}/report.html, beside the tables, figures and Parquet files.")
     show(f"For the curves: tensorboard --logdir {storage.quoted('tensorboard')}")
-    if outcome.failed:
-        query = "".join(outcome.out.partition("?")[1:]) * storage.is_remote  # such as its endpoint
-        where = shell_word(shown + query) if query else storage.quoted()
-        say(
-            f"{count(len(outcome.failed), 'trial')} failed. `sassy status {where}` "
-            "tells why, and the same command tries again."
-        )
-    return 1 if outcome.failed else 0
+    if not result.failed:
+        return 0
+
+    location = storage.quoted()
+    if storage.is_remote and "?" in result.out:  # the query may name its endpoint
+        location = shell_word(f"{storage}?{result.out.partition('?')[2]}")
+    say(
+        f"{count(len(result.failed), 'trial')} failed. `sassy status {location}` "
+        "tells why, and the same command tries again."
+    )
+    return 1
 
 
 def main(grid: Grid, argv: Sequence[str] | None = None) -> int:
-    """Run a grid with the options of `sassy sweep`, from `argv` or the command line, to an exit status."""
+    """Run a grid as a command with the options of `sassy sweep`, and return its exit status.
+
+    Parameters
+    ----------
+    grid
+        What to train.
+    argv
+        The command's arguments. By default those of this process.
+
+    Example
+    -------
+    >>> raise SystemExit(main(Grid(["concept_learner"], ["confounder", "noise"])))  # doctest: +SKIP
+    """
     parser = Parser(description="Train or continue this study's grid.", allow_abbrev=False)
     add_arguments(parser)
     arguments = parser.parse_args(argv)
     arguments.is_whole_process = argv is None
     return exit_status(lambda: run(arguments, grid))
+
+
+def _flag_keywords(field: FieldInfo) -> dict[str, Any]:
+    """Tell argparse how to read an option. A flag that is not given is None, whatever the field's default."""
+    usage = usage_of(field)
+    keywords: dict[str, Any] = {"help": usage.help.replace("%", "%%"), "default": None}
+    if field.annotation is bool:
+        return keywords | {"action": "store_true"}
+
+    types = {field.annotation, *get_args(field.annotation)}
+    if get_origin(field.annotation) in (list, Sequence):
+        keywords["nargs"] = "+"
+    if int in types:
+        keywords |= {"type": int, "metavar": "N"}
+    elif float in types:
+        keywords |= {"type": float, "metavar": "X"}
+    elif choices := choices_of(field):
+        keywords["metavar"] = "|".join(choices)
+    if usage.metavar:
+        keywords["metavar"] = usage.metavar
+    return keywords

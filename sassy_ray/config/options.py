@@ -4,10 +4,11 @@ Each option is one field of one of the `GROUPS`. Those that shape results are in
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SkipValidation
 
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.options import LARGEST, checked, option, options_of
@@ -25,7 +26,9 @@ def _path_as_text(path: Any) -> Any:
 
 
 PathText = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
-Axis = Annotated[Any, "a list, which config/grid.py checks"]
+# An axis of the grid. It is checked in `grid.py`, with the axes that a Grid or a preset gives.
+Names = SkipValidation[Sequence[Any]]
+Numbers = SkipValidation[Sequence[int]]
 
 
 @checked
@@ -35,6 +38,7 @@ class Scope:
     preset: str | None = option(
         None,
         "default: $SASSY_PRESET, or demo; with --data, own for a table, else paper",
+        metavar="NAME",
         must_be="a preset's name",
     )
     data: PathText | None = option(
@@ -49,10 +53,10 @@ class Scope:
         metavar="PATH",
         must_be="one path",
     )
-    models: Axis = option(None, "in place of the grid's; also timm/NAME, frozen:timm/NAME", metavar="NAME")
-    complications: Axis = option(None, "in place of the grid's, such as noise@0.5+small", metavar="NAME")
-    methods: Axis = option(None, "in place of the grid's, with settings as in gce@q=0.5", metavar="NAME")
-    seeds: Axis = option(None, "in place of the grid's or the preset's", metavar="N")
+    models: Names = option(None, "in place of the grid's; also timm/NAME, frozen:timm/NAME", metavar="NAME")
+    complications: Names = option(None, "in place of the grid's, such as noise@0.5+small", metavar="NAME")
+    methods: Names = option(None, "in place of the grid's, with settings as in gce@q=0.5", metavar="NAME")
+    seeds: Numbers = option(None, "in place of the grid's or the preset's", metavar="N")
     rules: PathText | None = option(
         None, "the classes' rules, for logic_reasoner, xil and the report", metavar="FILE", must_be="one path"
     )

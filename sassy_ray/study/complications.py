@@ -1,4 +1,8 @@
-"""Complications: seeded ways to spoil the training split, their strengths and their combinations."""
+"""Complications, which spoil the training data, and the conditions that combine them.
+
+A complication is one way to spoil it. A condition is what one trial trains under: one or more complications,
+each at a strength, as in `noise@0.5+small`. The built-in complications are in `corruptions.py`.
+"""
 
 from __future__ import annotations
 
@@ -12,36 +16,64 @@ from typing import NamedTuple
 import numpy as np
 
 from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.common.registry import Registry
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.layout import SPLITS
-from sassy_ray.study import corruptions as harder
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import check_name
 
-BASE, NONE = "confounder", "none"
+BASE = "confounder"  # the paper's name for the data as it is
+NONE = "none"  # another name for it, which suits data with no known confounder
+ADVERSARIAL = "adversarial"  # the one built-in complication that loads a network
+
 Identity = tuple[tuple[str, float], ...]
-
-
-def identity_of(parts: Iterable[tuple[str, float]]) -> Identity:
-    """What a condition is, whatever it is called: its complications and their strengths, in any order."""
-    return tuple(sorted(parts))
 
 
 @dataclass(frozen=True)
 class Complication:
-    """One way to spoil the training split. `noise @ 0.5 + small` sets a strength and combines two."""
+    """One way to spoil the training split. `noise @ 0.5 + small` sets a strength and combines two.
+
+    Parameters
+    ----------
+    name
+        Names it in `--complications`, in the results and in the run's folders.
+    apply
+        `apply(train, strength, rng)` returns the spoiled `TrainingSet`. It must draw only from `rng`.
+    strength
+        The strength when none is named.
+    limits
+        The lowest and the highest strength.
+    meaning
+        What the strength measures, for the axes of figures.
+    title
+        Stands for the name in tables.
+    removes_images
+        Whether it does. It then goes first in a combination, so that the others' shares stay exact.
+    splits
+        The splits that it changes. `TrainingSet.split` tells `apply` which one it is given.
+    ignores_seed
+        Whether it edits images alike under every seed, so that all seeds can share their features.
+
+    Example
+    -------
+    >>> def darken(train, share, rng):
+    ...     return train.edit(train.pick(share, rng), lambda image, rng: image * 0.2, rng)
+    >>> dark = Complication("dark", darken, strength=0.5)
+    >>> (dark @ 0.9 + "small").name
+    'dark@0.9+small'
+    """
 
     name: str
-    apply: Callable[[TrainingSet, float, np.random.Generator], TrainingSet]  # (set, strength, generator)
+    apply: Callable[[TrainingSet, float, np.random.Generator], TrainingSet]
     _: KW_ONLY
-    strength: float = 1 / 3  # when none is named
-    limits: tuple[float, float] = (0, 1)  # of the strength
-    meaning: str = "strength"  # what the strength measures, for axes
-    title: str = ""  # in tables; the name if empty
-    removes_images: bool = False  # then it goes first in a combination, so that the others stay exact
-    splits: tuple[str, ...] = ("train",)  # that it changes. `TrainingSet.split` tells which it is given.
-    ignores_seed: bool = False  # then what is computed from its images serves every seed
+    strength: float = 1 / 3
+    limits: tuple[float, float] = (0, 1)
+    meaning: str = "strength"
+    title: str = ""
+    removes_images: bool = False
+    splits: tuple[str, ...] = ("train",)
+    ignores_seed: bool = False
+    algorithm_version: int = 1  # raise it when a built-in one would spoil the same data differently
 
     def __post_init__(self) -> None:
         check_name("complication", self.name)
@@ -50,7 +82,7 @@ class Complication:
         low, high = self.limits
         if not (isinstance(strength, Real) and low <= strength <= high and abs(strength) < 1e300):
             raise InputError(f"the strength of {self.name} must be from {low:g} to {high:g}, not {strength}.")
-        return Condition((Part(self, float(strength) + 0.0),))
+        return Condition((Part(self, float(strength) + 0.0),))  # adding 0.0 turns -0.0 into 0.0
 
     def __add__(self, other: str | Complication | Condition) -> Condition:
         return self @ self.strength + other
@@ -59,7 +91,12 @@ class Complication:
         return as_condition(other) + self
 
 
+COMPLICATIONS = Registry[Complication]("complication")
+
+
 class Part(NamedTuple):
+    """One complication of a condition, at its strength."""
+
     complication: Complication
     strength: float
 
@@ -68,21 +105,29 @@ class Part(NamedTuple):
         """The shortest text that reads back as the strength, such as `0.5` or `2/3`."""
         decimal = repr(self.strength).removesuffix(".0")
         fraction = Fraction(self.strength).limit_denominator(99)
-        return str(fraction) if len(decimal) > 8 and float(fraction) == self.strength else decimal
+        if len(decimal) > 8 and float(fraction) == self.strength:
+            return str(fraction)
+        return decimal
 
     @property
     def name(self) -> str:
-        usual = self.strength == self.complication.strength
-        return self.complication.name + ("" if usual else f"@{self.strength_text}")
+        """The complication's name, with the strength unless that is its usual one."""
+        if self.strength == self.complication.strength:
+            return self.complication.name
+        return f"{self.complication.name}@{self.strength_text}"
 
     @property
     def title(self) -> str:
-        """With the strength, unless its author has said nothing of one."""
-        whole = self.complication
-        is_unset = self.strength == whole.strength == Complication.strength and whole.meaning == "strength"
-        return (whole.title or whole.name) + f" ({self.strength_text})" * (
-            not is_unset and whole.name != BASE
+        """The complication's title, with the strength unless its author has said nothing of one."""
+        complication = self.complication
+        title = complication.title or complication.name
+        has_no_strength = (
+            self.strength == complication.strength == Complication.strength
+            and complication.meaning == Complication.meaning
         )
+        if has_no_strength or complication.name == BASE:
+            return title
+        return f"{title} ({self.strength_text})"
 
 
 @dataclass(frozen=True)
@@ -110,16 +155,20 @@ class Condition:
 
     @property
     def identity(self) -> Identity:
+        """The same for every spelling of the condition."""
         return identity_of((complication.name, strength) for complication, strength in self.parts)
 
     @property
     def steps(self) -> list[Part]:
-        """The parts in the order they apply, which does not depend on the order they were named in."""
-        return sorted(self.parts, key=lambda p: (not p.complication.removes_images, p.complication.name))
+        """The parts in the order that they apply, which does not depend on the order they were named in."""
+        return sorted(
+            self.parts, key=lambda part: (not part.complication.removes_images, part.complication.name)
+        )
 
     @property
     def attacks(self) -> bool:
-        return any(part.complication is adversarial for part in self.parts)
+        """Whether it adds adversarial noise, and so needs the weights of the network that is attacked."""
+        return any(part.complication is COMPLICATIONS[ADVERSARIAL] for part in self.parts)
 
     def training_set(
         self,
@@ -129,29 +178,39 @@ class Condition:
         dataset: Dataset | None = None,
         split: str = "train",
     ) -> TrainingSet:
-        """The spoiled split. It depends on the seed and never on the model."""
-        train = replace(TrainingSet.whole(labels, classes), dataset=dataset, split=split)
-        for complication, strength in (part for part in self.steps if split in part.complication.splits):
-            rng = stream(seed, "complication", complication.name, *[split] * (split != "train"))
-            train = complication.apply(train, strength, rng)
-            if not isinstance(train, TrainingSet):
+        """Spoil a split and return it. The result depends on the seed, and never on the model."""
+        images = replace(TrainingSet.whole(labels, classes), dataset=dataset, split=split)
+        for complication, strength in self.steps:
+            if split not in complication.splits:
+                continue
+            images = complication.apply(images, strength, _generator(seed, complication, split))
+            if not isinstance(images, TrainingSet):
                 raise InputError(f"the complication {complication.name} must return a TrainingSet.")
-            train = replace(train, dataset=dataset, split=split)
-        if split != "train" and not np.array_equal(train.labels, labels):
+            images = replace(images, dataset=dataset, split=split)
+
+        if split != "train" and not np.array_equal(images.labels, labels):
             raise InputError(f"{self.name} may edit the images of {split}, but not remove or relabel them.")
-        if split == "train" and len(train) < 2:
-            raise InputError(f"{self.name} leaves {len(train)} of {len(labels)} training images, too few.")
-        return train
+        if split == "train" and len(images) < 2:
+            raise InputError(f"{self.name} leaves {len(images)} of {len(labels)} training images, too few.")
+        return images
 
 
 class _AsItIs(Condition):
-    """The base condition, by a name that suits data with no known confounder."""
+    """The base condition under its other name."""
 
-    name, title = NONE, "No complication"
+    name = NONE
+    title = "No complication"
 
 
-def as_condition(given: str | Complication | Condition, known: Mapping[str, Complication] = {}) -> Condition:
-    """A condition from an object, or from text such as `noise@0.5+small`."""
+def identity_of(parts: Iterable[tuple[str, float]]) -> Identity:
+    """Return what identifies a condition, given its complications' names and strengths in any order."""
+    return tuple(sorted(parts))
+
+
+def as_condition(
+    given: str | Complication | Condition, known: Mapping[str, Complication] = COMPLICATIONS
+) -> Condition:
+    """Make a condition from an object, or from text such as `noise@0.5+small`."""
     if isinstance(given, Condition):
         return given
     if isinstance(given, Complication):
@@ -159,113 +218,54 @@ def as_condition(given: str | Complication | Condition, known: Mapping[str, Comp
     if not isinstance(given, str):
         raise InputError(f"a complication must be a name or a Complication, not {given!r}.")
     if given.strip() == NONE and NONE not in known:
-        return _AsItIs((confounder @ 1).parts)
-    known = {**BUILT_IN_COMPLICATIONS, **known}
-    usual = {name: complication.strength for name, complication in known.items()}
-    first, *others = (known[name] @ strength for name, strength in parse(given, usual))
+        return _AsItIs(as_condition(BASE).parts)
+
+    known = {**COMPLICATIONS, **known}
+    usual_strengths = {name: complication.strength for name, complication in known.items()}
+    first, *others = (known[name] @ strength for name, strength in parse(given, usual_strengths))
     return sum(others, first)
 
 
-def parse(text: str, usual: Mapping[str, float]) -> list[tuple[str, float]]:
-    """Each name in the text with its strength, given the known names with their usual strengths."""
-    parts, rest, plus = [], text, "+"
-    while plus:
-        # A user's name may itself hold + or @, so match the longest known name before splitting.
+def parse(text: str, usual_strengths: Mapping[str, float]) -> list[tuple[str, float]]:
+    """Read each name and its strength from a condition's text, given the names that are known."""
+    parts = []
+    rest = text
+    while True:
         rest = rest.strip()
-        names = [n for n in usual if rest.startswith(n) and rest[len(n) :].lstrip()[:1] in ("", "@", "+")]
-        if not names:
-            raise unknown("complication", rest.split("+")[0].split("@")[0], usual)
-        strength, plus, rest = rest.removeprefix(name := max(names, key=len)).partition("+")
-        over, slash, under = strength.strip()[1:].partition("/")
-        try:
-            number = usual[name] if not strength.strip() else int(over) / int(under) if slash else float(over)
-        except (ValueError, ZeroDivisionError, OverflowError):
-            number = math.inf
-        if strength.strip() and not math.isfinite(number):
-            raise InputError(f"the strength in {text!r} must be a number such as 0.5 or 2/3.")
-        parts.append((name, number))
-    return parts
+        name = _leading_name(rest, usual_strengths)
+        suffix, plus, rest = rest.removeprefix(name).partition("+")
+        if suffix.strip():
+            parts.append((name, _strength(suffix.strip().removeprefix("@"), text)))
+        else:
+            parts.append((name, usual_strengths[name]))
+        if not plus:
+            return parts
 
 
-def _unchanged(train: TrainingSet, strength: float, rng: np.random.Generator) -> TrainingSet:
-    return train
+def _leading_name(text: str, known: Iterable[str]) -> str:
+    """Return the longest known name that the text starts with. A user's name may itself hold + or @."""
+    names = [
+        name
+        for name in known
+        if text.startswith(name) and text.removeprefix(name).lstrip()[:1] in ("", "@", "+")
+    ]
+    if not names:
+        raise unknown("complication", text.split("+")[0].split("@")[0], known)
+    return max(names, key=len)
 
 
-def _multiply_by_uniform(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return image * rng.random(image.shape, np.float32)
+def _strength(text: str, condition: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    try:
+        strength = int(numerator) / int(denominator) if slash else float(text)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        strength = math.nan
+    if not math.isfinite(strength):
+        raise InputError(f"the strength in {condition!r} must be a number such as 0.5 or 2/3.")
+    return strength
 
 
-def _noise(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
-    return train.edit(train.pick(share, rng), _multiply_by_uniform, rng)
-
-
-def _skew(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
-    return train.keep(train.pick(share, rng) | (train.true_labels != 1))
-
-
-def _small(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
-    return train.keep(train.pick(share, rng))
-
-
-def _mislabel(train: TrainingSet, share: float, rng: np.random.Generator) -> TrainingSet:
-    return train.relabel(train.pick(share, rng), (train.true_labels + 1) % train.classes)
-
-
-confounder = Complication(BASE, _unchanged, title="Confounder (base)", strength=1, limits=(1, 1))
-noise = Complication("noise", _noise, title="Noise", meaning="share of images noised")
-skew = Complication("skew", _skew, title="Skew", meaning="share of class 1 kept", removes_images=True)
-small = Complication("small", _small, title="Small", meaning="share of images kept", removes_images=True)
-mislabel = Complication("mislabel", _mislabel, title="Mislabel", meaning="share of images mislabelled")
-PAPER_COMPLICATIONS = (confounder, noise, skew, small, mislabel)
-
-adversarial = Complication(
-    "adversarial",
-    harder.attack,
-    title="Adversarial against ResNet18",
-    strength=0.03,
-    meaning="largest change of a value",
-    ignores_seed=True,
-)
-_HARDER = (
-    Complication(
-        "gaussian",
-        harder.add_gaussian_noise,
-        title="Gaussian noise",
-        strength=0.1,
-        meaning="standard deviation of the noise",
-    ),
-    Complication(
-        "blur",
-        harder.blur,
-        title="Blur",
-        strength=0.02,
-        limits=(0, 0.25),
-        meaning="standard deviation, as a share of the side",
-        ignores_seed=True,
-    ),
-    Complication(
-        "symmetric",
-        harder.relabel_evenly,
-        title="Wrong labels",
-        strength=0.2,
-        meaning="share of labels wrong",
-    ),
-    Complication(
-        "long_tail",
-        harder.thin_to_a_tail,
-        title="Long tail",
-        strength=0.1,
-        meaning="share of the last class kept",
-        removes_images=True,
-    ),
-    Complication(
-        "shortcut",
-        harder.plant_a_shortcut,
-        title="Planted shortcut",
-        strength=0.95,
-        meaning="share with their own class's mark",
-        splits=SPLITS,
-    ),
-    adversarial,
-)
-BUILT_IN_COMPLICATIONS = {c.name: c for c in (*PAPER_COMPLICATIONS, *_HARDER)}
+def _generator(seed: int, complication: Complication, split: str) -> np.random.Generator:
+    if split == "train":
+        return stream(seed, "complication", complication.name)
+    return stream(seed, "complication", complication.name, split)

@@ -1,4 +1,4 @@
-"""The training split as a trial sees it, after its complications."""
+"""A split as a trial sees it, after its complications."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,34 +7,55 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sassy_ray.common.seeding import stream
-from sassy_ray.data.dataset import Dataset, Split
+from sassy_ray.data.dataset import Dataset, Split, SplitImages
 
 ImageEdit = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 class Edit(NamedTuple):
+    """A change to the pixels of some images, which is made when they are read."""
+
     rows: frozenset[int]
     function: ImageEdit
     seed: int
 
 
 class Grouping(NamedTuple):
-    """What splits each class into groups."""
+    """An attribute that divides each class into groups."""
 
-    values: np.ndarray  # a place in `names`, for each row of the split
+    values: np.ndarray  # an index into `names`, for each row of the split
     names: Sequence[str]
-    tells_true_class: bool  # as "the confounder holds" does, which would give wrong labels away
+    tells_true_class: bool  # as "the confounder holds" does, so that it would give wrong labels away
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     """Which training images a trial gets, with which labels and which changes to their pixels.
 
-    Each method returns a new set. A mask holds one boolean for each image now in the set.
+    A complication takes one and returns another. Each method returns a new set, and a mask holds one boolean
+    for each image that is now in the set.
+
+    Parameters
+    ----------
+    rows
+        Each image's index in the dataset's split.
+    labels
+        The labels that the model is told.
+    true_labels
+        The labels that the dataset gives.
+    classes
+        The number of classes.
+
+    Example
+    -------
+    >>> train = TrainingSet.whole(np.array([0, 0, 1, 1]), classes=2)
+    >>> half = train.keep(train.pick(0.5, np.random.default_rng(0)))
+    >>> half.labels.tolist()
+    [0, 1]
     """
 
-    rows: np.ndarray  # each image's place in the dataset's training split
-    labels: np.ndarray  # what the model is told
+    rows: np.ndarray
+    labels: np.ndarray
     true_labels: np.ndarray
     classes: int
     edits: tuple[Edit, ...] = ()
@@ -44,6 +65,7 @@ class TrainingSet:
 
     @classmethod
     def whole(cls, labels: np.ndarray, classes: int) -> Self:
+        """Make the set of all a split's images, as they are."""
         return cls(np.arange(len(labels)), np.array(labels), np.array(labels), classes)
 
     def __len__(self) -> int:
@@ -51,71 +73,52 @@ class TrainingSet:
 
     @property
     def names(self) -> np.ndarray:
-        """Each image's, as the dataset has it."""
-        return np.array(self._stored.names[self.rows])
+        """Each image's name, as the dataset has it."""
+        return np.array(self._stored_split.names[self.rows])
 
     @property
     def groups(self) -> np.ndarray:
-        """Each image's group by its true class, as a place in `group_names`."""
-        values, names, _ = self._grouping
-        return self.true_labels * len(names) + values[self.rows]
+        """Each image's group by its true class, as an index into `group_names`."""
+        grouping = self._grouping
+        return self.true_labels * len(grouping.names) + grouping.values[self.rows]
 
     @property
     def group_names(self) -> list[str]:
+        """The name of each group: every class crossed with every value of the grouping."""
         return self._dataset.group_names(self._grouping.names)
 
     def told_groups(self) -> np.ndarray:
-        """As a method is told them: by the labels as they are now, and with no hint of which are wrong."""
-        values, names, tells = self._grouping
-        is_hidden = tells and (self.labels != self.true_labels).any()
-        return self.labels * len(names) + (len(names) - 1 if is_hidden else values[self.rows])
-
-    def regrouped(self, grouping: Grouping) -> Self:
-        return replace(self, grouping=grouping)
-
-    def edits_of(self, rows: np.ndarray) -> Self:
-        """Just enough to call `image` on these rows, and so small enough to send with each chore."""
-        edits = (edit._replace(rows=edit.rows.intersection(rows.tolist())) for edit in self.edits)
-        return type(self)(rows, rows, rows, self.classes, tuple(edit for edit in edits if edit.rows))
-
-    @property
-    def _dataset(self) -> Dataset:
-        if self.dataset is None:
-            raise ValueError("only a TrainingSet that a sweep hands to a complication has names and groups")
-        return self.dataset
-
-    @property
-    def _stored(self) -> Split:
-        return self._dataset.split(self.split)
-
-    @property
-    def _grouping(self) -> Grouping:
-        data = self._dataset
-        return self.grouping or Grouping(self._stored.attributes, data.attributes, not data.group_values)
+        """Return the groups that a method is given. They go by `labels`, and never hint which are wrong."""
+        grouping = self._grouping
+        first_of_class = self.labels * len(grouping.names)
+        if grouping.tells_true_class and (self.labels != self.true_labels).any():
+            return first_of_class + len(grouping.names) - 1  # one group for each class
+        return first_of_class + grouping.values[self.rows]
 
     def pick(self, share: float, rng: np.random.Generator) -> np.ndarray:
-        """A mask of exactly `share` of each true class, to the nearest image.
+        """Return a mask of exactly `share` of each true class, to the nearest image.
 
         With the same generator, a larger share picks the same images and more.
         """
         if not 0 <= share <= 1:
             raise ValueError(f"a share must be from 0 to 1, not {share}")
+        by_class = self.true_labels.argsort(kind="stable")
+        class_ends = np.bincount(self.true_labels, minlength=self.classes).cumsum()
         mask = np.zeros(len(self), bool)
-        ends = np.bincount(self.true_labels, minlength=self.classes).cumsum()
-        for places in np.split(self.true_labels.argsort(kind="stable"), ends[:-1]):
-            members = rng.permutation(places)
-            mask[members[: int(len(members) * share + 0.5)]] = True
+        for members in np.split(by_class, class_ends[:-1]):
+            wanted = int(len(members) * share + 0.5)
+            mask[rng.permutation(members)[:wanted]] = True
         return mask
 
     def keep(self, mask: np.ndarray) -> Self:
-        """Only the masked images."""
+        """Keep only the masked images."""
         mask = self._checked(mask)
         return replace(
             self, rows=self.rows[mask], labels=self.labels[mask], true_labels=self.true_labels[mask]
         )
 
     def relabel(self, mask: np.ndarray, labels: np.ndarray | int) -> Self:
-        """Give the masked images their entries of `labels`: one per image in the set, or one for all."""
+        """Give the masked images new labels. `labels` has one for each image in the set, or one for all."""
         changed = np.where(self._checked(mask), labels, self.labels)
         if changed.dtype.kind not in "iu" or changed.min() < 0 or changed.max() >= self.classes:
             raise ValueError(f"labels must be whole numbers from 0 to {self.classes - 1}")
@@ -128,23 +131,50 @@ class TrainingSet:
         so that it looks the same in every epoch and to every model.
         """
         rows = frozenset(self.rows[self._checked(mask)].tolist())
-        return replace(self, edits=(*self.edits, Edit(rows, function, int(rng.integers(2**62)))))
+        edit = Edit(rows, function, seed=int(rng.integers(2**62)))
+        return replace(self, edits=(*self.edits, edit))
+
+    def regrouped(self, grouping: Grouping) -> Self:
+        """Divide the classes by another attribute than the dataset's."""
+        return replace(self, grouping=grouping)
 
     def edited(self) -> np.ndarray:
-        """The mask of images whose pixels change."""
+        """Return the mask of the images whose pixels change."""
         return np.isin(self.rows, [row for edit in self.edits for row in edit.rows])
 
-    def image(self, images: np.ndarray, row: int) -> np.ndarray:
-        """Row `row` of the training split's uint8 `images` as the model sees it, float32 in [0, 1]."""
+    def edits_of(self, rows: np.ndarray) -> Self:
+        """Return just enough of this set to call `image` on these rows, small enough to send to a worker."""
+        edits = [edit._replace(rows=edit.rows.intersection(rows.tolist())) for edit in self.edits]
+        return type(self)(rows, rows, rows, self.classes, tuple(edit for edit in edits if edit.rows))
+
+    def image(self, images: SplitImages | np.ndarray, row: int) -> np.ndarray:
+        """Return one row of the split's uint8 `images` as the model sees it: edited, float32, in [0, 1]."""
         image = images[row].astype(np.float32) / np.float32(255)
+        shape = image.shape
         for edit in self.edits:
-            if row in edit.rows:
-                image = np.asarray(edit.function(image, stream(edit.seed, int(row))), np.float32)
-                if image.shape != images.shape[1:] or not (image.min() >= 0 and image.max() <= 1):
-                    raise ValueError(
-                        f"an edited image must keep its shape {images.shape[1:]} and lie in [0, 1]"
-                    )
+            if row not in edit.rows:
+                continue
+            image = np.asarray(edit.function(image, stream(edit.seed, int(row))), np.float32)
+            if image.shape != shape or not (image.min() >= 0 and image.max() <= 1):
+                raise ValueError(f"an edited image must keep its shape {shape} and lie in [0, 1]")
         return image
+
+    @property
+    def _dataset(self) -> Dataset:
+        if self.dataset is None:
+            raise ValueError("only a TrainingSet that a sweep hands to a complication has names and groups")
+        return self.dataset
+
+    @property
+    def _stored_split(self) -> Split:
+        return self._dataset.split(self.split)
+
+    @property
+    def _grouping(self) -> Grouping:
+        if self.grouping:
+            return self.grouping
+        is_by_confounder = not self._dataset.group_values
+        return Grouping(self._stored_split.attributes, self._dataset.attributes, is_by_confounder)
 
     def _checked(self, mask: np.ndarray) -> np.ndarray:
         mask = np.asarray(mask)

@@ -1,0 +1,33 @@
+"""What every command does with mistakes: a short message and an exit status, with no traceback."""
+
+import argparse
+import atexit
+import gc
+from collections.abc import Callable
+from typing import NoReturn
+
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import say, visible
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors show a user's control characters, and do not obey them."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(visible(message))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command and return its status: 2 for bad input, 1 for a failed disk, and 130 after Ctrl-C."""
+    atexit.register(gc.freeze)  # or Python would spend seconds at exit collecting PyTorch's objects
+    try:
+        return command()
+    except InputError as error:
+        say(f"error: {error}")
+        return 2
+    except OSError as error:  # a full disk, or a lost mount
+        say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130
