@@ -1,1 +1,1 @@
-"""What every part needs: errors, the cache folder, seeds and the terminal."""
+"""What every part needs: errors, options, registries, the cache folder, seeds and the terminal."""

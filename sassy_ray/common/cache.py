@@ -19,14 +19,15 @@ ADVICE = "Make room there, or set SASSY_CACHE_DIR to a writable folder with more
 
 
 def cache_dir() -> Path:
-    """Where downloads and prepared data live."""
-    chosen = os.environ.get("SASSY_CACHE_DIR")
-    return (Path(chosen).expanduser() if chosen else user_cache_path("sassy-ray")).absolute()
+    """Return the folder where downloads and prepared data live."""
+    if chosen := os.environ.get("SASSY_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return user_cache_path("sassy-ray").absolute()
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch file's path; it becomes `path`, flushed to disk, only if the block succeeds."""
+    """Write a file whole or not at all. Yields a scratch path, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
@@ -58,7 +59,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 def require_room(folder: Path, size: int, instead: Callable[[int], str] = lambda free: "") -> None:
-    """Refuse at the start what would fill the disk at the end."""
+    """Refuse to start writing `size` bytes that would not fit. `instead(free)` may add other advice."""
     free = shutil.disk_usage(folder).free
     if size > free:
         raise InputError(
@@ -67,11 +68,11 @@ def require_room(folder: Path, size: int, instead: Callable[[int], str] = lambda
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of a file."""
+    """Return the SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest(*parts: object) -> str:
-    """The SHA-256 of values that JSON can hold."""
+    """Return the SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

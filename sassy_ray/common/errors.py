@@ -13,7 +13,7 @@ class Diverged(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error for a name that is not among the known ones, suggesting the nearest."""
+    """Make the error for a name that is not among the known ones. It suggests the nearest."""
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
@@ -21,4 +21,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def first_few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    """Join the first few items, and count the rest."""
+    text = separator.join(items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most:,} more"
+    return text

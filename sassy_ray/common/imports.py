@@ -5,11 +5,11 @@ from importlib import import_module
 
 
 def import_quickly(module: str) -> None:
-    """An import makes no garbage, and looking for some takes a fifth of its time."""
-    enabled = gc.isenabled()
+    """Import a module with the garbage collector off, which saves a fifth of the time."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         import_module(module)
     finally:
-        if enabled:
+        if was_enabled:
             gc.enable()

@@ -9,10 +9,10 @@ from sassy_ray.common.cache import digest
 
 
 def derive(seed: int, *purpose: str | int) -> int:
-    """A 60-bit seed for one purpose."""
+    """Return a 60-bit seed for one purpose."""
     return int(digest(seed, *purpose)[:15], 16)
 
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:
-    """A generator for one purpose."""
+    """Return a generator for one purpose."""
     return np.random.Generator(np.random.PCG64(derive(seed, *purpose)))

@@ -7,12 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 
 
 def sigterm_as_interrupt() -> AbstractContextManager:
+    """Make SIGTERM act as Ctrl-C does, for the length of a `with` block."""
     return _handled(signal.SIGTERM, signal.default_int_handler)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """The first signal waits for the end of the block. A second does not."""
+    """Hold back Ctrl-C or SIGTERM until the block ends. A second signal interrupts at once."""
     heard: list[int] = []
 
     def hold(number: int, _: object) -> None:
@@ -30,7 +31,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def _handled(number: int, handler: Callable[..., object]) -> Iterator[None]:
-    """Whatever the block itself puts in is taken out too, as Ray's handler of SIGTERM must be."""
+    """Set a signal's handler for a block. A handler that the block sets, as Ray does, is removed too."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -22,41 +22,48 @@ PLAIN_BYTES = set(range(32, 127)) - set(b"'\\")
 
 
 def visible(text: str) -> str:
-    """One line, with an escape such as `\\x1b` for each character that would be obeyed, or not shown."""
+    """Make text safe for one line of a terminal, by writing each unseen character as an escape."""
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1].replace("udc", "x"), text)
 
 
 def one_line(title: str) -> str:
+    """Make a title visible, with spaces in place of its tabs and line breaks."""
     return visible(re.sub(r"[\t\r\n]+", " ", title))
 
 
 def visible_lines(text: str) -> str:
+    """Make each line of a text visible, and keep the line breaks."""
     return "\n".join(map(visible, text.split("\n")))
 
 
 def shell_word(text: str) -> str:
-    """Quoted for a command to copy. Bash and zsh read the escapes in `$'...'`."""
+    """Quote text for a command that the user may copy. Bash and zsh read the escapes in `$'...'`."""
     if visible(text) == text:
         return shlex.quote(text)
-    return "$'" + "".join(chr(b) if b in PLAIN_BYTES else f"\\x{b:02x}" for b in os.fsencode(text)) + "'"
+    escaped = "".join(chr(byte) if byte in PLAIN_BYTES else f"\\x{byte:02x}" for byte in os.fsencode(text))
+    return f"$'{escaped}'"
 
 
 def show(result: str) -> None:
+    """Print a result on standard output."""
     print(visible_lines(result), flush=True)
 
 
 def say(message: str) -> None:
+    """Print a message on standard error."""
     console.print(visible_lines(message))
 
 
 def warn(message: str) -> None:
+    """Print a warning on standard error."""
     console.print(f"warning: {visible(message)}", style="yellow")
 
 
 @contextmanager
 def phase(title: str) -> Iterator[None]:
-    """Name a step of unknown length at once, and again for as long as it lasts."""
-    ended, started = threading.Event(), time.monotonic()
+    """Announce a step of unknown length, and repeat that now and then while it lasts."""
+    ended = threading.Event()
+    started = time.monotonic()
 
     def remind() -> None:
         while not ended.wait(LOG_EVERY):
@@ -71,14 +78,19 @@ def phase(title: str) -> Iterator[None]:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Write a number with its noun: `1 trial`, `1,200 trials`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
-    """A rounded span of time, such as `45 s`, `12 min` or `3.5 h`."""
+    """Write a rounded span of time, such as `45 s`, `12 min` or `3.5 h`."""
     if seconds < 100:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.{int(seconds < 300)}f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+    if seconds < 300:
+        return f"{seconds / 60:.1f} min"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 @contextmanager
@@ -93,11 +105,16 @@ def progress(title: str, total: float | None, done: float = 0) -> Iterator[Calla
     def advance(amount: float) -> None:
         nonlocal logged
         bar.advance(task, amount)
-        now, completed = time.monotonic(), bar.tasks[0].completed
-        if bar.disable and total and now - logged > LOG_EVERY:
-            logged = now
-            left = (now - started) * (total - completed) / (completed - done) if completed > done else None
-            say(f"{title}: {completed / total:.0%}" + (f", about {duration(left)} left" if left else ""))
+        now = time.monotonic()
+        if not (bar.disable and total and now - logged > LOG_EVERY):
+            return
+        logged = now
+        completed = bar.tasks[0].completed
+        line = f"{title}: {completed / total:.0%}"
+        if done < completed < total:
+            left = (now - started) * (total - completed) / (completed - done)
+            line += f", about {duration(left)} left"
+        say(line)
 
     if bar.disable:
         say(title)
