@@ -1,62 +1,39 @@
-"""How the two models that reason by rules get theirs. Neither takes a gradient step, or another method."""
+"""How the two models that reason by logic rules get theirs: one is given them, and the other searches."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
-from sassy_ray.methods.base import Method
+from sassy_ray.clevr.scenes.rules import Rules
+from sassy_ray.study.fitter import FitTask, Fitter
 
 if TYPE_CHECKING:
     from torch import nn
-    from torch.optim import Optimizer
 
-    from sassy_ray.study.settings import Training
-    from sassy_ray.study.spec import TrialSpec
-    from sassy_ray.training.loop import Trainer
+    from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
 
 
-class GivenRules(Method):
-    name = "erm"
+class GivenRules(Fitter):
+    """Hands a LogicReasoner the classes' known rules. It looks at no image."""
 
-    def classes(self, trainer: Trainer) -> list[dict[str, Any]]:
-        return trainer.spec.rules.tables if trainer.spec.rules else []
+    name = "given_rules"
+    takes_rules = True
 
-    def start_epoch(self, trainer: Trainer) -> None:
-        (reasoner,) = trainer.network.children()
-        reasoner.adopt(self.classes(trainer))  # type: ignore[operator]
+    def fit(self, reasoner: nn.Module, task: FitTask) -> None:
+        # The weights file holds the rules' text, so they are put in their one spelling first.
+        cast("LogicReasoner", reasoner).adopt(Rules.of_tables(task.rules).tables)
 
-    def order(self, rng: np.random.Generator, trainer: Trainer) -> np.ndarray:
-        return np.zeros(0, np.int64)
-
-    def optimizer(self, parameters: list[nn.Parameter], training: Training) -> Optimizer:
-        from torch.optim import SGD
-
-        return SGD([{"params": []}])
-
-    def refusal(self, spec: TrialSpec) -> str:
-        return "" if spec.rules else "the data's rules are not known, and --rules does not give them"
-
-    def told(self, spec: TrialSpec) -> str:
-        return f"the rules: {spec.rules}"
+    def told(self, rules: list[dict[str, Any]]) -> str:
+        return f"the rules: {Rules.of_tables(rules)}"
 
 
-class LearnedRules(GivenRules):
-    def classes(self, trainer: Trainer) -> list[dict[str, Any]]:
+class RuleSearch(Fitter):
+    """Learns a LogicReasoner's rules from train, and notes beside each how well it fits val."""
+
+    name = "rule_search"
+
+    def fit(self, reasoner: nn.Module, task: FitTask) -> None:
         from sassy_ray.clevr.logic.learning import learn, with_fit
 
-        train, val = (
-            (feed.inputs(feed.put(np.arange(len(feed)))).cpu().numpy(), feed.labels.cpu().numpy())
-            for feed in (trainer.feeds["train"], trainer.feeds["val"])
-        )
-        return with_fit(learn(*train, trainer.spec.dataset.classes, trainer.spec.trial.seed), *val)
-
-    def refusal(self, spec: TrialSpec) -> str:
-        return ""
-
-    def told(self, spec: TrialSpec) -> str:
-        return ""
-
-
-BY_MODEL = {"logic_reasoner": GivenRules(), "rule_learner": LearnedRules()}
+        learned = learn(task.train.inputs, task.train.labels, task.classes, task.seed)
+        cast("LogicReasoner", reasoner).adopt(with_fit(learned, task.val.inputs, task.val.labels))

@@ -1,151 +1,192 @@
-"""What a kind of input must say for itself, so that no other file asks which kind a model takes.
+"""The interface of an input, so that no other file has to ask which kind a model takes.
 
-To add one, write a file here that ends in `INPUT = ...`, and add its name to `PERCEPTIONS`.
+To add one, subclass `Input` in a new file, register it in `INPUTS` at the foot of that file, and import the
+file in `__init__.py`. An Architecture then names it as its `perception`.
 """
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sassy_ray.clevr.scenes.objects import FEATURES, IMAGE_SIZE, SLOTS
 from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import unknown
+from sassy_ray.common.registry import Registry
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import Pretrained, Weights
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.settings import Training
+from sassy_ray.study.setup import TrialSetup
 
 if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
+FLOAT_BYTES = 4
+
 
 class Batch(NamedTuple):
+    """The images of one training step."""
+
     inputs: Tensor
     labels: Tensor  # as the complication left them
-    groups: Tensor  # the label crossed with a table's group columns, or with whether a confounder holds
-    rows: Tensor  # each image's place in the dataset's split
+    groups: Tensor  # the label crossed with the group columns, or with whether a confounder holds
+    rows: Tensor  # each image's index in the dataset's split
 
 
 class Feed(ABC):
-    """One split of one trial on the training device. Indexed by places within it, it gives a Batch."""
+    """One split of one trial, on the training device. `feed[indices]` gives a Batch.
 
-    scoring_batch = 256
+    The indices count the images that the complication has left, from 0 to `len(feed)`.
+    """
 
-    def __init__(self, spec: TrialSpec, split: str, device: device) -> None:
-        self.spec, self.split, self.device, self.chosen = spec, split, device, spec.chosen(split)
-        chosen = self.chosen
-        self.labels, self.groups, self.rows = map(
-            self.put, (chosen.labels, chosen.told_groups(), chosen.rows)
-        )
+    scoring_batch = 256  # images that are scored at once
+
+    def __init__(self, setup: TrialSetup, split: str, device: device) -> None:
+        self.setup = setup
+        self.split = split
+        self.device = device
+        self.chosen = setup.chosen(split)
+        self.labels = self.put(self.chosen.labels)
+        self.groups = self.put(self.chosen.told_groups())
+        self.rows = self.put(self.chosen.rows)
         self.load()
         self.start_epoch(0)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, places: Tensor) -> Batch:
-        return Batch(self.augmented(places), self.labels[places], self.groups[places], self.rows[places])
+    def __getitem__(self, indices: Tensor) -> Batch:
+        return Batch(self.augmented(indices), self.labels[indices], self.groups[indices], self.rows[indices])
 
     def put(self, array: np.ndarray) -> Tensor:
+        """Move an array to the feed's device."""
         import torch
 
         return torch.from_numpy(array).to(self.device)
 
     @abstractmethod
-    def load(self) -> None: ...
+    def load(self) -> None:
+        """Read what the feed needs from the cache. This is called once."""
 
     def start_epoch(self, epoch: int) -> None:  # noqa: B027
-        """Training calls this before each epoch; val and test stay at epoch 0."""
+        """Prepare for an epoch of training, counted from 0. The feeds of val and test stay at epoch 0."""
 
     @abstractmethod
-    def inputs(self, places: Tensor) -> Tensor: ...
+    def inputs(self, indices: Tensor) -> Tensor:
+        """Return what the model is given for these images when it is scored."""
 
-    def augmented(self, places: Tensor) -> Tensor:
-        """As training sees them."""
-        return self.inputs(places)
+    def augmented(self, indices: Tensor) -> Tensor:
+        """Return what the model is given for these images when it trains."""
+        return self.inputs(indices)
 
 
-class Chore(NamedTuple):
-    """Arrays that trials need in the cache. Any node computes them, and the head stores them."""
+class Precomputation(NamedTuple):
+    """Arrays that must be in the cache before trials start. Any node computes them; the head stores them."""
 
     compute: Callable[[device], list[np.ndarray]]
-    reads: list[Path]
-    writes: list[Path]  # a file for each array
-    size: float  # beside the other chores'
+    reads: list[Path]  # the cache files that `compute` needs
+    writes: list[Path]  # a cache file for each array
+    size: float  # how much work it is, relative to the input's other precomputations
 
     def store(self, arrays: list[np.ndarray]) -> None:
+        """Write the arrays that `compute` returned."""
         for path, array in zip(self.writes, arrays, strict=True):
             with atomic(path) as scratch:
                 np.save(scratch, array)
 
 
 def is_stored(array: Path) -> bool:
-    """Whether a chore's file is there, and of its full length."""
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(array, mmap_mode="r") is not None
-    return False
+    """Tell whether a precomputed array's file is there, and of its full length."""
+    try:
+        np.load(array, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return True
 
 
-class Input:
-    """The defaults suit an input that is small, needs no preparing, and comes from images of 128 pixels."""
+class Input(ABC):
+    """One kind of thing that the trained part of a model is fed, such as pixels or a backbone's features.
 
-    feed: Callable[..., Feed]  # given a spec, a split and a device
-    title: str  # as a perception, in Table 1
-    trains_like = "concept_learner"  # the paper's model whose settings suit it
-    image_size: int | None = IMAGE_SIZE  # None leaves it to the settings
-    augments = False
-    replays = True  # its training steps are small, and fit in a CUDA graph
-    gives_tables = False
-    is_soft = False  # its tables hold probabilities, where others are binarised
-    reads_images = True  # and so can predict on new ones
-    pretrained: Pretrained | None = None  # what its perception loads
-    preparing = "Preparing inputs"  # shown during its chores
+    A subclass gives `title`, `feed` and `shape`. The other defaults suit a small input with no precomputing.
+    """
+
+    title: str  # names it as a model's perception, in the report's table of models
+    feed: Callable[..., Feed]  # called with a TrialSetup, a split's name and a device
+    trains_like = "pure_resnet18"  # the entry of a preset's `training` that suits its models
+    image_size: int | None = None  # the only size that it takes, in pixels. None leaves it to the settings.
+    augments = False  # whether --augment applies to it
+    fits_cuda_graph = True  # whether its training steps are small enough to gain from a CUDA graph
+    gives_tables = False  # whether it describes an image by a table of the objects in it
+    reads_images = True  # whether it is made from an image alone, so that a model can predict on new ones
+    pretrained: Pretrained | None = None  # the weights that its perception loads
+    preparing = "Preparing inputs"  # shown while its precomputations run
+    usual_gpu_share = 0.25  # of one trial, where the GPU's memory does not call for more
+
+    @abstractmethod
+    def shape(self, setup: TrialSetup) -> tuple[int, ...]:
+        """Return the shape of what the trained part takes for one image."""
+
+    def check(self, dataset: Dataset, model: str) -> None:  # noqa: B027
+        """Refuse a dataset that cannot give this input to the named model."""
 
     @property
     def preparer(self) -> Input:
-        """The input whose chores serve this one too."""
+        """The input whose `precomputations` are called for this one's trials. Two inputs may share one."""
         return self
 
-    def check(self, dataset: Dataset, model: str) -> None:
-        """Refuse a dataset that cannot give this input."""
-
-    def chores(self, specs: list[TrialSpec]) -> list[Chore]:
-        """The work that is left before these trials can be fed."""
+    def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
+        """List the work that is left before these trials can be fed."""
         return []
 
-    def files(self, spec: TrialSpec) -> list[Path]:
-        """The cache files that its feeds read, besides the dataset's rows."""
+    def files(self, setup: TrialSetup) -> list[Path]:
+        """List the cache files that its feeds read, besides the dataset's rows."""
         return []
+
+    def draws(self, architecture: Architecture, training: Mapping[str, Training]) -> int:
+        """Return how often a random perception looks at each training image, given the run's `training`."""
+        return 1
 
     def perception(self, seed: int, weights: Weights | None) -> nn.Module | None:
-        """The frozen module that makes this input from a new image. It is saved with a trial's weights."""
+        """Build the frozen module that makes this input from an image. A trial's weights include it."""
         return None
 
-    def seconds(self, spec: TrialSpec, size: float) -> float:
-        """Roughly, for one core to train on one image, with `size` times the parameters of a ResNet18."""
-        return 0.00015 + 0.0003 * size + (0.002 + 0.015 * size) / spec.training.batch_size
+    def describe(self, seen: Tensor, index: int) -> dict[str, Any]:
+        """Return what a prediction adds about one image in a batch of this input."""
+        return {}
 
-    def shape(self, spec: TrialSpec) -> tuple[int, ...]:
-        """Of what the trained part takes for one image."""
-        return SLOTS, FEATURES
+    def seconds(self, setup: TrialSetup, size: float) -> float:
+        """Estimate one core's time to train on one image, for a model of `size` ResNet18s' parameters."""
+        per_image = 0.00015 + 0.0003 * size
+        per_step = 0.002 + 0.015 * size
+        return per_image + per_step / setup.training.batch_size
 
-    def memory(self, spec: TrialSpec) -> float:
-        """Roughly, the bytes that a trial's feeds hold and cannot share with other trials."""
-        return 3 * 4 * math.prod(self.shape(spec)) * sum(spec.dataset.counts.values())
+    def memory(self, setup: TrialSetup) -> float:
+        """Estimate the bytes that a trial's feeds hold and cannot share with other trials."""
+        copies = 3  # as read, as selected, and as fed
+        images = sum(setup.dataset.counts.values())
+        return copies * FLOAT_BYTES * math.prod(self.shape(setup)) * images
 
-    def card_memory(self, spec: TrialSpec) -> float:
-        """Likewise on a GPU."""
-        return self.memory(spec)
+    def gpu_memory(self, setup: TrialSetup) -> float:
+        """Estimate the bytes that a trial's feeds hold on a GPU."""
+        return self.memory(setup)
 
     def cache_bytes(self, draws: int) -> float:
-        """Roughly, what its chores store for each training image and seed."""
+        """Estimate the bytes that its precomputations store for each training image and seed."""
         return 0
 
-    def describe(self, seen: Tensor, place: int) -> dict[str, Any]:
-        """What a prediction tells of one image in a batch of this input."""
-        return {}
+
+INPUTS = Registry[Input]("perception")
+
+
+def input_of(architecture: Architecture) -> Input:
+    """Return the input that feeds an architecture, or refuse a perception that names none."""
+    # "features" is what `frozen=True` leads to, and no name for a perception.
+    perceptions = [name for name in INPUTS if name != "features"]
+    if not architecture.has_backbone and architecture.input_name not in perceptions:
+        raise unknown("perception", architecture.input_name, [*perceptions, "timm/NAME"])
+    return INPUTS[architecture.input_name]

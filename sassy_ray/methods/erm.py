@@ -1,10 +1,12 @@
 """Plain training, or empirical risk minimisation: every image counts the same."""
 
-from sassy_ray.methods.base import Method
+from sassy_ray.methods.base import PLAIN, Method, register
 
 
 class ERM(Method):
-    name = "erm"
+    """Overrides nothing, since a Method's defaults are plain training."""
+
+    name = PLAIN
 
 
-METHOD = ERM()
+register(ERM())

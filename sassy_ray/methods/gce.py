@@ -5,29 +5,33 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, cross_entropy
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from sassy_ray.inputs.base import Batch
-    from sassy_ray.training.loop import Trainer
 
 
 @dataclass(frozen=True)
 class GCE(Method):
-    name, title = "gce", "GCE"
-    q: float = 0.7  # 0 is plain training
+    """Minimises (1 - p^q) / q, where p is the probability that the model gives the label."""
+
+    name = "gce"
+    title = "GCE"
     space: ClassVar[Space] = {"q": Range(0.1, 1, log=False)}
+
+    q: float = 0.7  # 0 is plain training
 
     def __post_init__(self) -> None:
         self.require(q=(0, 1))
 
-    def loss(self, logits: Tensor, batch: Batch, trainer: Trainer) -> Tensor:
-        """(1 - p^q) / q, with p the label's probability."""
-        losses = cross_entropy(logits, batch.labels)
-        return (-(-self.q * losses).expm1() / self.q if self.q else losses).mean()
+    def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        losses = cross_entropy(logits, batch.labels)  # -log p
+        if self.q > 0:
+            losses = -(-self.q * losses).expm1() / self.q
+        return losses.mean()
 
 
-METHOD = GCE()
+register(GCE())

@@ -7,50 +7,59 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from sassy_ray.methods.base import Method, cross_entropy, lack_of_groups
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, lack_of_groups, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from sassy_ray.inputs.base import Batch
-    from sassy_ray.study.spec import TrialSpec
-    from sassy_ray.training.loop import Trainer
+    from sassy_ray.study.setup import TrialSetup
 
 
 @dataclass(frozen=True)
 class GroupDRO(Method):
-    name, title = "group_dro", "group DRO"
-    eta: float = 0.01  # how fast the weights move
+    """Keeps the logarithm of each group's weight in the memory, as "log q", and updates it in every step."""
+
+    name = "group_dro"
+    title = "group DRO"
     space: ClassVar[Space] = {"eta": Range(1e-3, 1)}
+
+    eta: float = 0.01  # how fast the groups' weights move
 
     def __post_init__(self) -> None:
         self.require(eta=(0, 100))
 
-    def begin(self, trainer: Trainer) -> None:
-        trainer.memory["log q"] = (trainer.feeds["train"].groups.bincount() > 0).float().log()
+    def begin(self, trainer: TrainerView) -> None:
+        has_images = trainer.feeds["train"].groups.bincount() > 0
+        trainer.memory["log q"] = has_images.float().log()
 
-    def order(self, rng: np.random.Generator, trainer: Trainer) -> np.ndarray:
-        """As many of each group: a small one goes round again, and a large one is cut short."""
-        places = super().order(rng, trainer)
-        groups = trainer.feeds["train"].groups.cpu().numpy()[places]
+    def order(self, rng: np.random.Generator, trainer: TrainerView) -> np.ndarray:
+        """Visit as many images of each group: a small group goes round again, and a large one is cut."""
+        indices = super().order(rng, trainer)
+        groups = trainer.feeds["train"].groups.cpu().numpy()[indices]
         present, sizes = np.unique(groups, return_counts=True)
-        even = np.concatenate([np.resize(places[groups == group], round(sizes.mean())) for group in present])
-        return rng.permutation(even) if np.ptp(sizes) else places
+        if sizes.min() == sizes.max():
+            return indices
+        mean_size = round(sizes.mean())
+        balanced = [np.resize(indices[groups == group], mean_size) for group in present]
+        return rng.permutation(np.concatenate(balanced))
 
-    def loss(self, logits: Tensor, batch: Batch, trainer: Trainer) -> Tensor:
+    def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         from torch.nn import functional as F
 
-        members = F.one_hot(batch.groups, len(trainer.memory["log q"])).float()
-        losses = cross_entropy(logits, batch.labels) @ members / members.sum(0).clamp(min=1)
-        trainer.memory["log q"] = (trainer.memory["log q"] + self.eta * losses.detach()).log_softmax(0)
-        return trainer.memory["log q"].exp() @ losses
+        log_weights = trainer.memory["log q"]
+        members = F.one_hot(batch.groups, len(log_weights)).float()  # (images, groups)
+        group_losses = cross_entropy(logits, batch.labels) @ members / members.sum(0).clamp(min=1)
+        log_weights = (log_weights + self.eta * group_losses.detach()).log_softmax(0)
+        trainer.memory["log q"] = log_weights
+        return log_weights.exp() @ group_losses
 
-    def refusal(self, spec: TrialSpec) -> str:
+    def refusal(self, spec: TrialSetup) -> str:
         return lack_of_groups(spec, "train")
 
-    def told(self, spec: TrialSpec) -> str:
+    def told(self, spec: TrialSetup) -> str:
         return "the groups of train"
 
 
-METHOD = GroupDRO()
+register(GroupDRO())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, cross_entropy, lack_of_groups
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, lack_of_groups, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
@@ -13,16 +13,19 @@ if TYPE_CHECKING:
 
     from sassy_ray.inputs.base import Batch
     from sassy_ray.study.settings import Training
-    from sassy_ray.study.spec import TrialSpec
-    from sassy_ray.training.loop import Trainer
+    from sassy_ray.study.setup import TrialSetup
 
 
 @dataclass(frozen=True)
 class JTT(Method):
-    name, title = "jtt", "JTT"
-    weight: float = 10.0  # of a mistake. 1 is plain training.
-    first: float = 0.5  # the first stage's share of the epochs
+    """Stage 0 finds the mistakes. The memory then holds each training image's weight for stage 1."""
+
+    name = "jtt"
+    title = "JTT"
     space: ClassVar[Space] = {"weight": Range(2, 100), "first": Range(0.03, 0.7)}
+
+    weight: float = 10.0  # of a mistake, where other images weigh 1. So 1 is plain training.
+    first: float = 0.5  # the first stage's length, as a share of the epochs
 
     def __post_init__(self) -> None:
         self.require(weight=(1, 10_000), first=(0, 1))
@@ -30,21 +33,28 @@ class JTT(Method):
     def stages(self, training: Training) -> list[int]:
         return [max(1, round(self.first * training.epochs)), training.epochs]
 
-    def hand_over(self, trainer: Trainer) -> None:
+    def hand_over(self, trainer: TrainerView) -> None:
         feed = trainer.feeds["train"]
-        weights = 1 + (self.weight - 1) * (trainer.score(feed).argmax(1) != feed.labels)
-        trainer.memory["weights"] = weights.new_zeros(trainer.spec.dataset.counts["train"])
-        trainer.memory["weights"][feed.rows] = weights / weights.mean()
+        is_mistake = trainer.score(feed).argmax(1) != feed.labels
+        weights = 1 + (self.weight - 1) * is_mistake
+        weights_by_row = weights.new_zeros(trainer.spec.dataset.counts["train"])
+        weights_by_row[feed.rows] = weights / weights.mean()
+        trainer.memory["weights"] = weights_by_row
 
-    def loss(self, logits: Tensor, batch: Batch, trainer: Trainer) -> Tensor:
-        weights = trainer.memory["weights"][batch.rows] if trainer.stage else 1
-        return (weights * cross_entropy(logits, batch.labels)).mean()
+    def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        losses = cross_entropy(logits, batch.labels)
+        if trainer.stage == 1:
+            losses = trainer.memory["weights"][batch.rows] * losses
+        return losses.mean()
 
-    def refusal(self, spec: TrialSpec) -> str:
-        return lack_of_groups(spec, "val")  # by which alone one can tell whether it helped
+    def refusal(self, spec: TrialSetup) -> str:
+        # It trains without groups, but only val's can show whether it helped.
+        return lack_of_groups(spec, "val")
 
-    def told(self, spec: TrialSpec) -> str:
-        return "val's groups, to pick the epoch" * (spec.selections[0] == "best-val-worst-group")
+    def told(self, spec: TrialSetup) -> str:
+        if spec.selections[0] == "best-val-worst-group":
+            return "val's groups, to pick the epoch"
+        return ""
 
 
-METHOD = JTT()
+register(JTT())

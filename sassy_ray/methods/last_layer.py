@@ -1,50 +1,72 @@
-"""Fitting a network's last layer anew."""
+"""Fits a network's last layer anew, as a logistic regression on the features that it is given."""
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
-from torch import nn
+from torch import Tensor, nn
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.inputs.base import Feed
+from sassy_ray.methods.base import TrainerView
 
-if TYPE_CHECKING:
-    from sassy_ray.training.loop import Trainer
+NO_LAST_LAYER = "the model's logits do not come from a last nn.Linear with a bias, so there is none to refit."
 
 
 @torch.no_grad()
-def refit_last_layer(trainer: "Trainer", fitted: np.ndarray, l1: float) -> None:
-    """By L1 logistic regression on the masked images of val, with every group weighing the same."""
-    feed, seen = trainer.feeds["val"], []
-    last = next(
-        (layer for layer in reversed(list(trainer.network.modules())) if isinstance(layer, nn.Linear)),
-        nn.Identity(),
-    )
-    with last.register_forward_hook(
-        lambda _, inputs, output: seen.append((inputs[0].float(), output.float()))
-    ):
-        logits = trainer.score(feed)
-    if (
-        not isinstance(last, nn.Linear)
-        or last.bias is None
-        or not seen
-        or not torch.equal(torch.cat([o for _, o in seen]).flatten(1), logits)
-    ):
-        raise InputError(
-            "the model's logits do not come from a last nn.Linear with a bias, so there is none to refit."
-        )
-    features = torch.cat([each for each, _ in seen]).flatten(1).cpu().double().numpy()[fitted]
-    labels, groups = (each.cpu().numpy()[fitted] for each in (feed.labels, feed.groups))
+def refit_last_layer(trainer: TrainerView, fitted: np.ndarray, l1: float) -> None:
+    """Refit the last layer in place, on the val images in the mask `fitted`. Every group weighs the same."""
+    feed = trainer.feeds["val"]
+    layer = _last_linear(trainer.network)
+    features = _features(layer, trainer, feed)[fitted]
+    labels = feed.labels.cpu().numpy()[fitted]
+    groups = feed.groups.cpu().numpy()[fitted]
+
     weights = 1 / np.bincount(groups)[groups]
+    slopes, biases = _logistic_regression(features, labels, weights / weights.mean(), l1)
+    layer.weight.copy_(torch.from_numpy(slopes))
+    layer.bias.copy_(torch.from_numpy(biases))
+
+
+def _last_linear(network: nn.Module) -> nn.Linear:
+    linears = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    if not linears or linears[-1].bias is None:
+        raise InputError(NO_LAST_LAYER)
+    return linears[-1]
+
+
+def _features(layer: nn.Linear, trainer: TrainerView, feed: Feed) -> np.ndarray:
+    """Return what `layer` is given for each image of a feed. Refuse if its output is not the logits."""
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+
+    def record(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        inputs.append(arguments[0].float())
+        outputs.append(output.float())
+
+    with layer.register_forward_hook(record):
+        logits = trainer.score(feed)
+    if not outputs or not torch.equal(torch.cat(outputs).flatten(1), logits):
+        raise InputError(NO_LAST_LAYER)
+    return torch.cat(inputs).flatten(1).cpu().double().numpy()
+
+
+def _logistic_regression(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, l1: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit on standardised features, and return each class's slopes and bias for the raw ones."""
     scaler = StandardScaler().fit(features)
-    probe = LogisticRegression(C=1 / l1, l1_ratio=1, solver="saga", max_iter=100, random_state=0)
+    regression = LogisticRegression(C=1 / l1, l1_ratio=1, solver="saga", max_iter=100, random_state=0)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # that it stopped after 100 passes
-        probe.fit(scaler.transform(features), labels, weights / weights.mean())
-    halves = np.array([[-0.5], [0.5]]) if len(probe.coef_) == 1 else 1  # two classes get one row
-    slopes = halves * probe.coef_ / scaler.scale_
-    last.weight.copy_(torch.from_numpy(slopes))
-    last.bias.copy_(torch.from_numpy((halves * probe.intercept_[:, None])[:, 0] - slopes @ scaler.mean_))
+        regression.fit(scaler.transform(features), labels, weights)
+
+    slopes, intercepts = regression.coef_, regression.intercept_
+    if len(slopes) == 1:  # two classes get one row, for the difference of their logits
+        halves = np.array([-0.5, 0.5])
+        slopes = halves[:, None] * slopes
+        intercepts = halves * intercepts
+    slopes = slopes / scaler.scale_
+    return slopes, intercepts - slopes @ scaler.mean_

@@ -5,33 +5,36 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, cross_entropy
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from sassy_ray.inputs.base import Batch
-    from sassy_ray.training.loop import Trainer
 
 
 @dataclass(frozen=True)
 class LogitAdjust(Method):
-    name, title = "logit_adjust", "logit adjustment"
-    tau: float = 1.0  # 0 is plain training
+    """Adds `tau` times the logarithm of each class's share of train to its logit, in the loss only."""
+
+    name = "logit_adjust"
+    title = "logit adjustment"
     space: ClassVar[Space] = {"tau": Range(0.25, 2, log=False)}
+
+    tau: float = 1.0  # 0 is plain training
 
     def __post_init__(self) -> None:
         self.require(tau=(0, 10))
 
-    def begin(self, trainer: Trainer) -> None:
+    def begin(self, trainer: TrainerView) -> None:
         labels = trainer.feeds["train"].labels
-        trainer.memory["priors"] = labels.bincount(minlength=trainer.spec.dataset.classes).clamp(min=1) / len(
-            labels
-        )
+        counts = labels.bincount(minlength=trainer.spec.dataset.classes).clamp(min=1)
+        trainer.memory["priors"] = counts / len(labels)
 
-    def loss(self, logits: Tensor, batch: Batch, trainer: Trainer) -> Tensor:
-        return cross_entropy(logits + self.tau * trainer.memory["priors"].log(), batch.labels, "mean")
+    def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        adjusted = logits + self.tau * trainer.memory["priors"].log()
+        return cross_entropy(adjusted, batch.labels, "mean")
 
 
-METHOD = LogitAdjust()
+register(LogitAdjust())

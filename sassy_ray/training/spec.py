@@ -1,46 +1,82 @@
-"""A trial's spec, from its run's manifest and the code that the manifest only names."""
+"""A trial's spec: all that decides its numbers, from the run's manifest and the code that it only names."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
 
 from sassy_ray.common.cache import digest
-from sassy_ray.models.weights import BACKBONE, IMAGENET_WEIGHTS, Pretrained, Weights
+from sassy_ray.config.search import applied
+from sassy_ray.inputs.base import Input, input_of
+from sassy_ray.methods.base import Method
+from sassy_ray.models.weights import BACKBONE
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
-from sassy_ray.study.spaces import applied
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.setup import TrialSetup
 from sassy_ray.study.trial import Trial
 
-if TYPE_CHECKING:
-    from sassy_ray.methods.base import Method
+
+@dataclass(frozen=True, kw_only=True)
+class TrialSpec(TrialSetup):
+    """A trial's setup, with the input that feeds it and the method that trains it."""
+
+    input: Input
+    method: Method | None  # None if the architecture has a fitter
+    keeps_last_weights: bool = False  # because another row's trial can start from them
+    uses_cuda_graphs: bool = False  # on a GPU, to replay its training steps
+
+    @property
+    def stages(self) -> list[int]:
+        """Each stage's epochs. A fitter's work counts as one epoch."""
+        if self.method is None:
+            return [1]
+        return self.method.stages(self.training)
+
+    def files(self) -> list[Path]:
+        """List the cache files that the trial reads, besides `dataset.files(None)`."""
+        return self.input.files(self) + self.weight_files()
 
 
 def spec_of(
-    run: Manifest, trial: Trial, model: Architecture, condition: Condition, method: "Method"
+    manifest: Manifest, trial: Trial, architecture: Architecture, condition: Condition, method: Method | None
 ) -> TrialSpec:
-    info, recorded = run.models[trial.model], run.complications.get(trial.complication)
-    kinds = filter(None, [model.input.pretrained, IMAGENET_WEIGHTS if info.uses_imagenet_weights else None])
-    weights: dict[Pretrained | str, Weights] = {kind: getattr(run, kind.setting) for kind in kinds}
-    # A user's code may read files that its fingerprint cannot see, so what it edits serves one run only.
-    codes = [part.code for part in recorded.parts if part.code] if recorded else []
-    seed = None if all(part.complication.ignores_seed for part in condition.parts) else trial.seed
-    # Of a random perception, for each training image. The same whichever models are in the grid.
-    draws = max(run.training[name].epochs for name in ("reasoning_resnet18", "concept_learner"))
-    training, tuning = info.training, run.tuning_of(trial)
-    training, method = applied(tuning.settings, training, method) if tuning else (training, method)
+    """Build a trial's spec. If the row's search has ended, its chosen hyperparameters are put in."""
+    info = manifest.models[trial.model]
+    model_input = input_of(architecture)
+
+    training = info.training
+    if search := manifest.search_of(trial):
+        training, method = applied(search.hyperparameters, training, method)
+
+    weights = {option: manifest.weights[option] for option in info.pretrained}
+    if info.backbone:
+        weights[BACKBONE] = info.backbone
+    backbone_digest = info.backbone.digest if info.backbone else None
+
     return TrialSpec(
-        trial,
-        model,
-        method,
-        condition,
-        training,
-        run.precision,
-        run.data,
-        weights=weights | ({BACKBONE: info.backbone} if info.backbone else {}),
-        edits=digest(condition.identity, [run.id, *codes] if codes else None, seed),
-        draws=max(draws, model.epochs or 0),
-        selections=run.selections,
+        trial=trial,
+        architecture=architecture,
+        condition=condition,
+        training=training,
+        settings=manifest.settings,
+        dataset=manifest.data,
+        weights=weights,
+        edits=_edits_key(manifest, trial, condition),
+        draws=model_input.draws(architecture, manifest.training),
+        selections=tuple(manifest.selections),
+        rules=manifest.known_rules,
         features=tuple(info.features),
-        backbone_key=digest(model.timm or info.code, info.backbone and info.backbone.digest),
+        backbone_key=digest(architecture.timm or info.code, backbone_digest),
         backbone_cost=info.parameters * info.training.image_size**2 / 1e12 + 0.01,
+        input=model_input,
+        method=method,
     )
+
+
+def _edits_key(manifest: Manifest, trial: Trial, condition: Condition) -> str:
+    """Return a cache key for what a condition does to images in this trial."""
+    recorded = manifest.complications.get(trial.complication)
+    codes = [part.code for part in recorded.parts if part.code] if recorded else []
+    # A user's code may read files that its fingerprint cannot see, so what it edits serves one run only.
+    users_code = [manifest.id, *codes] if codes else None
+    ignores_seed = all(part.complication.ignores_seed for part in condition.parts)
+    return digest(condition.identity, users_code, None if ignores_seed else trial.seed)

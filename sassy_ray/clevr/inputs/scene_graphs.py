@@ -1,36 +1,45 @@
 """The true object tables: a perception that makes no mistake."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sassy_ray.clevr.inputs.tables import ObjectTables
 from sassy_ray.clevr.scenes.objects import SLOTS
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.inputs.base import Feed, Input
+from sassy_ray.inputs.base import INPUTS, Feed
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 class TrueTables(Feed):
-    """Rows are shuffled as slots are, since their order can give the class away."""
+    """Shuffles each table's objects in every epoch, since their order can give the class away."""
 
     def load(self) -> None:
-        self.true = np.asarray(self.spec.dataset.split(self.split).tables)
+        self.true_tables = np.asarray(self.setup.dataset.split(self.split).tables)
 
     def start_epoch(self, epoch: int) -> None:
-        rows, rng = self.chosen.rows, stream(self.spec.trial.seed, "rows", self.split, epoch)
-        self.tables = self.put(self.true[rows[:, None], rng.random((len(self.true), SLOTS)).argsort(1)[rows]])
+        # Every image of the split gets an order, so that none depends on which the complication kept.
+        rng = stream(self.setup.trial.seed, "rows", self.split, epoch)
+        orders = rng.random((len(self.true_tables), SLOTS)).argsort(1)
+        rows = self.chosen.rows
+        self.tables = self.put(self.true_tables[rows[:, None], orders[rows]])
 
-    def inputs(self, places: "Tensor") -> "Tensor":
-        return self.tables[places]
+    def inputs(self, indices: Tensor) -> Tensor:
+        return self.tables[indices]
 
 
-class SceneGraphs(Input):
-    title, reads_images, feed = "True scene graphs", False, TrueTables
-    gives_tables = True
+class SceneGraphs(ObjectTables):
+    """The tables of the dataset's own scene graphs."""
+
+    title = "True scene graphs"
+    feed = TrueTables
+    reads_images = False
 
     def check(self, dataset: Dataset, model: str) -> None:
         for split in dataset.counts:
@@ -41,4 +50,4 @@ class SceneGraphs(Input):
                 )
 
 
-INPUT = SceneGraphs()
+INPUTS.register("scene_graphs", SceneGraphs())

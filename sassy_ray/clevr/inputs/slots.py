@@ -2,51 +2,79 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sassy_ray.clevr.inputs.tables import ObjectTables
 from sassy_ray.clevr.scenes.objects import describe
-from sassy_ray.inputs.base import Chore, Feed, Input
-from sassy_ray.models.weights import SLOT_WEIGHTS, Weights
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
+from sassy_ray.inputs.base import INPUTS, Feed, Precomputation, input_of
+from sassy_ray.models.weights import Weights
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.settings import Training
+from sassy_ray.study.setup import TrialSetup
 
 if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
+PACKED_TABLE_BYTES = 200  # one draw for one image, as the bank stores it
 
-class Slots(Input):
-    title, pretrained, preparing = "Slot Attention (frozen)", SLOT_WEIGHTS, "Filling the slot bank"
-    gives_tables = True
 
-    def feed(self, spec: TrialSpec, split: str, device: device) -> Feed:
+class Slots(ObjectTables):
+    """Slot Attention starts from noise, so a training image has another table in each epoch."""
+
+    title = "Slot Attention (frozen)"
+    pretrained = SLOT_WEIGHTS
+    preparing = "Filling the slot bank"
+    is_soft = False  # whether the tables hold probabilities, and are not binarised
+
+    def feed(self, setup: TrialSetup, split: str, device: device) -> Feed:
         from sassy_ray.clevr.inputs.bank import BankTables
 
-        return BankTables(spec, split, device)
+        return BankTables(setup, split, device, self.is_soft)
 
-    def chores(self, specs: list[TrialSpec]) -> list[Chore]:
-        from sassy_ray.clevr.inputs.bank import chores
+    def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
+        from sassy_ray.clevr.inputs import bank
 
-        return list(chores(specs))
+        return bank.precomputations([(setup, _is_soft(setup)) for setup in setups])
 
-    def files(self, spec: TrialSpec) -> list[Path]:
+    def files(self, setup: TrialSetup) -> list[Path]:
         from sassy_ray.clevr.inputs.bank import shards
 
-        held = (shards(spec, split, spec.chosen(split)) for split in spec.splits)
-        return [shard.path(spec.trial.seed, self.is_soft) for each in held for shard in each]
+        files = []
+        for split in setup.splits:
+            for shard in shards(setup, split, setup.chosen(split)):
+                files.append(shard.path(setup.trial.seed, self.is_soft))
+        return files
+
+    def draws(self, architecture: Architecture, training: Mapping[str, Training]) -> int:
+        """Return a draw for each epoch of the paper's two models on slots, or of this one if it has more.
+
+        So the count, on which the tables' bits depend, is the same whichever models are in the grid.
+        """
+        epochs = [training[name].epochs for name in ("reasoning_resnet18", "concept_learner")]
+        return max(*epochs, architecture.epochs or 0)
 
     def perception(self, seed: int, weights: Weights | None) -> nn.Module:
-        from sassy_ray.training.classifier import FrozenSlots
+        from sassy_ray.clevr.models.frozen_slots import FrozenSlots
 
         return FrozenSlots(seed, weights, self.is_soft)
 
-    def memory(self, spec: TrialSpec) -> float:
-        return super().memory(spec) + 2 * 200 * spec.draws * spec.dataset.counts["train"]
+    def describe(self, seen: Tensor, index: int) -> dict[str, Any]:
+        return {"objects": describe(seen[index].cpu().numpy())}
+
+    def memory(self, setup: TrialSetup) -> float:
+        all_draws = PACKED_TABLE_BYTES * setup.draws * setup.dataset.counts["train"]
+        return super().memory(setup) + 2 * all_draws  # as read, and as selected
 
     def cache_bytes(self, draws: int) -> float:
-        return 200 * draws * 4 / 3  # a third of the images are banked again with noise
-
-    def describe(self, seen: Tensor, place: int) -> dict[str, Any]:
-        return {"objects": describe(seen[place].cpu().numpy())}
+        return PACKED_TABLE_BYTES * draws * 4 / 3  # a third of the images are stored again with noise
 
 
-INPUT = Slots()
+def _is_soft(setup: TrialSetup) -> bool:
+    model_input = input_of(setup.architecture)
+    return isinstance(model_input, Slots) and model_input.is_soft
+
+
+INPUTS.register("slots", Slots())
