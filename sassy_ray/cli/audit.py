@@ -1,14 +1,10 @@
-"""`sassy audit`"""
+"""The `sassy audit` command, which ranks the training images by how likely their labels are to be wrong."""
 
 import argparse
-import json
-
-from sassy_ray.common.terminal import say, show, visible
-
-SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
     add = parser.add_argument
     add("folder", metavar="RUN", help="the run's folder or URI")
     add("--complication", help="whose labels (default: the data's own, unless only others were audited)")
@@ -21,31 +17,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.runs.diagnoses import AUDIT, audit_sentence, auditors, matching, read_insights, suggestion
-    from sassy_ray.runs.opening import require_manifest
-    from sassy_ray.runs.storage import Storage
+    """Print an audit that the sweep stored if one fits the options, and otherwise compute one."""
+    from sassy_ray.diagnosis.audit import AUDIT, ranked_auditors
+    from sassy_ray.diagnosis.finished import FinishedTrial
+    from sassy_ray.diagnosis.output import Output
+    from sassy_ray.diagnosis.trial_choice import choose_trial
+    from sassy_ray.runs.diagnoses import read_diagnoses
+    from sassy_ray.runs.opening import open_run
 
-    manifest = require_manifest(storage := Storage(options.folder))
-    stored = {each.trial: each for each in read_insights(storage) if each.kind == AUDIT}
-    trial = matching(
-        manifest,
-        [*stored, *auditors(storage, manifest)],
-        options.model,
-        options.complication,
-        options.seed,
-        list(stored),
+    storage, manifest = open_run(options.folder)
+    stored = {result.trial: result for result in AUDIT.results_among(read_diagnoses(storage))}
+    candidates = [*stored, *ranked_auditors(storage, manifest)]
+    trial = choose_trial(
+        manifest, candidates, options.model, options.complication, options.seed, preferred=list(stored)
     )
-    if not (found := stored.get(trial)):
-        from sassy_ray.diagnosis.audit import audit
-        from sassy_ray.diagnosis.requests import subject_of
-
-        found = audit(subject_of(storage, manifest, trial, options.trust_code, needs_train=True))
-    images = found.content["images"]
-    (say if options.json else show)(f"{audit_sentence(found.content)} That is as {trial} sees them.")
-    if options.json:
-        print(json.dumps(images, indent=1))
-        return 0
-    for row in images[:SHOWN]:
-        show(visible(f"  {row['score']:.3f}  {row['image']}: labelled {row['label']}, {suggestion(row)}"))
-    say(f"--json lists all {len(images):,}.")
+    finished = FinishedTrial(storage, manifest, trial, options.trust_code)
+    result = stored[trial] if trial in stored else AUDIT.compute(finished)
+    AUDIT.show(finished, result, Output(options.json, storage))
     return 0

@@ -1,14 +1,10 @@
-"""`sassy explain`"""
+"""The `sassy explain` command, which shows what a trained model relies on."""
 
 import argparse
-import json
-from pathlib import Path
-from typing import Any
-
-from sassy_ray.common.terminal import say, show, visible
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
     add = parser.add_argument
     add("folder", metavar="RUN", help="the run's folder or URI")
     add("images", nargs="*", metavar="IMAGE", help="to explain one by one, in place of the model as a whole")
@@ -21,58 +17,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.runs.diagnoses import MISTAKES, NO_WORD, RELIANCE, matching, read_insights, reliance_words
-    from sassy_ray.runs.opening import require_manifest
+    """Explain a trial's answers on the given images, or with no images, its model as a whole."""
+    from sassy_ray.diagnosis.explanation import explain_images, explain_model
+    from sassy_ray.diagnosis.finished import FinishedTrial
+    from sassy_ray.diagnosis.output import Output
+    from sassy_ray.diagnosis.trial_choice import choose_trial
+    from sassy_ray.runs.opening import open_run
     from sassy_ray.runs.storage import Storage
 
-    manifest = require_manifest(storage := Storage(options.folder))
-    trial = matching(manifest, manifest.trials, options.model, options.complication, options.seed)
-    found = next(
-        (
-            each
-            for each in read_insights(storage)
-            if each.trial == trial and each.kind in (MISTAKES, RELIANCE)
-        ),
-        None,
-    )
-    answers: list[dict[str, Any]] = []
-    pictures: list[bytes | None] = []
-    if options.images or not found:
-        from sassy_ray.diagnosis.requests import explain, explain_images, subject_of
-
-        subject = subject_of(storage, manifest, trial, options.trust_code, needs_train=False)
-        found = None if options.images else explain(subject)
-        for answer, picture in explain_images(subject, options.images):
-            answers, pictures = [*answers, answer], [*pictures, picture]
-    if found and found.kind == RELIANCE:
-        lines = [f"What {trial} relies on, with the fall in the class's probability if that is changed:"]
-        for label, each in enumerate(answers := found.content):
-            words = [
-                f"{text} {fall:.2f}" + " (not in the rule)" * is_unasked
-                for text, fall, is_unasked in reliance_words(each)
-            ]
-            lines.append(f"  {manifest.data.class_title(label)}: {', '.join(words) or NO_WORD}")
+    storage, manifest = open_run(options.folder)
+    trial = choose_trial(manifest, manifest.trials, options.model, options.complication, options.seed)
+    finished = FinishedTrial(storage, manifest, trial, options.trust_code)
+    if options.out:
+        output = Output(options.json, Storage(options.out))
     else:
-        lines = []
-        if found:
-            answers, pictures = found.content["images"], list(found.pictures[1::2])
-            lines = [f"The most confident mistakes of {trial} in its worst group, {found.content['group']}:"]
-            lines = lines if answers else [f"{trial} made no mistake on test."]
-        out, folder = (Storage(options.out), "") if options.out else (storage, f"explanations/{trial.path}/")
-        for number, (answer, picture) in enumerate(zip(answers, pictures, strict=True), 1):
-            if picture:
-                out.write(name := f"{folder}{number}-{Path(answer['image']).stem}.png", picture)
-                answer["picture"] = f"{out}/{name}"
-            lines.append(
-                f"{answer['image']}: {answer.get('said') or 'class ' + answer['class']}  "
-                f"{answer.get('picture', '')}"
-            )
-            for thing, fall in zip(answer.get("objects", ()), answer.get("attribution", ()), strict=False):
-                lines.append(
-                    f"  {fall:+.2f}  "
-                    + " ".join(thing[name] for name in ("size", "color", "material", "shape"))
-                )
-        if any(pictures):
-            say("In the pictures, red marks what counted most.")
-    print(json.dumps(answers, indent=1)) if options.json else show("\n".join(map(visible, lines)))
+        output = Output(options.json, storage, f"explanations/{trial.path}/")
+
+    if options.images:
+        explain_images(finished, options.images, output)
+    else:
+        explain_model(finished, output)
     return 0

@@ -1,12 +1,10 @@
-"""`sassy rules`"""
+"""The `sassy rules` command, which prints the rules that a Rule Learner found."""
 
 import argparse
-import json
-
-from sassy_ray.common.terminal import one_line, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
     add = parser.add_argument
     add("folder", metavar="RUN", help="the run's folder or URI")
     add("--model", default="rule_learner", help="default: rule_learner")
@@ -16,18 +14,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.clevr.logic.rule_text import NO_FIT, as_file, fits
-    from sassy_ray.runs.diagnoses import learned_rules, matching
-    from sassy_ray.runs.opening import require_manifest
+    """Print a trial's rules as a rule file, or as JSON."""
+    from sassy_ray.clevr.diagnoses.learned_rules import LEARNED_RULES
+    from sassy_ray.diagnosis.finished import FinishedTrial
+    from sassy_ray.diagnosis.output import Output
+    from sassy_ray.diagnosis.trial_choice import choose_trial
+    from sassy_ray.runs.opening import open_run
     from sassy_ray.runs.records import recorded
-    from sassy_ray.runs.storage import Storage
 
-    run = require_manifest(storage := Storage(options.folder))
-    trial = matching(run, recorded(storage, run.trials), options.model, options.complication, options.seed)
-    classes = learned_rules(storage, run, trial).content
-    titles = [one_line(run.data.class_title(label)) for label in range(len(classes))]
-    heading = f"Learned by {one_line(str(trial))}. Brackets mark suspected confounders."
-    print(json.dumps(classes, indent=1) if options.json else as_file(heading, classes, titles))
-    if unfit := sum(not fits(each) for each in classes):
-        warn(f"{NO_FIT} {unfit} of the {len(classes)} classes.")
+    storage, manifest = open_run(options.folder)
+    candidates = recorded(storage, manifest.trials)
+    trial = choose_trial(manifest, candidates, options.model, options.complication, options.seed)
+    finished = FinishedTrial(storage, manifest, trial)
+    LEARNED_RULES.show(finished, LEARNED_RULES.compute(finished), Output(options.json, storage))
     return 0

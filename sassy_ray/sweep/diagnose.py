@@ -1,101 +1,71 @@
-"""After the trials: audit each set of labels once, and explain each model once, for the report."""
+"""Runs the routine diagnoses after a sweep's trials, and stores their results for the report."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.isolation import apart
 from sassy_ray.common.terminal import phase, warn
 from sassy_ray.config.request import Request
-from sassy_ray.runs.diagnoses import (
-    AUDIT,
-    RULES,
-    Insight,
-    auditors,
-    learned_rules,
-    learns_rules,
-    read_insights,
-    usual_complication,
-    write_insights,
-)
+from sassy_ray.diagnosis.base import DIAGNOSES, Diagnosis
+from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
+from sassy_ray.runs.diagnoses import StoredDiagnosis, read_diagnoses, write_diagnoses
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.runs.results import open_table
 from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.tables import open_table
 from sassy_ray.study.trial import Trial
 
-PIXELS_AUDITED = 10**8  # of the training split. With more, a model on pixels is audited only on request.
-AUDITS = 4  # complications
+PATIENCE = 3600  # seconds that a diagnosis of a user's own model may take
 
 
 def update(
-    storage: Storage, run: Manifest, request: Request, whole: Collection[Trial], new: Collection[Trial]
+    storage: Storage, manifest: Manifest, request: Request, whole: Collection[Trial], new: Collection[Trial]
 ) -> None:
-    """A run of the first release gains them only as it gains trials."""
-    if not new and (
-        open_table(storage, "insights") or not any("timm" in each["versions"] for each in run.launches)
-    ):
+    """Bring the run's stored diagnoses up to date. A diagnosis that fails is only a warning.
+
+    `whole` is all the run's sound, finished trials, and `new` is those that this sweep has trained.
+    """
+    if not new and open_table(storage, "insights"):
         return
-    cells = {trial[:2] for trial in new}  # whose first finished seed may now be another
-    kept = [each for each in read_insights(storage) if each.trial[:2] not in cells]
-    asked = {trial[:2] for trial in request.axes.trials}
-    trials = [trial for trial in run.trials if trial in whole and trial[:2] in asked]
+    # Where a model has new trials under a complication, its first finished seed may have changed.
+    changed = {(trial.model, trial.complication) for trial in new}
+    results = [
+        result
+        for result in read_diagnoses(storage)
+        if (result.trial.model, result.trial.complication) not in changed
+    ]
+    trials = [trial for trial in manifest.trials if trial in whole]
+    sweep = FinishedSweep(storage, manifest, request.rows, request.conditions, trials)
+
     with phase("Explaining the models and auditing the labels"):
-        ruled = {each.trial for each in kept if each.kind == RULES}
-        for trial in (each for each in whole if learns_rules(run, each.model) and each not in ruled):
-            with suppress(InputError):  # damage, which `sassy rules` names
-                kept.append(learned_rules(storage, run, trial))
-        for trial, is_audit in _wanted(storage, run, request, trials, kept):
-            try:
-                kept.append(apart(partial(_look, storage, run, request, trial, is_audit), patience=3600))
-            except RuntimeError as error:
-                warn(f"the report has no {'audit' if is_audit else 'explanation'} of {trial}: {error}")
-    write_insights(storage, sorted(kept, key=lambda each: (each.kind, run.trials.index(each.trial))))
+        for diagnosis in DIAGNOSES.values():
+            examined = [result.trial for result in diagnosis.results_among(results)]
+            results += _routine_results(diagnosis, sweep, examined)
+
+    position = {trial: index for index, trial in enumerate(manifest.trials)}
+    write_diagnoses(storage, sorted(results, key=lambda result: (result.kind, position[result.trial])))
 
 
-def _wanted(
-    storage: Storage, run: Manifest, request: Request, trials: list[Trial], kept: list[Insight]
-) -> list[tuple[Trial, bool]]:
-    from sassy_ray.training.spec import spec_of
-
-    models, methods, conditions, _ = request.axes
-    audited = {each.trial.complication for each in kept if each.kind == AUDIT}
-    explained = {each.trial.model for each in kept if each.kind != AUDIT}
-    # A method's row is explained only where that is cheap and says what changed.
-    rows = [name for name, model in models.items() if model.input.gives_tables or name == model.name] or list(
-        models
-    )[:1]
-    wanted, passed = [], set[str]()
-    for row in (row for row in rows if row not in explained and not models[row].goes_by_rules):
-        own = [trial for trial in trials if trial.model == row]
-        wanted += [(trial, False) for trial in own if trial.complication == usual_complication(run, own)][:1]
-
-    for trial in filter(set(trials).__contains__, auditors(storage, run)):
-        if trial.complication not in audited | passed and len(audited) < AUDITS:
-            passed.add(trial.complication)
-            model, info = models[trial.model], run.models[trial.model]
-            chosen = spec_of(run, trial, model, conditions[trial.complication], methods[trial.model]).chosen(
-                "train"
-            )
-            is_cheap = not model.input.augments or len(chosen) * info.training.image_size**2 <= PIXELS_AUDITED
-            may_be_wrong = (chosen.labels != chosen.true_labels).any() or (
-                trial.complication == run.base and not run.data.rendered
-            )
-            if is_cheap and may_be_wrong:
-                audited.add(trial.complication)
-                wanted.append((trial, True))
-    return wanted
+def _routine_results(
+    diagnosis: Diagnosis, sweep: FinishedSweep, examined: list[Trial]
+) -> list[StoredDiagnosis]:
+    """Examine the trials that a diagnosis chooses, and warn of each that fails."""
+    results = []
+    for trial in diagnosis.routine_trials(sweep, examined):
+        finished = sweep.open(trial)
+        if not diagnosis.applies_to(finished):
+            continue
+        try:
+            results.append(_computed(diagnosis, finished))
+        except (InputError, RuntimeError) as error:
+            warn(f"the report has no {diagnosis.noun} of {trial}: {error}")
+    return results
 
 
-def _look(storage: Storage, run: Manifest, request: Request, trial: Trial, is_audit: bool) -> Insight:
-    import torch
+def _computed(diagnosis: Diagnosis, finished: FinishedTrial) -> StoredDiagnosis:
+    """Compute a diagnosis. A user's own code runs in another process, so that it leaves no trace here."""
+    if not diagnosis.runs_the_model:
+        return diagnosis.compute(finished)
+    from sassy_ray.training.isolated import run_isolated
 
-    from sassy_ray.diagnosis.audit import audit
-    from sassy_ray.diagnosis.requests import explain
-    from sassy_ray.diagnosis.subject import Subject
-
-    torch.set_num_threads(1)  # a fork has lost the others
-    subject = Subject(
-        storage, run, trial, request.axes.models[trial.model], request.axes.conditions[trial.complication]
-    )
-    return (audit if is_audit else explain)(subject)
+    work = partial(diagnosis.compute, finished)
+    return run_isolated(work, finished.architecture, finished.spec.condition, patience=PATIENCE)

@@ -1,68 +1,197 @@
-"""What a model on object tables relies on, by changing one word in them and watching its answer."""
+"""Explains a model on object tables by the words that it relies on for each class."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from sassy_ray.clevr.models.slot_attention import binarise
-from sassy_ray.clevr.scenes.objects import ATTRIBUTES, COLUMNS, PRESENCE
-from sassy_ray.clevr.scenes.rules import ClassRule
+from sassy_ray.analysis.sections import Finding
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.templating import render
+from sassy_ray.analysis.wording import in_words
+from sassy_ray.clevr.scenes.rules import ClassRule, Rules
 from sassy_ray.common.seeding import stream
-from sassy_ray.diagnosis.subject import Subject
-from sassy_ray.runs.diagnoses import RELIANCE, Insight
+from sassy_ray.diagnosis.base import register
+from sassy_ray.diagnosis.explanation import ExplainedImage, Explanation
+from sassy_ray.diagnosis.finished import FinishedTrial
+from sassy_ray.diagnosis.output import Output
+from sassy_ray.runs.diagnoses import StoredDiagnosis
 
-IMAGES = 100  # of each class, from val
-LEAST = 0.1  # fall in the class's mean probability that counts
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sassy_ray.clevr.diagnoses.perturbations import Trait
+
+IMAGES_PER_CLASS = 100  # from the validation set
+SMALLEST_FALL = 0.1  # in the class's mean probability, for a word to count
+NO_WORD = "no one word; it may be the class that the model falls back on"
 
 
-def reliance(subject: Subject) -> Insight:
-    feed, rules, found = subject.feed("val"), subject.run.known_rules, []
-    for label in range(subject.run.data.classes):
-        tables = binarise(feed.inputs((feed.labels == label).nonzero()[:IMAGES, 0]))
-        details: list[dict[str, Any]] = []
-        for attribute, word, shape, versions in _changes(tables, stream(0, "reliance", label)):
-            before, changed, removed = subject.chances(torch.cat(versions))[:, label].chunk(3)
-            # A change may also make an idle object complete another class's rule. Its removal cannot.
-            if (fall := float((before - changed.maximum(removed)).sum()) / len(tables)) >= LEAST:
-                asked = _asks(rules.classes[label], attribute, word, shape) if rules else None
-                details.append({"word": word, "of": shape, "fall": fall, "in_rule": asked})
-        details.sort(key=lambda each: -each["fall"])
-        words = list(dict.fromkeys(each["word"] for each in details))
-        unasked = [
-            f"{each['word']} {each['of'] or ''}".strip() for each in details if each["in_rule"] is False
+class ReliedWord(TypedDict):
+    """A word that a model relies on for one class."""
+
+    word: str
+    of: str | None  # the shape that it describes, or None if the word is itself a shape
+    fall: float  # in the class's mean probability when the word is changed
+    in_rule: bool | None  # whether the class's rule asks for it, or None if the rules are not known
+
+
+ClassReliance = TypedDict(
+    "ClassReliance",
+    {
+        "class": str | int,
+        "relies_on": list[str],  # the words alone, each once
+        "not_in_rule": list[str] | None,  # the words with their shapes, or None if the rules are not known
+        "details": list[ReliedWord],  # the largest fall first
+    },
+)
+
+
+class Reliance(Explanation[list[ClassReliance]]):
+    """Changes one word at a time in the validation set's tables, and watches the model's answers."""
+
+    name = "reliance"
+    order = 20
+
+    def applies_to(self, finished: FinishedTrial) -> bool:
+        return finished.input.gives_tables
+
+    def compute(self, finished: FinishedTrial) -> StoredDiagnosis[list[ClassReliance]]:
+        from sassy_ray.clevr.models.slot_attention import binarise
+
+        feed = finished.feed("val")
+        data = finished.manifest.data
+        known_rules = finished.manifest.known_rules
+        rules = Rules.of_tables(known_rules) if known_rules else None
+
+        classes: list[ClassReliance] = []
+        for label in range(data.classes):
+            indices = (feed.labels == label).nonzero()[:IMAGES_PER_CLASS, 0]
+            tables = binarise(feed.inputs(indices))
+            rule = rules.classes[label] if rules else None
+            words = relied_words(tables, partial(_probabilities, finished), label, rule)
+            not_in_rule = [phrase(word) for word in words if not word["in_rule"]]
+            classes.append(
+                {
+                    "class": data.class_names[label] if data.class_names else label,
+                    "relies_on": list(dict.fromkeys(word["word"] for word in words)),
+                    "not_in_rule": not_in_rule if rules else None,
+                    "details": words,
+                }
+            )
+        return StoredDiagnosis(finished.trial, self.name, classes, [])
+
+    def explain_image(
+        self, finished: FinishedTrial, image: np.ndarray, answer: dict[str, Any]
+    ) -> ExplainedImage:
+        import torch
+
+        from sassy_ray.clevr.diagnoses.perturbations import object_falls
+        from sassy_ray.inputs.pixels import network_input
+
+        table = finished.model.perception(network_input(torch.from_numpy(image[None])))[0]
+        falls = object_falls(finished.model.reasoner, table, answer["label"])
+        details = [
+            f"  {fall:+.2f}  {thing['size']} {thing['color']} {thing['material']} {thing['shape']}"
+            for thing, fall in zip(answer.get("objects", ()), falls, strict=False)
         ]
-        name = subject.run.data.class_names[label] if subject.run.data.class_names else label
-        found.append(
-            {"class": name, "relies_on": words, "not_in_rule": unasked if rules else None, "details": details}
+        return ExplainedImage(answer | {"attribution": falls}, f"class {answer['class']}", details=details)
+
+    def show(
+        self, finished: FinishedTrial, result: StoredDiagnosis[list[ClassReliance]], output: Output
+    ) -> None:
+        lines = [
+            f"What {result.trial} relies on, with the fall in the class's probability if that is changed:"
+        ]
+        for label, reliance in enumerate(result.content):
+            words = ", ".join(_with_fall(word) for word in reliance["details"])
+            lines.append(f"  {finished.manifest.data.class_title(label)}: {words or NO_WORD}")
+        output.answer(lines, result.content)
+
+    def findings(self, study: Study) -> list[Finding]:
+        """Name the first model that relies on words that the rules do not ask for."""
+        for result in self.results_in(study):
+            cases = [
+                f"“{reliance['not_in_rule'][0]}” for {study.manifest.data.class_title(label)}"
+                for label, reliance in enumerate(result.content)
+                if reliance["not_in_rule"]
+            ]
+            if cases:
+                point = f"{study.models[result.trial.model]} relies on"
+                return [Finding(point, f"{in_words(cases, 4)}, which the rules do not ask for.")]
+        return []
+
+    def html(self, study: Study) -> str:
+        results = self.results_in(study)
+        if not results:
+            return ""
+        return render(
+            "sassy_ray.clevr.diagnoses",
+            "reliance.html",
+            study=study,
+            results=results,
+            phrase=phrase,
+            no_word=NO_WORD,
         )
-    return Insight(subject.trial, RELIANCE, found, [])
 
 
-def _changes(tables: Tensor, rng: np.random.Generator) -> Iterator[tuple[str, str, str | None, list[Tensor]]]:
-    """Every object of one shape that has a word gets another in its place, at random. So does each shape.
+def relied_words(
+    tables: Tensor, probabilities: Callable[[Tensor], Tensor], label: int, rule: ClassRule | None
+) -> list[ReliedWord]:
+    """Return the words that a model relies on in one class's binarised tables, the largest fall first."""
+    from sassy_ray.clevr.diagnoses.perturbations import trait_falls
 
-    Gives the tables that have such objects: as they are, so changed, and without those objects.
+    rng = stream(0, "reliance", label)
+    words = []
+    for trait, fall in trait_falls(tables, lambda changed: probabilities(changed)[:, label], rng):
+        if fall >= SMALLEST_FALL:
+            in_rule = _asks_for(rule, trait) if rule else None
+            words.append(ReliedWord(word=trait.word, of=trait.shape, fall=fall, in_rule=in_rule))
+    return sorted(words, key=lambda word: -word["fall"])
+
+
+def phrase(word: ReliedWord) -> str:
+    """Return a word with the shape that it describes, as in "gray cube"."""
+    if word["of"]:
+        return f"{word['word']} {word['of']}"
+    return word["word"]
+
+
+def _with_fall(word: ReliedWord) -> str:
+    text = f"{phrase(word)} {word['fall']:.2f}"
+    if word["in_rule"] is False:
+        text += " (not in the rule)"
+    return text
+
+
+def _probabilities(finished: FinishedTrial, tables: Tensor) -> Tensor:
+    """Return the model's probability of each class for each table.
+
+    For a model that goes by rules, it is the probability that the class's rule holds, since the class
+    that misses its rule most narrowly would still win.
     """
-    for attribute, words in ATTRIBUTES.items():
-        for place, word in enumerate(words):
-            for number, shape in [(0, None)] if attribute == "shape" else enumerate(ATTRIBUTES["shape"]):
-                objects = (tables[..., COLUMNS[attribute]][..., place] > 0) & (tables[..., PRESENCE] > 0)
-                objects &= shape is None or tables[..., COLUMNS["shape"]][..., number] > 0
-                if count := int(objects.sum()):
-                    changed, others = (
-                        tables.clone(),
-                        (place + rng.integers(1, len(words), count)) % len(words),
-                    )
-                    changed[..., COLUMNS[attribute]][objects] = torch.eye(len(words))[others]
-                    versions = tables, changed, tables * ~objects[..., None]
-                    yield attribute, word, shape, [each[objects.any(1)] for each in versions]
+    import torch
+
+    from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
+
+    reasoner = finished.model.reasoner
+    if finished.architecture.fitter and isinstance(reasoner, LogicReasoner):
+        with torch.no_grad():
+            return reasoner.log_probabilities(tables).exp()
+    return finished.logits(tables).softmax(1)
 
 
-def _asks(rule: ClassRule, attribute: str, word: str, shape: str | None) -> bool:
-    wanted = (dict(pattern.required) for pattern in rule.patterns)
-    return any(
-        each.get(attribute) == word and (not shape or each.get("shape", shape) == shape) for each in wanted
-    )
+def _asks_for(rule: ClassRule, trait: Trait) -> bool:
+    """Tell whether a rule requires the trait's word of an object that can have the trait's shape."""
+    for pattern in rule.patterns:
+        required = dict(pattern.required)
+        allows_shape = trait.shape is None or required.get("shape", trait.shape) == trait.shape
+        if required.get(trait.attribute) == trait.word and allows_shape:
+            return True
+    return False
+
+
+register(Reliance())
