@@ -1,46 +1,78 @@
-"""`sassy status`"""
+"""`sassy status`: where each trial of a run stands."""
+
+from __future__ import annotations
 
 import argparse
 import json
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from sassy_ray.common.terminal import count, show
 
+if TYPE_CHECKING:
+    from sassy_ray.runs.manifest import Manifest
+    from sassy_ray.runs.status import Status
+    from sassy_ray.runs.storage import Storage
+    from sassy_ray.study.trial import Trial
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("folder", metavar="RUN", help="the run's folder or URI")
     parser.add_argument("--json", action="store_true", help="print a JSON list with an object per trial")
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.runs.lease import holders
-    from sassy_ray.runs.opening import require_manifest
-    from sassy_ray.runs.searches import FOLDER, SCORE
+    """Print each trial's status, and then a summary with what to do next."""
+    from sassy_ray.runs.opening import open_run
     from sassy_ray.runs.status import STATES, trial_statuses
-    from sassy_ray.runs.storage import Storage
 
-    storage = Storage(options.folder)
-    manifest = require_manifest(storage)
+    storage, manifest = open_run(options.folder)
     statuses = trial_statuses(storage, manifest)
     if options.json:
-        print(json.dumps([trial._asdict() | each._asdict() for trial, each in statuses.items()], indent=1))
+        print(
+            json.dumps([trial._asdict() | status._asdict() for trial, status in statuses.items()], indent=1)
+        )
         return 0
-    width = max(len(str(trial)) for trial in statuses)
-    for trial, (state, epoch, cause) in statuses.items():
-        epochs = f"epoch {epoch}/{manifest.models[trial.model].training.epochs}"
-        epochs = (
-            epochs.partition("/")[0] if manifest.models[trial.model].method else epochs
-        )  # it may have stages
-        show(f"{trial!s:{width}}  {state:7}  {epochs}  {cause}".rstrip())
+
+    _print_trials(manifest, statuses)
     counts = Counter(status.state for status in statuses.values())
-    print("\n" + ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state]) + ".")
-    if manifest.search:
-        scored = sum(name.endswith(SCORE) for name in storage.files(FOLDER))
-        more = f", and {count(scored, 'trial')} of the others" * bool(scored)
-        print(f"Searches of {manifest.search} draws: {len(manifest.tunings)} finished{more}.")
-    if live := [holder for holder in holders(storage).values() if holder.seems_alive()]:
-        show(f"A sweep is at work on {live[0].host} (process {live[0].pid}).")
-    elif counts["done"] < len(statuses):
-        repair = " With --repair, it also trains the damaged trials again." * bool(counts["damaged"])
-        print(f"No sweep is at work. Run the sweep's command again to continue.{repair}")
+    summary = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+    print(f"\n{summary}.")
+    if manifest.settings.search:
+        _print_searches(storage, manifest)
+    _print_next_step(storage, counts)
     return 0
+
+
+def _print_trials(manifest: Manifest, statuses: dict[Trial, Status]) -> None:
+    width = max(len(str(trial)) for trial in statuses)
+    for trial, status in statuses.items():
+        model = manifest.models[trial.model]
+        progress = f"epoch {status.epoch}"
+        if not model.method:  # a method may train in several stages, and so for more epochs
+            progress += f"/{model.training.epochs}"
+        show(f"{trial!s:{width}}  {status.state:7}  {progress}  {status.cause}".rstrip())
+
+
+def _print_searches(storage: Storage, manifest: Manifest) -> None:
+    from sassy_ray.runs.searches import FOLDER, SCORE
+
+    progress = f"{len(manifest.searches)} finished"
+    scored = sum(name.endswith(SCORE) for name in storage.files(FOLDER))
+    if scored:
+        progress += f", and {count(scored, 'trial')} of the others"
+    print(f"Searches of {manifest.settings.search} samples: {progress}.")
+
+
+def _print_next_step(storage: Storage, counts: Counter[str]) -> None:
+    from sassy_ray.runs.lease import live_holders
+
+    sweeps = live_holders(storage)
+    if sweeps:
+        show(f"A sweep is at work on {sweeps[0].host} (process {sweeps[0].pid}).")
+    elif counts["done"] < counts.total():
+        advice = "No sweep is at work. Run the sweep's command again to continue."
+        if counts["damaged"]:
+            advice += " With --repair, it also trains the damaged trials again."
+        print(advice)

@@ -1,42 +1,68 @@
-"""A checksum of a whole file, kept inside it where other readers pass over it.
+"""Checksums that show whether a stored file is still as it was written."""
 
-A program that rewrites the file drops the seal, and the first release wrote none, so a file may lack one.
-"""
-
-import re
+import hashlib
+import json
 import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-MARK = b"sassy-crc32:"
-SIZE = len(MARK) + 8
+from sassy_ray.runs.storage import Storage
+
+KEY = "checksum"  # of a JSON object
+MARK = b"sassy-crc32:"  # starts the checksum that is embedded in a binary file
+EMBEDDED_SIZE = len(MARK) + 8  # bytes
+
 Bytes = bytes | memoryview
 
 
-def seal(*parts: Bytes) -> bytes:
+def checksum(content: bytes) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def embedded_checksum(parts: Iterable[Bytes]) -> bytes:
+    """Return the bytes to embed in a binary file whose other bytes are these parts."""
     crc = 0
     for part in parts:
         crc = zlib.crc32(part, crc)
     return MARK + b"%08x" % crc
 
 
-def sealed(content: Bytes, at: int) -> list[Bytes]:
-    """The file's parts, with the seal put in before byte `at`."""
-    before, after = memoryview(content)[:at], memoryview(content)[at:]
-    return [before, seal(before, after), after]
+def json_with_checksum(values: Mapping[str, Any]) -> bytes:
+    """Write a JSON object, with the checksum of its values as its last key."""
+    plain = json.loads(json.dumps(values))  # as a reader will find them
+    plain.pop(KEY, None)
+    plain[KEY] = _checksum_of_values(plain)
+    return json.dumps(plain, indent=1).encode()
 
 
-def verify(content: bytes, end: int) -> bool:
-    """Whether a seal ends at byte `end`. A broken one is a ValueError."""
-    view, found = memoryview(content), content[max(end - SIZE, 0) : end]
-    if found.startswith(MARK) and found != seal(view[: end - SIZE], view[end:]):
+def verified_json(content: bytes) -> dict[str, Any]:
+    """Read what `json_with_checksum` wrote, and return the values without their checksum.
+
+    Raises ValueError if a value has changed or the checksum is gone. Reformatting does no harm.
+    """
+    values = json.loads(content)
+    if not isinstance(values, dict):
+        raise ValueError("it is not a JSON object")
+    stored = values.pop(KEY, None)
+    if stored != _checksum_of_values(values):
         raise ValueError("it fails its checksum")
-    return found.startswith(MARK)
+    return values
 
 
-def sealed_json(content: bytes) -> bytes:
-    """JSON allows only white space after its value, so the checksum's bits are spaces and tabs."""
-    return content + f"{zlib.crc32(content):032b}".replace("0", " ").replace("1", "\t").encode()
+def write_json(storage: Storage, name: str, values: Mapping[str, Any]) -> None:
+    """Store a JSON object with its checksum as one of a run's files."""
+    storage.write(name, json_with_checksum(values))
 
 
-def verify_json(content: bytes) -> None:
-    if re.fullmatch(rb"[ \t]{32}", content[-32:]) and sealed_json(content[:-32]) != content:
-        raise ValueError("it fails its checksum")
+def read_json(storage: Storage, name: str) -> dict[str, Any] | None:
+    """Read what `write_json` stored. Return None if it is missing or damaged."""
+    content = storage.read(name) or b""
+    try:
+        return verified_json(content)
+    except ValueError:
+        return None
+
+
+def _checksum_of_values(values: dict[str, Any]) -> str:
+    return checksum(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())

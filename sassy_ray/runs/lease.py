@@ -1,4 +1,4 @@
-"""One sweep at a time: a lease on the run, kept alive by a heartbeat.
+"""Lets one sweep at a time work on a run, by a lease that a heartbeat keeps alive.
 
 Each sweep writes a lease file of its own and only then looks for others. Of two that start together, at
 least one therefore sees the other. This needs no lock or rename, so it also holds on S3.
@@ -24,20 +24,21 @@ from sassy_ray.common.terminal import say
 from sassy_ray.runs.storage import Storage
 
 FOLDER = "leases"
-HEARTBEAT = 3.0  # seconds
-TIMEOUT = 60.0  # seconds without a heartbeat, after which a holder elsewhere counts as gone
+HEARTBEAT = 3.0  # seconds between two writes of a lease
+TIMEOUT = 60.0  # seconds without a heartbeat, after which a holder on another host counts as gone
+START_TOLERANCE = 2.0  # seconds by which two readings of a process's start time may differ
 
 
 def _process_space() -> str:
-    """Names the set of processes whose ids mean the same as ours."""
+    """Name the set of processes whose ids mean the same as ours: this boot, and this PID namespace."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
     return socket.gethostname()
 
 
-def _birth(pid: int) -> float | None:
-    """When a live process began, in seconds after boot. This tells it from a later one with its id."""
+def _start_time(pid: int) -> float | None:
+    """Return when a process began, in seconds after boot, or None if it is not alive."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
@@ -47,39 +48,51 @@ def _birth(pid: int) -> float | None:
 
 @dataclass
 class Holder:
+    """What a lease file says of the sweep that wrote it. By default that is this process."""
+
     host: str = field(default_factory=socket.gethostname)
     space: str = field(default_factory=_process_space)
     pid: int = field(default_factory=os.getpid)
-    birth: float = field(default_factory=lambda: _birth(os.getpid()) or 0.0)
-    heartbeat: float = field(default_factory=time.time)
-    running: dict[str, int] = field(default_factory=dict)  # epochs done, by trial path
+    # The process's start time, which tells it from a later one with the same id.
+    birth: float = field(default_factory=lambda: _start_time(os.getpid()) or 0.0)
+    heartbeat: float = field(default_factory=time.time)  # when the file was last written
+    running: dict[str, int] = field(default_factory=dict)  # epochs done, by the path of each running trial
 
     @property
     def is_local(self) -> bool:
+        """Whether its process can be looked up from here."""
         return self.space == _process_space()
 
     def seems_alive(self) -> bool:
+        """Tell whether it is at work: by its process if it is local, and else by its heartbeat."""
         if self.is_local:
-            birth = _birth(self.pid)
-            return birth is not None and abs(birth - self.birth) < 2
+            started = _start_time(self.pid)
+            return started is not None and abs(started - self.birth) < START_TOLERANCE
         return time.time() - self.heartbeat < TIMEOUT
 
 
 def holders(storage: Storage) -> dict[str, Holder]:
-    """Every lease on a run, live or not, by file."""
+    """Read every lease on a run, live or not, and return them by file."""
     found = {}
     for name in storage.files(FOLDER):
-        if not name.startswith(f"{FOLDER}/."):
-            with suppress(ValueError, TypeError):  # gone since the listing, or damaged
-                found[name] = Holder(**json.loads(storage.read(name) or b""))
+        if name.startswith(f"{FOLDER}/."):  # it is still being written
+            continue
+        with suppress(ValueError, TypeError):  # it has gone since the listing, or is damaged
+            found[name] = Holder(**json.loads(storage.read(name) or b""))
     return found
 
 
+def live_holders(storage: Storage) -> list[Holder]:
+    """Return the sweeps that seem to be at work on a run."""
+    return [holder for holder in holders(storage).values() if holder.seems_alive()]
+
+
 class Lease:
-    """Holds a run for the length of a `with` block. If it is lost, the main thread is interrupted."""
+    """Holds a run for the length of a `with` block. If the lease is lost, the main thread is interrupted."""
 
     def __init__(self, storage: Storage) -> None:
-        self.storage, self.holder = storage, Holder()
+        self.storage = storage
+        self.holder = Holder()
         self.file = f"{FOLDER}/{uuid.uuid4().hex}.json"
         self.lost = False
         self._stop = threading.Event()
@@ -94,7 +107,7 @@ class Lease:
         try:
             for name, other in holders(self.storage).items():
                 if name != self.file:
-                    self._outlast(name, other)
+                    self._take_over(name, other)
         except BaseException:
             self.__exit__()
             raise
@@ -105,21 +118,20 @@ class Lease:
         self._thread.join()
         with suppress(OSError):
             self.storage.delete(self.file)
-            if not self.storage.is_remote:  # leave nothing behind if the run never began
+            if not self.storage.is_remote:  # leave no empty folder behind if the run never began
                 Path(self.storage.location, FOLDER).rmdir()
                 Path(self.storage.location).rmdir()
 
-    def _outlast(self, name: str, other: Holder) -> None:
-        """Remove another sweep's lease once it is known to be dead; refuse once it is known to be alive."""
-        watched = time.monotonic()
+    def _take_over(self, name: str, other: Holder) -> None:
+        """Remove another sweep's lease once it is known to be dead. Refuse once it is known to be alive."""
+        started = time.monotonic()
         if not other.is_local and other.seems_alive():
             say(f"A sweep on {other.host} holds this run. Waiting up to {TIMEOUT:.0f} s for its heartbeat.")
-        # An old heartbeat may only be another host's slow clock.
-        least = 0 if other.is_local else 2 * HEARTBEAT
-        while time.monotonic() - watched < (TIMEOUT if other.seems_alive() else least):
-            if (now := holders(self.storage).get(name)) is None:
+        while time.monotonic() - started < _seconds_to_watch(other):
+            current = holders(self.storage).get(name)
+            if current is None:
                 return
-            if other.is_local or now.heartbeat != other.heartbeat:
+            if other.is_local or current.heartbeat != other.heartbeat:
                 raise InputError(
                     f"{self.storage} is in use by a sweep on {other.host} (process {other.pid}). "
                     "Wait for it, stop it, or choose another --out."
@@ -132,12 +144,26 @@ class Lease:
         self.storage.write(self.file, json.dumps(asdict(self.holder)).encode())
 
     def _beat(self) -> None:
+        """Renew the lease until told to stop, or until its file is gone."""
         while not self._stop.wait(HEARTBEAT):
             with suppress(OSError):  # a full disk or a network fault: try again at the next beat
                 if self.storage.read(self.file) is None:
                     self.lost = True
-                    # A script's background job ignores SIGINT.
-                    heard = callable(signal.getsignal(signal.SIGINT))
-                    _thread.interrupt_main(signal.SIGINT if heard else signal.SIGTERM)
+                    _interrupt_main_thread()
                     return
                 self._write()
+
+
+def _seconds_to_watch(other: Holder) -> float:
+    """Return how long a lease must show no sign of life before its holder counts as dead."""
+    if other.seems_alive():
+        return TIMEOUT
+    if other.is_local:
+        return 0
+    return 2 * HEARTBEAT  # an old heartbeat may only be another host's slow clock
+
+
+def _interrupt_main_thread() -> None:
+    """Interrupt as Ctrl-C would. A script's background job ignores SIGINT, so that gets SIGTERM."""
+    handles_sigint = callable(signal.getsignal(signal.SIGINT))
+    _thread.interrupt_main(signal.SIGINT if handles_sigint else signal.SIGTERM)

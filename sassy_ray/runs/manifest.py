@@ -1,171 +1,124 @@
-"""What made a run. A copy travels in `results.parquet`, so that tables need nothing else."""
+"""The manifest: the one description of what made a run.
+
+It is stored as `manifest.json`. A copy travels in `results.parquet`, so that tables need nothing else.
+"""
 
 import json
 import math
-import operator
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
-from functools import cached_property
-from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any, Self
 
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules
+import pydantic
+
 from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.common.terminal import one_line, visible
+from sassy_ray.common.terminal import one_line
+from sassy_ray.config.presets import PAPER_COMPLICATIONS, PAPER_MODELS
+from sassy_ray.config.search import applied
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.weights import Weights
-from sassy_ray.runs.checksums import sealed_json, verify_json
-from sassy_ray.runs.searches import Tuning, settings_text
+from sassy_ray.runs.checksums import json_with_checksum, verified_json
+from sassy_ray.runs.launches import Launch
+from sassy_ray.runs.searches import SearchResult
 from sassy_ray.study.complications import BASE, NONE, Identity, identity_of, parse
-from sassy_ray.study.settings import Training
-from sassy_ray.study.spaces import applied
-from sassy_ray.study.trial import DEFAULT_SELECTION, FIRST_SELECTIONS, SELECTIONS, Trial
+from sassy_ray.study.selection import SELECTIONS
+from sassy_ray.study.settings import Settings, Training
+from sassy_ray.study.trial import Trial
 
-FORMAT = 2  # the newest. A run that sets none of these is written as format 1.
-ADDED = {
-    "Manifest": "selection rules search search_each tunings",
-    "Training": "patience optimizer weight_decay augment",
-    "ModelInfo": "backbone features architecture method method_code told is_searched",
-    "Dataset": "class_names group_values columns notes pixels test_digest",
-}
+FORMAT = 3  # the version of the run folder's format. Raising it takes a new step in `migrations/`.
 FILE = "manifest.json"
-Facts = Iterator[tuple[str, Any, str]]  # what shapes a result: its name, the value to compare, that in words
 
 
-class DamagedManifest(InputError): ...
+class DamagedManifest(InputError):
+    """A stored manifest fails its checksum, or does not describe a run."""
 
 
-def same_code(one: str | None, other: str | None) -> bool:
-    """A code is `the first release's fingerprint:today's`, or the first alone. The newest shared decides."""
-    return one == other or bool(one and other and operator.eq(*_shared(one, other)))
-
-
-def _shared(one: str, other: str) -> tuple[str, str]:
-    return list(zip(one.split(":"), other.split(":"), strict=False))[-1]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelInfo:
+    """What a run records about one row: a model, and the method or the fitter that trains it."""
+
     title: str
-    perception: str  # in words, for Table 1
-    reasoner: str
+    perception: str  # in words, for the report
+    reasoner: str  # in words, for the report
     parameters: int  # counted on the built model
     trainable_parameters: int
-    training: Training
-    cosine: bool
-    uses_slot_weights: bool
-    uses_imagenet_weights: bool
-    code: str | None  # a fingerprint of the user's code; None if built in
+    training: Training  # before any search
+    cosine: bool  # whether the learning rate is annealed
+    pretrained: list[str] = field(default_factory=list)  # the keys of `Manifest.weights` that it uses
+    code: str | None = None  # the fingerprint of a user's model; None if it is built in
     backbone: Weights | None = None  # that a timm model starts from, or that a frozen module has
     features: list[int] = field(default_factory=list)  # the shape that a backbone gives for an image
-    architecture: str = ""  # these are empty under plain training
-    method: str = ""  # with any settings
-    method_code: str | None = None
-    told: str = ""  # what the method was given besides the training labels
+    architecture: str = ""  # the model's name without the method's; empty under plain training
+    method: str = ""  # its name with any settings; empty under plain training
+    method_code: str | None = None  # the fingerprint of a user's method; None if it is built in
+    fitter: str = ""  # its name, if the model is fitted with no gradient step
+    algorithm_version: int = 1  # of the method or the fitter
+    told: str = ""  # what the method or the fitter was given besides the training labels
     is_searched: bool = False  # a row with nothing to tune is not, even under --search
 
 
 @dataclass(frozen=True)
 class PartInfo:
+    """What a run records about one complication, alone or as part of a combination."""
+
     name: str  # without the strength
     strength: float
     meaning: str  # what the strength measures
-    code: str | None = None  # a fingerprint of the user's code; None if built in
+    code: str | None = None  # the fingerprint of a user's complication; None if it is built in
+    algorithm_version: int = 1
 
 
 @dataclass(frozen=True)
 class ComplicationInfo:
+    """What a run records about one condition."""
+
     title: str
     parts: list[PartInfo]  # several for a combination
 
     @property
     def identity(self) -> Identity:
+        """What is the same for every spelling of this condition."""
         return identity_of((part.name, part.strength) for part in self.parts)
 
 
-@dataclass(frozen=True)
+@pydantic.with_config(pydantic.ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """All that a run's trials were made from, and which trials it has planned."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # stays the same when the folder moves
     preset: str
+    settings: Settings = field(default_factory=Settings)
     data: Dataset
-    slot_weights: Weights | None  # None until a model needs them
-    imagenet_weights: Weights | None
-    precision: str
-    training: dict[str, Training]  # for the paper's four architectures, in the grid or not
-    models: dict[str, ModelInfo]
+    weights: dict[str, Weights] = field(default_factory=dict)  # by option, from when a model needs them
+    rules: list[dict[str, Any]] = field(default_factory=list)  # the classes' rules, by the last --rules
+    training: dict[str, Training]  # by kind of model, also for models that a later sweep may add
+    # The preset's grid when the run began.
+    default_models: tuple[str, ...] = PAPER_MODELS
+    default_complications: tuple[str, ...] = PAPER_COMPLICATIONS
+    models: dict[str, ModelInfo]  # by row
     complications: dict[str, ComplicationInfo]
     trials: list[Trial]  # every trial that any sweep on this run has planned
-    # One entry for each sweep that trained here: started, versions, git_commit, hardware, hans3_scenes,
-    # and changed_code if it was told to accept any.
-    launches: list[dict[str, Any]] = field(default_factory=list)
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # stays the same when the folder moves
-    selection: str = DEFAULT_SELECTION
-    rules: list[dict[str, Any]] = field(default_factory=list)  # the classes, by the last --rules or the data
-    search: int = 0  # draws
-    search_each: bool = False
-    tunings: list[Tuning] = field(default_factory=list)  # the searches that have ended
+    # The rules of selection that trials keep their answers under, the run's own first. By default, all.
+    selections: tuple[str, ...] = SELECTIONS
+    launches: list[Launch] = field(default_factory=list)
+    searches: list[SearchResult] = field(default_factory=list)  # those that have ended
 
-    @cached_property
-    def _tunings(self) -> dict[tuple[str, str], Tuning]:
-        return {(each.model, each.complication * self.search_each): each for each in self.tunings}
-
-    def tuning_of(self, trial: Trial) -> Tuning | None:
-        return self._tunings.get((trial.model, trial.complication * self.search_each))
-
-    def training_of(self, trial: Trial) -> Training:
-        """A model's own is the untuned one."""
-        training, tuning = self.models[trial.model].training, self.tuning_of(trial)
-        return applied(tuning.settings, training, None)[0] if tuning else training
+    def __post_init__(self) -> None:
+        own_first = tuple(dict.fromkeys([self.settings.select, *self.selections]))
+        object.__setattr__(self, "selections", own_first)
 
     @property
-    def known_rules(self) -> Rules | None:
-        if self.rules:
-            return Rules.of_tables(self.rules)
-        return CLEVR_HANS3 if any(launch.get("hans3_scenes") for launch in self.launches) else None
+    def known_rules(self) -> list[dict[str, Any]]:
+        """The classes' rules: the user's, or else those that the data is known to keep. Empty if unknown."""
+        return self.rules or self.data.rules
 
     @property
-    def selections(self) -> tuple[str, ...]:
-        """The rules that trials keep their answers under, the run's own first. Format 1 has three."""
-        is_new = self.data.columns or self.preset == "own" or self.selection != DEFAULT_SELECTION
-        return tuple(dict.fromkeys([self.selection, *(SELECTIONS if is_new else FIRST_SELECTIONS)]))
-
-    def to_json(self) -> bytes:
-        added: list[str] = []
-        stored = _plain(self, added)
-        if added == ["class_names"] and self.launches:  # format 1 has room for them only there
-            stored["launches"][-1]["class_names"] = stored["data"].pop(added.pop())
-        stored = {"format": 2 if added or self.selections != FIRST_SELECTIONS else 1} | stored
-        return sealed_json(json.dumps(stored, indent=1).encode())
-
-    @classmethod
-    def from_json(cls, content: bytes, where: str) -> Self:
-        try:
-            stored = json.loads(content)
-            if (version := stored.pop("format")) > FORMAT:
-                raise InputError(
-                    f"{where} has format version {version}, and this sassy-ray reads up to {FORMAT}. "
-                    "Upgrade sassy-ray."
-                )
-            verify_json(content)
-            for launch in stored.get("launches", ()):
-                stored["data"] |= (
-                    {"class_names": launch.pop("class_names")} if "class_names" in launch else {}
-                )
-            return _typed(cls, stored)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DamagedManifest(f"{where} is damaged") from error
-
-    def printable(self) -> Self:
-        """With every title and label as one line of visible text."""
-
-        def label(value: Any) -> Any:
-            if isinstance(value, list) and all(isinstance(item, str) for item in value):
-                return list(map(label, value))
-            return one_line(value) if isinstance(value, str) else value
-
-        stored = json.loads(self.to_json(), object_hook=lambda each: {k: label(v) for k, v in each.items()})
-        return self.from_json(json.dumps(stored).encode(), "")
+    def parts(self) -> dict[str, PartInfo]:
+        """Each complication that is in any of the run's conditions, by name."""
+        return {part.name: part for info in self.complications.values() for part in info.parts}
 
     @cached_property
     def names(self) -> dict[Identity, str]:
@@ -174,136 +127,124 @@ class Manifest:
 
     @property
     def base(self) -> str:
-        """Its name for the data as it is. Empty if that is not in the run."""
+        """The run's name for the data as it is. Empty if that condition is not in the run."""
         return self.names.get(((BASE, 1),), "")
 
+    @cached_property
+    def searches_by_scope(self) -> dict[tuple[str, ...], SearchResult]:
+        """Each search by the trials that it serves: `(row,)`, or `(row, complication)` with --search-each."""
+        return {self._scope(search.model, search.complication): search for search in self.searches}
+
+    def search_of(self, trial: Trial) -> SearchResult | None:
+        """Return the finished search that chose a trial's hyperparameters, if there is one."""
+        return self.searches_by_scope.get(self._scope(trial.model, trial.complication))
+
+    def training_of(self, trial: Trial) -> Training:
+        """Return the hyperparameters that a trial trains with: its row's, and any that a search chose."""
+        training = self.models[trial.model].training
+        if search := self.search_of(trial):
+            training, _ = applied(search.hyperparameters, training, None)
+        return training
+
     def complication(self, text: str) -> str:
-        """The run's name for any spelling of a condition, as `noise@0.5+small` is for `small+noise@0.50`."""
+        """Return the run's name for a condition in any spelling: `noise@0.5+small` or `small+noise@0.50`."""
         if text in self.complications:
             return text
         if text in (BASE, NONE) and self.base:
             return self.base
         for name, info in self.complications.items():
-            # Only a part that the run names without a strength shows what its usual one is.
-            usual = {p.name: p.strength if f"+{p.name}+" in f"+{name}+" else math.nan for p in info.parts}
             with suppress(InputError):
-                if identity_of(parse(text, usual)) == info.identity:
+                if identity_of(parse(text, _default_strengths(name, info))) == info.identity:
                     return name
         raise unknown("complication", text, self.complications)
 
-    def differences(self, other: "Manifest") -> list[str]:
-        """Each reason why the two runs' trials may not share a table, as `what: ours -> theirs`."""
-        found = _unlike(self._science(), other._science()) + self.changed_code(other)
-        # A model that is added later takes these. They go without saying if the runs' own models differ.
-        later = [
-            line for m, t in self.training.items() for line in _unlike(_of(t), _of(other.training.get(m, t)))
-        ]
-        return found + [
-            line for line in dict.fromkeys(later) if not any(f.startswith(line.split(":")[0]) for f in found)
-        ]
-
-    def changed_code(self, other: "Manifest") -> list[str]:
-        found = []
-        for what, ours in self._codes.items():
-            if not same_code(ours, theirs := other._codes.get(what, ours)):
-                before, after = _shared(ours or "built in", theirs or "built in")
-                found.append(f"the code of {what}: {before[:12]} -> {after[:12]}")
-        return found
-
     def extended(self, other: "Manifest") -> Self:
-        """This run with the trials of a later sweep that has no differences from it."""
+        """Return this run with the trials of a later sweep, which must have no differences from it."""
+        searches = other.searches_by_scope | self.searches_by_scope
         return replace(
             self,
-            # The first release could be wrong on the one, and did not keep the other.
-            data=replace(
-                self.data,
-                rendered=other.data.rendered,
-                class_names=other.data.class_names or self.data.class_names,
-            ),
-            training=other.training | self.training,
+            data=_updated(self.data, other.data),
+            weights=other.weights | self.weights,
             rules=other.rules or self.rules,
-            tunings=list((other._tunings | self._tunings).values()),
-            slot_weights=self.slot_weights or other.slot_weights,
-            imagenet_weights=self.imagenet_weights or other.imagenet_weights,
+            training=other.training | self.training,
             models=self.models | other.models,
             complications=self.complications | other.complications,
             trials=list(dict.fromkeys(self.trials + other.trials)),
             launches=self.launches + other.launches,
+            searches=list(searches.values()),
         )
 
-    @cached_property
-    def _codes(self) -> dict[str, str | None]:
-        parts = [part for condition in self.complications.values() for part in condition.parts]
-        codes = {f"model {name}": info.code for name, info in self.models.items()}
-        codes |= {f"the method of {name}": info.method_code for name, info in self.models.items()}
-        return codes | {f"complication {part.name}": part.code for part in parts}
+    def printable(self) -> "Manifest":
+        """Return a copy in which every title and label is one line of visible text."""
+        values = json.loads(json.dumps(asdict(self)), object_hook=_with_printable_values)
+        return _validator().validate_python(values)
 
-    def _science(self) -> Facts:
-        for setting in ("data", "slot_weights", "imagenet_weights"):
-            if given := getattr(self, setting):
-                shown = f"{visible(given.name)} ({given.digest[:12]})"
-                shown += f", {given.columns}" if getattr(given, "columns", None) else ""
-                yield f"--{setting.replace('_', '-')}", given.digest, shown
-        yield "--precision", self.precision, self.precision
-        yield "--select", self.selection, self.selection
-        yield "--search", self.search, str(self.search or "off")
-        yield "--search-each", self.search_each, "on" if self.search_each else "off"
-        for cell, tuning in self._tunings.items():
-            yield (
-                f"the settings chosen for {'/'.join(cell).rstrip('/')}",
-                tuning.settings,
-                settings_text(tuning.settings),
-            )
-        for name, info in self.models.items():
-            if self.search:
-                yield f"--search of {name}", info.is_searched, "on" if info.is_searched else "nothing to tune"
-            if info.told.startswith("the rules"):
-                yield f"what {name} is told", info.told, info.told
-            if info.backbone:
-                yield f"the backbone of {name}", info.backbone.digest, info.backbone.digest[:12]
-            yield from _of(info.training, f" of {name}")
-            yield f"the parameters of model {name}", info.parameters, f"{info.parameters:,}"
-        for name, condition in self.complications.items():
-            for part in condition.parts:
-                yield f"the strength of {part.name} in {name}", part.strength, f"{part.strength:g}"
+    def to_json(self) -> bytes:
+        """Return the content of `manifest.json`."""
+        return json_with_checksum({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, content: bytes, where: str) -> "Manifest":
+        """Read and validate what `to_json` wrote. `where` names the file in an error message."""
+        _refuse_newer_format(content, where)
+        try:
+            values = verified_json(content)
+            if values.pop("format", None) != FORMAT:
+                raise ValueError("it is not in this format")
+            return _validator().validate_python(values)
+        except (ValueError, RecursionError, InputError) as error:
+            raise DamagedManifest(f"{where} is damaged") from error
+
+    def _scope(self, model: str, complication: str) -> tuple[str, ...]:
+        return (model, complication) if self.settings.search_each else (model,)
 
 
-def _of(training: Training, whose: str = "") -> Facts:
-    for setting, value in asdict(training).items():
-        yield setting.replace("_", " ") + whose, value, "off" if value is None else str(value)
+@cache
+def _validator() -> pydantic.TypeAdapter[Manifest]:
+    return pydantic.TypeAdapter(Manifest)
 
 
-def _unlike(ours: Facts, theirs: Facts) -> list[str]:
-    other = {what: rest for what, *rest in theirs}
-    return [f"{w}: {shown} -> {other[w][1]}" for w, value, shown in ours if other.get(w, [value])[0] != value]
+def _refuse_newer_format(content: bytes, where: str) -> None:
+    """Refuse a later release's manifest. This comes first, as that release may have another checksum."""
+    try:
+        version = json.loads(content)["format"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{where} has format version {version}, and this sassy-ray reads up to {FORMAT}. "
+            "Upgrade sassy-ray."
+        )
 
 
-def _plain(value: Any, added: list[str]) -> Any:
-    """For JSON. A field that format 1 lacks is left out at its default, and else noted in `added`."""
-    if is_dataclass(value):
-        later, found = ADDED.get(type(value).__name__, "").split(), {}
-        for each in fields(value):
-            default = (
-                each.default_factory()
-                if callable(each.default_factory) and each.name in later
-                else each.default
-            )
-            if each.name not in later or getattr(value, each.name) != default:
-                added += [each.name] * (each.name in later)
-                found[each.name] = _plain(getattr(value, each.name), added)
-        return found
-    if isinstance(value, dict):
-        return {name: _plain(item, added) for name, item in value.items()}
-    return [_plain(item, added) for item in value] if isinstance(value, list) else value
+def _default_strengths(name: str, info: ComplicationInfo) -> dict[str, float]:
+    """Return each part's default strength, which shows only where the name gives none. The others are NaN."""
+    bare_names = name.split("+")
+    return {part.name: part.strength if part.name in bare_names else math.nan for part in info.parts}
 
 
-def _typed(kind: Any, value: Any) -> Any:
-    """JSON as the annotated type. A field that the JSON predates takes its default."""
-    inner = get_args(kind)
-    if isinstance(kind, UnionType):
-        return None if value is None else _typed(inner[0], value)
-    if is_dataclass(kind) and isinstance(kind, type):
-        return kind(**{name: _typed(kind.__annotations__[name], item) for name, item in value.items()})
-    if get_origin(kind) is dict:
-        return {name: _typed(inner[1], item) for name, item in value.items()}
-    return [_typed(inner[0], item) for item in value] if inner else Trial(*value) if kind is Trial else value
+def _updated(stored: Dataset, prepared: Dataset) -> Dataset:
+    """Describe a run's data after a later sweep has prepared the same images, perhaps from another source.
+
+    The run keeps its name for the data, and gains whatever the later source knows of it.
+    """
+    return replace(
+        stored,
+        rendered=prepared.rendered,
+        notes=stored.notes or prepared.notes,
+        class_names=prepared.class_names or stored.class_names,
+        rules=prepared.rules or stored.rules,
+        benchmark=prepared.benchmark or stored.benchmark,
+    )
+
+
+def _with_printable_values(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: _printable(value) for key, value in values.items()}
+
+
+def _printable(value: Any) -> Any:
+    if isinstance(value, str):
+        return one_line(value)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return [one_line(item) for item in value]
+    return value

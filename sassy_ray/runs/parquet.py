@@ -1,42 +1,118 @@
-"""Parquet files as a run stores them: sealed, since page checksums leave the footer and its metadata out."""
+"""Reads and writes Parquet files that carry a checksum of the whole file.
+
+Parquet's own checksums cover the pages, and leave out the footer and its metadata. Ours lies between the last
+page and the footer, where other readers pass over it. Another program that rewrites a file drops it, and such
+a file is checked by reading it through.
+"""
+
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sassy_ray.runs import checksums as seals
+from sassy_ray.runs.checksums import EMBEDDED_SIZE, MARK, Bytes, embedded_checksum
 from sassy_ray.runs.storage import Storage
 
-DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)  # what reading a damaged one raises
-
-
-class ParquetSink:
-    """Takes a table in pieces, and holds only the compressed file."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self._content = pa.BufferOutputStream()
-        self.writer = pq.ParquetWriter(self._content, schema, compression="zstd", write_page_checksum=True)
-
-    def store(self, storage: Storage, name: str) -> None:
-        self.writer.close()
-        content = memoryview(self._content.getvalue()).cast("B")
-        storage.write(name, *seals.sealed(content, _footer(content)))
+DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
+METADATA_KEY = b"sassy"  # under which a file's schema holds our JSON
+ENDING_SIZE = 8  # bytes after the footer: its length, and `PAR1`
+BLOCK_SIZE = 2**22  # bytes read at a time
 
 
 def write_parquet(storage: Storage, name: str, table: pa.Table) -> None:
-    sink = ParquetSink(table.schema)
-    sink.writer.write_table(table)
-    sink.store(storage, name)
+    """Store a table as one of a run's files."""
+    storage.write(name, parquet_bytes(table))
 
 
-def open_parquet(content: bytes) -> pq.ParquetFile:
-    """Checked from end to end, so that damage cannot show only halfway through reading."""
-    is_sealed = seals.verify(content, _footer(content))
-    file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=not is_sealed)
-    if not is_sealed and sum(map(len, file.iter_batches())) != file.metadata.num_rows:
+def parquet_bytes(table: pa.Table) -> bytes:
+    """Return the content of the file that holds a table."""
+    content = pa.BufferOutputStream()
+    with _writer(content, table.schema) as writer:
+        writer.write_table(table)
+    return b"".join(_with_checksum(content.getvalue().to_pybytes()))
+
+
+class ParquetSink:
+    """Takes a table in pieces, and keeps them in a temporary file until it is told to store them."""
+
+    def __init__(self, file: Any, schema: pa.Schema) -> None:
+        self._file = file
+        self.writer = _writer(file, schema)
+
+    def store(self, storage: Storage, name: str) -> None:
+        """End the table, and store it as one of a run's files."""
+        self.writer.close()
+        self._file.flush()
+        content = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        storage.write(name, *_with_checksum(memoryview(content)))
+
+
+@contextmanager
+def parquet_sink(schema: pa.Schema) -> Iterator[ParquetSink]:
+    """Provide a sink for a table that may not fit in memory."""
+    with tempfile.TemporaryFile() as file:
+        sink = ParquetSink(file, schema)
+        with sink.writer:
+            yield sink
+
+
+def open_parquet(source: bytes | pa.NativeFile) -> pq.ParquetFile:
+    """Open a file's content or a stream of it, and raise one of `DAMAGE` unless it is sound.
+
+    It is checked from end to end, so that damage cannot show only halfway through reading.
+    """
+    stream = pa.BufferReader(source) if isinstance(source, bytes) else source
+    if _passes_checksum(stream):
+        return pq.ParquetFile(stream, buffer_size=BLOCK_SIZE, pre_buffer=False)
+    file = pq.ParquetFile(stream, page_checksum_verification=True)
+    if sum(len(batch) for batch in file.iter_batches()) != file.metadata.num_rows:
         raise ValueError("it has lost rows")
     return file
 
 
-def _footer(content: seals.Bytes) -> int:
-    """Where it starts. Readers find it from the file's end, and the data by offsets from the start."""
-    return len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+def _writer(target: Any, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(target, schema, compression="zstd", write_page_checksum=True)
+
+
+def _footer_start(size: int, ending: Bytes) -> int:
+    """Find the footer in a file of that size, from the file's last bytes."""
+    footer_size = int.from_bytes(ending[:4], "little")
+    return size - ENDING_SIZE - footer_size
+
+
+def _with_checksum(content: Bytes) -> list[Bytes]:
+    """Return a file's parts, with the checksum put in before the footer.
+
+    That disturbs no reader: they find the footer from the file's end, and the pages from its start.
+    """
+    start = _footer_start(len(content), content[-ENDING_SIZE:])
+    pages = content[:start]
+    footer = content[start:]
+    return [pages, embedded_checksum([pages, footer]), footer]
+
+
+def _passes_checksum(stream: pa.NativeFile) -> bool:
+    """Return True if a file's checksum is right and False if it has none. Raise ValueError if it is wrong."""
+    size = stream.size()
+    if size < ENDING_SIZE:
+        raise ValueError("it is too short")
+    footer_start = _footer_start(size, stream.read_at(ENDING_SIZE, size - ENDING_SIZE))
+    pages_end = footer_start - EMBEDDED_SIZE
+    if pages_end < 0:
+        return False
+    stored = stream.read_at(EMBEDDED_SIZE, pages_end)
+    if not stored.startswith(MARK):
+        return False
+    if stored != embedded_checksum(chain(_blocks(stream, 0, pages_end), _blocks(stream, footer_start, size))):
+        raise ValueError("it fails its checksum")
+    return True
+
+
+def _blocks(stream: pa.NativeFile, start: int, stop: int) -> Iterator[bytes]:
+    for offset in range(start, stop, BLOCK_SIZE):
+        yield stream.read_at(min(BLOCK_SIZE, stop - offset), offset)

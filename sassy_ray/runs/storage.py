@@ -17,44 +17,68 @@ from sassy_ray.common.cache import atomic
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import shell_word, visible
 
-# Pauses that double, 51 s in all. Arrow never refills the other strategy's allowance of 100 retries.
+# How many times a request to S3 is tried again. The pauses double, and come to 51 seconds in all.
 RETRIES = 11
+LARGE_FILE = 2**26  # bytes
+
+_SCHEME = re.compile(r"[a-zA-Z][\w+.-]+://")
+_CREDENTIALS_OR_OPTIONS = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URI
 
 
 class Storage:
-    """Files by their path within the run, such as `tables/table3.md`."""
+    """Reads and writes a run's files by their path within it, such as `tables/table3.md`."""
 
     def __init__(self, location: str | PathLike[str], region: str | None = None) -> None:
-        """A `region`, even an empty one, is handed on by a process that has reached the bucket."""
-        text, self._region = str(location), region
+        """Point at a folder or a URI, without touching it.
+
+        A process that has reached the bucket hands on its `region`, even an empty one, to other processes.
+        """
+        text = str(location)
         if text.startswith("file://"):
             text = fs.FileSystem.from_uri(text)[1]
-        self.is_remote = bool(re.match(r"[a-zA-Z][\w+.-]+://", text))
-        self.location = text if self.is_remote else str(Path(text).expanduser().absolute())
-        self._shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", text) if self.is_remote else text
+        self._region = region
+        self.is_remote = bool(_SCHEME.match(text))
+        if self.is_remote:
+            self.location = text
+            self._shown = _CREDENTIALS_OR_OPTIONS.sub("", text)
+        else:
+            self.location = str(Path(text).expanduser().absolute())
+            self._shown = text
+        # Whether messages show the location just as it was given, with nothing hidden or escaped.
         self.is_named_whole = visible(self._shown) == text
 
     def __str__(self) -> str:
-        """The location as the user gave it, without a URI's credentials or options."""
+        """Return the location as the user gave it, without a URI's credentials or options."""
         return visible(self._shown.rstrip("/")) or "/"
 
     def quoted(self, name: str = "") -> str:
-        """The same, or a path within it, for a shell."""
+        """Return the location, or a path within it, as one word for a shell."""
         return shell_word(f"{self._shown.rstrip('/')}/{name}".rstrip("/") or "/")
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        """Each node connects with its own credentials."""
-        return Storage, (self.location, getattr(self.is_remote and self._root[0], "region", ""))
+        """Pickle only the location and the region, so that each node connects with its own credentials."""
+        region = ""
+        if self.is_remote:
+            system, _ = self._root
+            region = getattr(system, "region", "")
+        return Storage, (self.location, region)
 
     def within(self, folder: str) -> "Storage":
-        place, mark, options = self.location.partition("?") if self.is_remote else (self.location, "", "")
-        return Storage(f"{place.rstrip('/')}/{folder}{mark}{options}", self._region)
+        """Return the storage of a folder inside this one."""
+        if not self.is_remote:
+            return Storage(f"{self.location.rstrip('/')}/{folder}", self._region)
+        path, question_mark, options = self.location.partition("?")
+        return Storage(f"{path.rstrip('/')}/{folder}{question_mark}{options}", self._region)
 
     @cached_property
     def _root(self) -> tuple[fs.FileSystem, str]:
+        """The remote file system, and the run's path in it."""
+        opened = self.location  # the URI that Arrow is given, which its errors repeat with any credentials
         try:
-            if (uri := urlsplit(opened := self.location)).scheme == "s3":
-                system, bucket = _bucket(opened := uri._replace(path="").geturl(), self._region)
+            uri = urlsplit(self.location)
+            if uri.scheme == "s3":
+                opened = uri._replace(path="").geturl()
+                system, bucket = _bucket(opened, self._region)
                 path = bucket + unquote(uri.path)
             else:
                 system, path = fs.FileSystem.from_uri(opened)
@@ -64,7 +88,7 @@ class Storage:
         return system, path.rstrip("/")
 
     def read(self, name: str) -> bytes | None:
-        """A file's content, or None if there is no such file."""
+        """Return a file's content, or None if there is no such file."""
         try:
             if not self.is_remote:  # not through Arrow, which takes only names in UTF-8
                 return Path(self.location, name).read_bytes()
@@ -78,7 +102,21 @@ class Storage:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def open(self, name: str) -> pa.NativeFile | None:
+        """Open a file that may be too large to read at once, or return None if there is no such file.
+
+        Only a large file on a disk is streamed. Any other is read whole, since another host may replace it.
+        """
+        if not self.is_remote:
+            path = Path(self.location, name)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if path.stat().st_size > LARGE_FILE:
+                    return pa.OSFile(os.fsencode(path))
+        content = self.read(name)
+        return None if content is None else pa.BufferReader(content)
+
     def write(self, name: str, *parts: bytes | memoryview) -> None:
+        """Write a file from its parts. A reader finds the old file or the new one, and never half of one."""
         if self.is_remote:
             system, root = self._root
             # Closing the stream publishes whatever it holds, so the upload runs where Ctrl-C cannot cut it.
@@ -100,6 +138,7 @@ class Storage:
                 file.write(content[written:])
 
     def delete(self, name: str) -> None:
+        """Delete a file, if it is there."""
         with suppress(FileNotFoundError):
             if self.is_remote:
                 system, root = self._root
@@ -108,33 +147,40 @@ class Storage:
                 Path(self.location, name).unlink()
 
     def files(self, folder: str = "") -> list[str]:
-        """The files under a folder, as sorted paths within the run."""
-        if not self.is_remote:
-            found = os.walk(Path(self.location, folder), onerror=_unless_absent, followlinks=True)
-            start = len(self.location.rstrip("/")) + 1
-            return sorted(f"{parent}/{name}"[start:] for parent, _, names in found for name in names)
-        system, root = self._root
-        selector = fs.FileSelector(f"{root}/{folder}".rstrip("/"), allow_not_found=True, recursive=True)
-        return sorted(info.path[len(root) + 1 :] for info in system.get_file_info(selector) if info.is_file)
+        """List the files under a folder, at any depth, as sorted paths within the run."""
+        if self.is_remote:
+            system, root = self._root
+            selector = fs.FileSelector(f"{root}/{folder}".rstrip("/"), allow_not_found=True, recursive=True)
+            paths = [info.path for info in system.get_file_info(selector) if info.is_file]
+        else:
+            root = self.location.rstrip("/")
+            walk = os.walk(Path(self.location, folder), onerror=_raise_unless_absent, followlinks=True)
+            paths = [f"{parent}/{name}" for parent, _, names in walk for name in names]
+        return sorted(path[len(root) + 1 :] for path in paths)
 
 
 @cache
 def _bucket(uri: str, region: str | None) -> tuple[fs.FileSystem, str]:
-    """One connection for a process, which outlasts a short outage. A URI cannot ask for that."""
+    """Connect to an S3 bucket, once in each process, and return its file system and its name.
+
+    The connection outlasts a short outage. A URI cannot ask for that, so it is rebuilt from a first one.
+    """
     if region and "region=" not in uri:  # Arrow would look it up, and not try again
-        uri += f"{'&' if '?' in uri else '?'}region={region}"
-    hasty, name = fs.FileSystem.from_uri(uri)
-    if region is None:  # a mistyped server is not worth that wait
+        separator = "&" if "?" in uri else "?"
+        uri += f"{separator}region={region}"
+    first_connection, name = fs.FileSystem.from_uri(uri)
+    if region is None:  # no process has reached the bucket yet, so fail quickly if its server is mistyped
         try:
-            hasty.get_file_info(name)
+            first_connection.get_file_info(name)
         except OSError as error:
-            if "NETWORK_CONNECTION" in str(error):  # a key may be allowed only a folder of the bucket
+            if "NETWORK_CONNECTION" in str(error):  # any other may mean that a key is allowed only a folder
                 raise
-    _, (settings,) = hasty.__reduce__()
+    _, (settings,) = first_connection.__reduce__()
+    # Arrow's other strategy allows a connection 100 retries in all, and never refills them.
     return fs.S3FileSystem(**settings, retry_strategy=fs.AwsDefaultS3RetryStrategy(RETRIES)), name
 
 
-def _unless_absent(error: OSError) -> None:
+def _raise_unless_absent(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
 
