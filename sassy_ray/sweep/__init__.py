@@ -1,1 +1,4 @@
-"""Plans the trials that a run is missing, and hands them to Ray Tune."""
+"""Plans the trials that a run is missing, and has Ray Tune train them.
+
+`driver.py` goes through a sweep from start to end: plan, precompute, search, train, write the results.
+"""

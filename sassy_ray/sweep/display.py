@@ -1,7 +1,8 @@
-"""The sweep's one progress display: a bar with the time left, and the trials that are running."""
+"""The sweep's progress display: a bar with the time left, and the trials that are running."""
 
 import time
 from collections import defaultdict
+from statistics import mean
 from typing import Self
 
 from rich.console import Group, RenderableType
@@ -12,34 +13,46 @@ from rich.text import Text
 
 from sassy_ray.common.terminal import LOG_EVERY, console, duration, say
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep.planning import Work
+from sassy_ray.sweep.workload import Work
 
-SHOWN = 12  # running trials
+MOST_SHOWN = 12  # running trials
+REDRAW_SECONDS = 0.5  # in a terminal
 
 
 class Display:
-    """Redraws in a terminal; in a log, writes a line now and then."""
+    """Shows the progress of some trials. It redraws in a terminal, and writes a line now and then in a log.
 
-    def __init__(self, work: dict[Trial, Work], what: str = "trials") -> None:
-        self.work, self.what = work, what
-        self.running: dict[Trial, int] = {}  # epochs done
-        self._left = {trial: item.epochs for trial, item in work.items()}
-        self._val_acc: dict[Trial, float | None] = {}
-        self._heard: dict[Trial, float] = {}
-        # By model, the cost that was done and the seconds that it took, start-up and saving included.
-        self._cost: dict[str, float] = defaultdict(float)
-        self._seconds: dict[str, float] = defaultdict(float)
-        self._ran: dict[str, list[int]] = defaultdict(list)  # finished trials' epochs, which patience cuts
-        self._freed: list[float] = []  # when workers ended their trials
-        self._failed = self._most_at_once = 0
-        self._started = self._drawn = time.monotonic()
+    The time left comes from the guessed `work`, corrected for each row by how long its epochs really take.
+    """
+
+    def __init__(
+        self, work: dict[Trial, Work], noun: str = "trials", heading: str = "Starting workers"
+    ) -> None:
+        self.running: dict[Trial, int] = {}  # the epochs done
+        self._work = work
+        self._noun = noun
+        self._heading = heading  # the first line in a log
+        self._epochs_left = {trial: each.epochs for trial, each in work.items()}  # of those not yet ended
+        self._val_accuracy: dict[Trial, float | None] = {}  # from a trial's first report on
+        self._failed = 0
+        self._most_at_once = 0
+
+        # By row: the guessed seconds of the epochs done, and the real ones with start-up and saving.
+        self._guessed_seconds: dict[str, float] = defaultdict(float)
+        self._real_seconds: dict[str, float] = defaultdict(float)
+        self._epochs_of_finished: dict[str, list[int]] = defaultdict(list)  # which patience may cut short
+        self._timed_until: dict[Trial, float] = {}
+        self._workers_freed_at: list[float] = []
+
+        self._started_at = time.monotonic()
+        self._drawn_at = self._started_at
         self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
 
     def __enter__(self) -> Self:
         if console.is_terminal:
             self._live.start()
         else:
-            say("Starting workers" if self.what == "trials" else "Searching")
+            say(self._heading)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -47,72 +60,105 @@ class Display:
             self._live.stop()
 
     def start(self, trial: Trial) -> None:
-        self.running[trial] = self.work[trial].epochs - self._left[trial]
+        """Note that a worker has taken up a trial."""
+        self.running[trial] = self._work[trial].epochs - self._epochs_left[trial]
         # The wait for Tune to hand a worker its next trial counts as part of that trial.
-        self._heard[trial] = self._freed.pop(0) if self._freed else time.monotonic()
-        self._val_acc.pop(trial, None)
+        if self._workers_freed_at:
+            self._timed_until[trial] = self._workers_freed_at.pop(0)
+        else:
+            self._timed_until[trial] = time.monotonic()
+        self._val_accuracy.pop(trial, None)
         self._most_at_once = max(self._most_at_once, len(self.running))
 
-    def report(self, trial: Trial, epoch: int, val_acc: float | None) -> None:
-        if trial in self._val_acc:  # the first report only tells which checkpoint the trial starts from
-            self._cost[trial.model] += (epoch - self.running[trial]) * self.work[trial].cost
-            self._seconds[trial.model] += time.monotonic() - self._heard[trial]
-            self._heard[trial] = time.monotonic()
-        self.running[trial], self._val_acc[trial] = epoch, val_acc
-        self._left[trial] = self.work[trial].epochs - epoch
+    def report(self, trial: Trial, epochs_done: int, val_accuracy: float | None) -> None:
+        """Note a trial's progress. Its first report only tells which checkpoint it starts from."""
+        work = self._work[trial]
+        has_reported = trial in self._val_accuracy
+        if has_reported:
+            now = time.monotonic()
+            self._guessed_seconds[trial.model] += (epochs_done - self.running[trial]) * work.epoch_seconds
+            self._real_seconds[trial.model] += now - self._timed_until[trial]
+            self._timed_until[trial] = now
+        self.running[trial] = epochs_done
+        self._val_accuracy[trial] = val_accuracy
+        self._epochs_left[trial] = work.epochs - epochs_done
 
     def pause(self, trial: Trial) -> None:
+        """Note that a trial waits for a worker again."""
         self.running.pop(trial, None)
 
     def end(self, trial: Trial, failed: bool = False) -> None:
-        if trial in self.running and not failed:
-            self._ran[trial.model].append(self.running[trial])
-            self._freed.append(time.monotonic())
-        self.pause(trial)
-        self._left.pop(trial, None)
-        self._failed += failed
+        """Note that a trial has ended, whether or not it ever ran."""
+        if failed:
+            self._failed += 1
+        elif trial in self.running:
+            self._epochs_of_finished[trial.model].append(self.running[trial])
+            self._workers_freed_at.append(time.monotonic())
+        self.running.pop(trial, None)
+        self._epochs_left.pop(trial, None)
 
     def seconds_left(self) -> float | None:
-        """None until an epoch has been timed. A model not yet timed goes by the pace of those that are."""
-        if not (cost := sum(self._cost.values())):
+        """Estimate the time until all the trials have ended. None until an epoch has been timed."""
+        guessed = sum(self._guessed_seconds.values())
+        if not guessed:
             return None
-        overall = sum(self._seconds.values()) / cost
-        pace = {model: self._seconds[model] / done for model, done in self._cost.items() if done}
-        usual = {model: sum(epochs) / len(epochs) for model, epochs in self._ran.items()}
-        each = {}
-        for trial, left in self._left.items():
-            epochs, cost = self.work[trial]
-            spared = epochs - usual.get(trial.model, epochs)
-            each[trial] = max(left - spared, min(left, 1)) * cost * pace.get(trial.model, overall)
-        for trial in self.running:
-            each[trial] = max(0, each[trial] - (time.monotonic() - self._heard[trial]))
-        return max([sum(each.values()) / self._most_at_once, *each.values()])
+        # A pace is real seconds for each guessed one. A row that has not been timed goes by that of all.
+        overall_pace = sum(self._real_seconds.values()) / guessed
+        paces = {row: self._real_seconds[row] / each for row, each in self._guessed_seconds.items() if each}
+        usual_epochs = {row: mean(epochs) for row, epochs in self._epochs_of_finished.items()}
+
+        seconds = []
+        for trial, epochs_left in self._epochs_left.items():
+            work = self._work[trial]
+            spared_by_patience = work.epochs - usual_epochs.get(trial.model, work.epochs)
+            epochs = max(epochs_left - spared_by_patience, min(epochs_left, 1))
+            left = epochs * work.epoch_seconds * paces.get(trial.model, overall_pace)
+            if trial in self.running:
+                left = max(0, left - (time.monotonic() - self._timed_until[trial]))
+            seconds.append(left)
+        # The workers share the trials, but no two can share one.
+        return max([sum(seconds) / self._most_at_once, *seconds])
 
     def refresh(self) -> None:
-        if time.monotonic() - self._drawn < (0.5 if console.is_terminal else LOG_EVERY):
+        """Show how things stand, unless that was done only a moment ago."""
+        interval = REDRAW_SECONDS if console.is_terminal else LOG_EVERY
+        if time.monotonic() - self._drawn_at < interval:
             return
-        self._drawn, left = time.monotonic(), self.seconds_left()
-        first = "timing the first epoch" if self.running else "starting workers"
-        estimate = first if left is None else f"about {duration(left)} left"
-        summary = f"{self._counts()}, {len(self.running)} running, {estimate}"
+        self._drawn_at = time.monotonic()
+        seconds_left = self.seconds_left()
+        summary = self._summary(seconds_left)
         if console.is_terminal:
-            self._live.update(self._picture(summary, left), refresh=True)
+            self._live.update(Group(self._bar(summary, seconds_left), self._running_lines()), refresh=True)
         else:
             say(summary)
 
-    def _counts(self) -> str:
-        done = len(self.work) - len(self._left) - self._failed
-        failed = f", {self._failed} failed" if self._failed else ""
-        return f"{done} of {len(self.work)} {self.what} done{failed}"
+    def _summary(self, seconds_left: float | None) -> str:
+        done = len(self._work) - len(self._epochs_left) - self._failed
+        parts = [f"{done} of {len(self._work)} {self._noun} done"]
+        if self._failed:
+            parts.append(f"{self._failed} failed")
+        parts.append(f"{len(self.running)} running")
+        if seconds_left is not None:
+            parts.append(f"about {duration(seconds_left)} left")
+        elif self.running:
+            parts.append("timing the first epoch")
+        else:
+            parts.append("starting workers")
+        return ", ".join(parts)
 
-    def _picture(self, summary: str, left: float | None) -> RenderableType:
-        spent = time.monotonic() - self._started
-        top, rows = Table.grid(padding=(0, 1)), Table.grid(padding=(0, 2))
-        top.add_row(ProgressBar(1, 0 if left is None else spent / (spent + left), width=24), Text(summary))
-        for trial, epoch in list(self.running.items())[:SHOWN]:
-            val_acc = self._val_acc.get(trial)
-            score = "" if val_acc is None else f"val {val_acc:.3f}"
-            rows.add_row(Text(f"  {trial}"), f"epoch {epoch}/{self.work[trial].epochs}", score)
-        if len(self.running) > SHOWN:
-            rows.add_row(f"  and {len(self.running) - SHOWN} more")
-        return Group(top, rows)
+    def _bar(self, summary: str, seconds_left: float | None) -> RenderableType:
+        spent = time.monotonic() - self._started_at
+        share_done = 0 if seconds_left is None else spent / (spent + seconds_left)
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(1, share_done, width=24), Text(summary))
+        return line
+
+    def _running_lines(self) -> RenderableType:
+        lines = Table.grid(padding=(0, 2))
+        for trial, epochs_done in list(self.running.items())[:MOST_SHOWN]:
+            val_accuracy = self._val_accuracy.get(trial)
+            score = "" if val_accuracy is None else f"val {val_accuracy:.3f}"
+            lines.add_row(Text(f"  {trial}"), f"epoch {epochs_done}/{self._work[trial].epochs}", score)
+        if len(self.running) > MOST_SHOWN:
+            lines.add_row(f"  and {len(self.running) - MOST_SHOWN} more")
+        return lines

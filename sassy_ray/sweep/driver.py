@@ -1,10 +1,9 @@
-"""A sweep from start to end: take the run, prepare, train what is missing, write the results."""
+"""A sweep from start to end: take the run, plan, train what is missing, and write the results."""
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 from sassy_ray.common.errors import InputError
@@ -12,148 +11,203 @@ from sassy_ray.common.imports import import_quickly
 from sassy_ray.common.signals import sigterm_as_interrupt
 from sassy_ray.common.terminal import count, duration, phase, say
 from sassy_ray.config.grid import Grid
-from sassy_ray.config.request import Options, Request, make_request
-from sassy_ray.runs.launches import launch, warn_of_changes
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import Request
+from sassy_ray.runs.gathering import write_results
+from sassy_ray.runs.health import Health
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.runs.opening import read_manifest
-from sassy_ray.runs.results import listed_trials, write_manifest, write_results
-from sassy_ray.runs.resume_checks import agreed
+from sassy_ray.runs.migrations import migrate
+from sassy_ray.runs.opening import find_run
+from sassy_ray.runs.records import tidy
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep import diagnose as insights
-from sassy_ray.sweep import repair as upkeep
-from sassy_ray.sweep.examples import examples
+from sassy_ray.sweep import repair
+from sassy_ray.sweep.examples import example_images
 from sassy_ray.sweep.notices import announce
-from sassy_ray.sweep.planning import Plan, make_plan, workload
-from sassy_ray.sweep.result import Outcome  # users' pickles look for it here
+from sassy_ray.sweep.opening import open_request
+from sassy_ray.sweep.planning import SweepPlan, make_plan
+from sassy_ray.sweep.recording import with_launch
+from sassy_ray.sweep.result import SweepResult
+from sassy_ray.sweep.workload import workload
 
-PICKLE_DEPTH = 10_000  # Python's 1,000 stops at a chain of 200 objects in a user's model
+PICKLE_DEPTH = 10_000  # Python's limit of 1,000 stops at a chain of 200 objects in a user's model
+NEEDS_TORCH = "sassy_ray.training.job"  # importing this module loads all that training needs
 
 
-def run(grid: Grid, **options: Any) -> Outcome:
-    """Train the trials of a grid that its run is missing. The options are those of `sassy sweep`."""
-    return sweep(make_request(grid, Options.of(options)))
+def run(grid: Grid, **options: Any) -> SweepResult:
+    """Train the trials of a grid that its run lacks, then write the run's results and report.
+
+    Parameters
+    ----------
+    grid
+        The models, methods, complications and seeds to train.
+    **options
+        The options of `sassy sweep`, with underscores for hyphens, such as `out`, `data`, `preset` and
+        `batch_size`. One that is None counts as not given.
+
+    Returns
+    -------
+    SweepResult
+        The main table, the findings, any failed trials, and the run's Parquet files as data frames.
+
+    Example
+    -------
+    >>> result = run(Grid(["concept_learner"], ["noise"]), preset="smoke", out="runs/first")
+    >>> print(result.table)
+    """
+    return sweep(grid, Options(**options))
 
 
-def sweep(request: Request, waited: float = 0) -> Outcome:
-    """The user has `waited` that many seconds already."""
-    started, storage = time.monotonic() - waited, Storage(request.out)
-    request, lease = agreed(request, read_manifest(storage)), Lease(storage)
+def sweep(grid: Grid, options: Options, waited: float = 0) -> SweepResult:
+    """Train the trials that the run lacks, then write its results and report.
+
+    `waited` is the seconds that the user has waited already, which count in the time that is reported.
+    """
+    started = time.monotonic() - waited
+    request, _ = open_request(grid, options)
+    lease = Lease(Storage(request.out))
     try:
         with sigterm_as_interrupt(), lease:
-            return _sweep(request, storage, lease, started)
+            return _sweep_with_lease(request, lease, started)
     except KeyboardInterrupt:
         if lease.lost:
-            raise InputError(f"another sweep has taken over {storage}, or the folder was moved.") from None
+            raise InputError(
+                f"another sweep has taken over {Storage(request.out)}, or the folder was moved."
+            ) from None
         raise
 
 
-def _sweep(request: Request, storage: Storage, lease: Lease, started: float) -> Outcome:
-    existing = read_manifest(storage, quiet=True)  # again: until the lease was ours, another sweep could add
-    health = upkeep.check(storage, existing, request)
-    missing = upkeep.to_train(health, request)
-    demanding = request.address or request.options.gpus_per_trial or (request.options.cpus_per_trial or 1) > 1
-    if demanding and not existing:  # a new run's data may take long to download
-        _check_cluster(request, storage, lease)
-    if missing and "sassy_ray.training.job" not in sys.modules:
+def _sweep_with_lease(request: Request, lease: Lease, started: float) -> SweepResult:
+    # The run is read again, since until the lease was ours another sweep could add to it.
+    earlier = find_run(request.out, quiet=True)
+    health = repair.check_health(earlier, request)
+    missing = repair.trials_to_train(health, request)
+    if earlier is None:
+        _check_cluster(request, lease)
+    if missing and NEEDS_TORCH not in sys.modules:
         with phase("Loading PyTorch"):
-            import_quickly("sassy_ray.training.job")
-    plan = make_plan(request, existing, missing)
+            import_quickly(NEEDS_TORCH)
+    plan = make_plan(request, earlier, missing)
     announce(request, plan.manifest, len(missing))
+
+    # Up to here the run has only been read, so a refusal leaves it as it was.
+    storage = migrate(Storage(request.out))
+    if earlier:
+        tidy(storage, health.whole)
     if missing:
-        try:
+        with _results_kept_if_interrupted(storage, lease):
             manifest, failed = _train(request, plan, storage, lease)
-        except KeyboardInterrupt:
-            with suppress(InputError):
-                if not lease.lost and (stored := read_manifest(storage, quiet=True)):
-                    write_results(storage, stored, is_final=False)
-            say("Run the same command again to continue.")
-            raise
     else:
-        manifest, failed = _launched(plan, {}) if plan.accepted else plan.manifest, {}
-        with _deep_pickles():
-            upkeep.restore(storage, manifest, request, all_code=bool(plan.accepted))
+        manifest = _mend_finished_run(request, plan, storage)
+        failed = {}
     if lease.lost:
         raise KeyboardInterrupt
-    with phase("Writing the results"):
-        write_results(storage, manifest)
+
     trained = set(missing) - failed.keys()
-    insights.update(storage, manifest, request, health.whole | trained, trained)
-    with phase("Writing the report"):
-        from sassy_ray.analysis.outputs import write_outputs
-
-        upkeep.redraw(storage, manifest, [trial for trial in health.without_curves if trial not in missing])
-        written = write_outputs(request.out)
+    result = _write_outputs(request, storage, manifest, health, trained, failed)
     if missing:
-        done = f"{len(missing) - len(failed):,} of {count(len(missing), 'trial')} done"
-        say(f"{done}{f', {len(failed):,} failed' * bool(failed)} in {duration(time.monotonic() - started)}.")
-    return Outcome(request.out, written.table, failed, written.findings, written.main_table)
+        _say_totals(len(missing), len(failed), time.monotonic() - started)
+    return result
 
 
-def _check_cluster(request: Request, storage: Storage, lease: Lease) -> None:
-    """Refuse a dead address, a request that no node can meet, or storage that a node cannot see."""
-    with _ray(request):
+def _check_cluster(request: Request, lease: Lease) -> None:
+    """Refuse a dead address, a request that no node can meet, or storage that a node cannot see.
+
+    This comes before a new run's data is fetched, which may take long. A sweep that asks only for one core
+    of this machine cannot fail so, and is spared the wait for Ray.
+    """
+    execution = request.execution
+    if not (execution.address or execution.gpus_per_trial or (execution.cpus_per_trial or 1) > 1):
+        return
+    with _connected_to_ray(execution.address):
         from sassy_ray.cluster.nodes import probe_storage
         from sassy_ray.cluster.resources import trial_resources
         from sassy_ray.cluster.waiting import Watch
 
-        trial_resources(request.axes.models, request.options, wait=False)
-        probe_storage(storage, lease.file, Watch([]).until_ready)
+        trial_resources(request.rows, execution, wait=False)
+        probe_storage(Storage(request.out), lease.file, Watch([]).until_ready)
 
 
-def _train(request: Request, plan: Plan, storage: Storage, lease: Lease) -> tuple[Manifest, dict[Trial, str]]:
-    """Also returns the cause of each failure. Nothing enters the run until every check has passed."""
-    work, pictures = workload(plan), examples(storage, plan.manifest, request.axes.conditions)
-    with _ray(request), _deep_pickles():
-        from sassy_ray.cluster.nodes import Depot, probe_storage
-        from sassy_ray.cluster.resources import describe_cluster, trial_resources
-        from sassy_ray.cluster.waiting import Watch
-        from sassy_ray.sweep.gpus import Cards, shares, tried
-        from sassy_ray.sweep.tune_runner import Assignment, feed, run_trials
+def _train(
+    request: Request, plan: SweepPlan, storage: Storage, lease: Lease
+) -> tuple[Manifest, dict[Trial, str]]:
+    """Train the plan's trials. Return the run's manifest, and the cause of each trial that failed."""
+    # Both of these run the complications, so that a fault in one is refused before Ray starts.
+    workload(plan.manifest, plan.specs)
+    examples = example_images(storage, plan.manifest, request.conditions)
+    with _connected_to_ray(request.execution.address), _deep_pickles():
+        from sassy_ray.sweep.on_cluster import train_on_cluster
 
-        asked = trial_resources({t.model: s.architecture for t, s in plan.specs.items()}, request.options)
-        asked = tried(asked, cards := Cards(request.settings.precision), request)
-        watch = Watch(asked.values())
-        probe_storage(storage, lease.file, watch.until_ready)
-        upkeep.restore(storage, plan.manifest, request, all_code=True, pictures=pictures)
-        manifest = _launched(plan, describe_cluster())
-        if listed_trials(storage):
-            write_manifest(storage, manifest)
-        else:
-            write_results(storage, manifest, is_final=False)
-        every = request.options.checkpoint_seconds
-        assignment = Assignment(
-            plan.specs, storage, asked, Depot(), lease.file, every, plan.late_imports, cards.smallest
-        )
-        fed, failed = feed({one.trial: one for one in plan.untuned.values()} | plan.specs, assignment, watch)
-        asked = tried(asked, cards, request)  # again, as the chores may have made the cluster add nodes
-        assignment = assignment._replace(resources=shares(asked, cards.smallest, request, plan))
-        watch = Watch(assignment.resources.values())
-        if plan.untuned:
-            from sassy_ray.sweep.searching import search
-
-            manifest = search(request, plan._replace(manifest=manifest), assignment, fed, failed, watch)
-            work = workload(plan._replace(specs={trial: fed[trial] for trial in plan.specs}))
-        specs, failed = {t: fed[t] for t in plan.specs}, {t: failed[t] for t in plan.specs if t in failed}
-        return manifest, run_trials(assignment._replace(specs=specs), work, failed, lease, watch)
+        return train_on_cluster(request, plan, storage, lease, examples)
 
 
-def _launched(plan: Plan, cluster: dict[str, int]) -> Manifest:
-    launches = [*plan.manifest.launches, launch(cluster, plan.manifest.data, plan.accepted)]
-    if len(launches) > 1:
-        warn_of_changes(*launches[-2:])
-    return replace(plan.manifest, launches=launches)
+def _mend_finished_run(request: Request, plan: SweepPlan, storage: Storage) -> Manifest:
+    """Store whatever a run with nothing to train has lost, and record any accepted change of code."""
+    manifest = plan.manifest
+    if plan.accepted_changes:
+        manifest = with_launch(manifest, {}, plan.accepted_changes)
+    examples = example_images(storage, manifest, request.conditions)
+    with _deep_pickles():
+        repair.store_shared_files(storage, manifest, request, examples, all_code=bool(plan.accepted_changes))
+    return manifest
+
+
+def _write_outputs(
+    request: Request,
+    storage: Storage,
+    manifest: Manifest,
+    health: Health,
+    trained: Collection[Trial],
+    failed: dict[Trial, str],
+) -> SweepResult:
+    """Write the Parquet files, the diagnoses and the report. `health` is from before the training."""
+    with phase("Writing the results"):
+        write_results(storage, manifest)
+
+    # These import pandas and matplotlib, which a refusal should not wait for.
+    from sassy_ray.sweep import diagnose
+
+    diagnose.update(storage, manifest, request, health.whole.union(trained), trained)
+    with phase("Writing the report"):
+        from sassy_ray.analysis.outputs import write_outputs
+
+        attempted = {*trained, *failed}
+        repair.redraw_curves(storage, manifest, [t for t in health.without_curves if t not in attempted])
+        written = write_outputs(request.out)
+    return SweepResult(request.out, written.table, failed, written.findings, written.main_table)
+
+
+def _say_totals(attempted: int, failed: int, seconds: float) -> None:
+    totals = f"{attempted - failed:,} of {count(attempted, 'trial')} done"
+    if failed:
+        totals += f", {failed:,} failed"
+    say(f"{totals} in {duration(seconds)}.")
 
 
 @contextmanager
-def _ray(request: Request) -> Iterator[None]:
+def _results_kept_if_interrupted(storage: Storage, lease: Lease) -> Iterator[None]:
+    """On Ctrl-C or SIGTERM, gather the trials that have finished and say how to continue."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not lease.lost:
+            with suppress(InputError):
+                if stored := find_run(storage, quiet=True):
+                    write_results(stored.storage, stored.manifest, is_final=False)
+        say("Run the same command again to continue.")
+        raise
+
+
+@contextmanager
+def _connected_to_ray(address: str | None) -> Iterator[None]:
+    """Join the cluster at an address, or start a local Ray. A node that cannot serve ends the sweep."""
     with ExitStack() as stack:
-        with phase(f"Joining Ray at {request.address}" if request.address else "Starting Ray"):
+        with phase(f"Joining Ray at {address}" if address else "Starting Ray"):
             from sassy_ray.cluster.connection import connected
             from sassy_ray.cluster.nodes import UnfitNode
 
-            stack.enter_context(connected(request.address))
+            stack.enter_context(connected(address))
         try:
             yield
         except UnfitNode as error:
@@ -162,7 +216,9 @@ def _ray(request: Request) -> Iterator[None]:
 
 @contextmanager
 def _deep_pickles() -> Iterator[None]:
-    sys.setrecursionlimit(max(usual := sys.getrecursionlimit(), PICKLE_DEPTH))
+    """Raise Python's recursion limit, so that a user's deeply nested model can be pickled."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, PICKLE_DEPTH))
     try:
         yield
     finally:

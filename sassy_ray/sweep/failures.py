@@ -1,4 +1,4 @@
-"""Turns a trial's exception into a cause that a user can act on."""
+"""Why work on a worker failed, in words that a user can act on, and the one rule for trying it again."""
 
 import errno
 import traceback
@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import ray
 
+from sassy_ray.cluster.resources import Resources
 from sassy_ray.common.errors import Diverged, InputError
+from sassy_ray.common.terminal import warn
 from sassy_ray.training.gpu import is_out_of_memory
 
 OUT_OF_GPU_MEMORY = (
@@ -14,31 +16,56 @@ OUT_OF_GPU_MEMORY = (
     "Use a smaller --batch-size, with another --out."
 )
 WORKER_DIED = "its worker died again and again: it crashed, ran out of memory, or lost its node."
+LONGEST_CAUSE = 500  # characters
 
 
 class Failure(NamedTuple):
-    cause: str  # one line
-    details: str  # the traceback
+    """Why a trial, a search's sample or a precomputation failed."""
 
-    def wants_more_than(self, gpus: float) -> bool:
-        """Whether a larger share of a GPU might mend it."""
-        return self.cause == OUT_OF_GPU_MEMORY and 0 < gpus < 1
+    cause: str  # one line
+    details: str = ""  # the traceback
 
 
 def explain(error: BaseException) -> Failure:
+    """Turn an exception from a worker into a failure."""
     details = "".join(traceback.format_exception(error))
     if isinstance(error, ray.exceptions.RayTaskError):
         error = error.cause
+    one_line = " ".join(_cause_of(error).split())
+    return Failure(one_line[:LONGEST_CAUSE], details)
+
+
+def _cause_of(error: BaseException) -> str:
     if is_out_of_memory(error):
-        cause = OUT_OF_GPU_MEMORY
-    elif isinstance(error, ray.exceptions.OutOfMemoryError | MemoryError):
-        cause = "its node ran out of memory. Raise --cpus-per-trial, so that fewer trials run at once."
-    elif isinstance(error, ray.exceptions.RayActorError | ray.exceptions.WorkerCrashedError):
-        cause = WORKER_DIED
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        cause = f"the disk is full ({error}). Free some space."
-    elif isinstance(error, Diverged | InputError):
-        cause = str(error)
-    else:
-        cause = f"{type(error).__name__}: {error}"
-    return Failure(" ".join(cause.split())[:500], details)
+        return OUT_OF_GPU_MEMORY
+    if isinstance(error, ray.exceptions.OutOfMemoryError | MemoryError):
+        return "its node ran out of memory. Raise --cpus-per-trial, so that fewer trials run at once."
+    if isinstance(error, ray.exceptions.RayActorError | ray.exceptions.WorkerCrashedError):
+        return WORKER_DIED
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full ({error}). Free some space."
+    if isinstance(error, Diverged | InputError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+class Allocation:
+    """What one kind of work, such as a row's trials, asks Ray for. It grows when GPU memory runs out."""
+
+    def __init__(self, name: str, resources: Resources) -> None:
+        self.name = name
+        self.resources = resources
+
+    def grow_for_retry(self, failure: Failure, used: Resources) -> bool:
+        """Tell whether work that failed on `used` should be tried again, and make room for it if so.
+
+        Work that runs out of GPU memory is retried with twice its share. If it already had more than a
+        third, it gets the whole GPU. Any other failure is final.
+        """
+        if failure.cause != OUT_OF_GPU_MEMORY or not 0 < used.gpus < 1:
+            return False
+        if used == self.resources:  # else work that ran beside it has made room already
+            share = 1.0 if used.gpus > 1 / 3 else 2 * used.gpus
+            warn(f"{self.name} ran out of memory on {used.gpus:g} of a GPU, and goes on with {share:g}.")
+            self.resources = used._replace(gpus=share)
+        return True

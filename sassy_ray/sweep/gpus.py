@@ -1,4 +1,4 @@
-"""Tries each node's GPU before any work depends on it, and learns how much memory the smallest has."""
+"""Tries each node's GPU before any work depends on it, and fits the trials' shares to the smallest."""
 
 from collections.abc import Callable
 
@@ -10,42 +10,80 @@ from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import phase, warn
 from sassy_ray.config.request import Request
-from sassy_ray.sweep.planning import Plan
 from sassy_ray.training.device import NO_TF32, set_precision
-from sassy_ray.training.gpu import card_memory
+from sassy_ray.training.gpu import gpu_memory
+from sassy_ray.training.memory import Memory
 
-PATIENCE = 120  # seconds. A GPU that other jobs fill is tried by its first trial, as a late node's is.
+PROBE_SECONDS = 120  # the wait for a probe. A GPU that other jobs fill is tried by its first trial.
+PROBE_SHARE = 0.001  # of a GPU
 
 
-class Cards:
-    def __init__(self, precision: str) -> None:
-        self.precision = precision
-        self.memory: dict[str, int] = {}  # by node
+class ClusterGpus:
+    """What one sweep has learned of the cluster's GPUs."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._memory: dict[str, int] = {}  # bytes, by node. 0 if the node gave no answer.
 
     @property
     def smallest(self) -> int:
-        """In bytes. 0 if none is known."""
-        return min(filter(None, self.memory.values()), default=0)
+        """The memory of the smallest GPU in bytes, or 0 if none is known."""
+        return min((size for size in self._memory.values() if size), default=0)
 
-    def try_new(self) -> None:
-        new = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")]
-        if new := [node for node in new if node["NodeID"] not in self.memory]:
-            # Only a process that ends gives its GPU back.
-            task = ray.remote(num_gpus=0.001, max_calls=1, max_retries=0)(_probe)
-            probes = [
-                task.options(**on_node(node["NodeID"])).remote(card_memory, self.precision) for node in new
-            ]
-            with phase("Trying the GPUs"):
-                late = ray.wait(probes, num_returns=len(probes), timeout=PATIENCE)[1]
-            for probe in late:
-                ray.cancel(probe, force=True)
-            for node, probe in zip(new, probes, strict=True):
-                self.memory[node["NodeID"]] = (
-                    0 if probe in late else _answer(probe, node["NodeManagerAddress"])
-                )
+    def checked(self, resources: dict[str, Resources]) -> dict[str, Resources]:
+        """Try any GPU that is new, and return each row's resources once its GPUs are known to work.
+
+        Where a user did not ask for the GPU of their own machine and it does not work, trials do without.
+        """
+        execution = self._request.execution
+        needs_gpu = self._request.settings.precision == "tf32"
+        try:
+            if any(each.gpus for each in resources.values()):
+                self._probe_new_nodes()
+        except InputError as error:
+            if needs_gpu:
+                raise
+            if execution.address or execution.gpus_per_trial:
+                raise InputError(f"{error}\nOr pass --gpus-per-trial 0, to do without.") from None
+            warn(f"trials run on the CPU, since {error}")
+            resources = {row: each._replace(gpus=0) for row, each in resources.items()}
+        if needs_gpu and not all(each.gpus for each in resources.values()):
+            raise InputError(NO_TF32)
+        return resources
+
+    def fitted(self, resources: dict[str, Resources], memory: dict[str, Memory]) -> dict[str, Resources]:
+        """Fit each share that the user has not set to the smallest GPU, and ask for memory if it is short."""
+        request = self._request
+        fitted = dict(resources)
+        for row, each in resources.items():
+            is_set = request.execution.gpus_per_trial or request.rows[row].architecture.gpu_fraction
+            if not is_set:
+                fitted[row] = each.fitted_to_gpu(memory[row].gpu, self.smallest)
+        return with_memory(fitted, {row: memory[row].on(each.gpus) for row, each in fitted.items()})
+
+    def _probe_new_nodes(self) -> None:
+        gpu_nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+        new_nodes = [node for node in gpu_nodes if node["NodeID"] not in self._memory]
+        if not new_nodes:
+            return
+
+        # Only a process that ends gives its GPU back.
+        task = ray.remote(num_gpus=PROBE_SHARE, max_calls=1, max_retries=0)(_probe)
+        precision = self._request.settings.precision
+        probes = [task.options(**on_node(node["NodeID"])).remote(gpu_memory, precision) for node in new_nodes]
+        with phase("Trying the GPUs"):
+            _, unanswered = ray.wait(probes, num_returns=len(probes), timeout=PROBE_SECONDS)
+        for probe in unanswered:
+            ray.cancel(probe, force=True)
+        for node, probe in zip(new_nodes, probes, strict=True):
+            if probe in unanswered:
+                self._memory[node["NodeID"]] = 0
+            else:
+                self._memory[node["NodeID"]] = _answer(probe, node["NodeManagerAddress"])
 
 
 def _probe(measure: Callable[[], int], precision: str) -> int:
+    """On a worker, return its GPU's memory. Raise an InputError if the GPU cannot serve the run."""
     memory = measure()
     if precision == "tf32":
         set_precision(precision, torch.device("cuda" if memory else "cpu"))
@@ -53,35 +91,11 @@ def _probe(measure: Callable[[], int], precision: str) -> int:
 
 
 def _answer(probe: ray.ObjectRef, address: str) -> int:
+    """Return the memory that a probe found, or raise its refusal with the node's address."""
     try:
         return ray.get(probe)
     except ray.exceptions.RayError as error:
-        if isinstance(cause := getattr(error, "cause", None), InputError):
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, InputError):
             raise InputError(f"on {address}, {cause}") from None
         return 0  # the node has gone, or its GPU is full
-
-
-def tried(asked: dict[str, Resources], cards: Cards, request: Request) -> dict[str, Resources]:
-    """The requests, once the GPUs are known to work. On a user's own machine, trials can do without."""
-    try:
-        if any(each.gpus for each in asked.values()):
-            cards.try_new()
-    except InputError as error:
-        if cards.precision == "tf32":
-            raise
-        if request.address or request.options.gpus_per_trial:
-            raise InputError(f"{error}\nOr pass --gpus-per-trial 0, to do without.") from None
-        warn(f"trials run on the CPU, since {error}")
-        asked = {name: each._replace(gpus=0) for name, each in asked.items()}
-    if cards.precision == "tf32" and not all(each.gpus for each in asked.values()):
-        raise InputError(NO_TF32)
-    return asked
-
-
-def shares(asked: dict[str, Resources], card: int, request: Request, plan: Plan) -> dict[str, Resources]:
-    """With each share that the user has not set made to fit the card, and with memory if it is short."""
-    is_set = {
-        name: request.options.gpus_per_trial or request.axes.models[name].has_own_share for name in asked
-    }
-    found = {n: each if is_set[n] else each.on_card(plan.memory[n].card, card) for n, each in asked.items()}
-    return with_memory(found, {name: plan.memory[name].on(each.gpus) for name, each in found.items()})

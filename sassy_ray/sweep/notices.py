@@ -1,174 +1,241 @@
-"""The plan in words: a few lines before the trials start, or all of it for `--dry-run`."""
+"""Tells the user what a sweep is about to do: in a few lines before it trains, or in full for a dry run."""
 
-from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict
 
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.terminal import count, say, warn
+from sassy_ray.config.grid import Grid
+from sassy_ray.config.options import Options
 from sassy_ray.config.request import Request
-from sassy_ray.data.download import is_downloaded
+from sassy_ray.config.rows import Row
+from sassy_ray.config.search import rounds
+from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import identify, peek
-from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS
+from sassy_ray.data.sources import named_source
+from sassy_ray.inputs.base import Input
 from sassy_ray.models import timm_hub
-from sassy_ray.models.weights import BUNDLED_REAL_SCORE, SLOT_WEIGHTS
-from sassy_ray.runs.health import Health, examine
+from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
+from sassy_ray.models.weights import PRETRAINED
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.runs.opening import read_manifest
-from sassy_ray.runs.resume_checks import agreed
+from sassy_ray.runs.migrations import splits_for
+from sassy_ray.runs.opening import Run
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.architectures import RESNET_MODELS
-from sassy_ray.study.settings import (
-    BUILT_IN_SCENES,
-    FIRST_SETTINGS,
-    LOWEST_RATE,
-    OPTIMIZERS,
-    PRESETS,
-    SETTINGS,
-    Rendered,
-    Settings,
-)
-from sassy_ray.study.spaces import rounds
+from sassy_ray.study.settings import LOWEST_RATE, MAIN_HYPERPARAMETERS, OPTIMIZERS, Settings, Training
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep.repair import to_train
+from sassy_ray.sweep.opening import open_request
+from sassy_ray.sweep.repair import health_of, trials_to_train
 
-RESNET_BYTES = 45e6
-
-
-def grid_size(request: Request) -> str:
-    models, _, conditions, seeds = request.axes
-    axes = count(len(models), "model"), count(len(conditions), "complication"), count(len(seeds), "seed")
-    return f"{count(len(request.axes.trials), 'trial')} ({' x '.join(axes)})"
-
-
-def preset_notice(request: Request) -> str | None:
-    settings = request.settings
-    if not isinstance(settings.data, Rendered):
-        return None
-    shortened = "shortened " if settings.training != PRESETS["paper"].training else ""
-    return (
-        f"This is a {shortened}run on {sum(settings.data):,} rendered scenes, so its numbers are not "
-        "the paper's. For the paper's protocol on CLEVR-Hans3, pass --preset paper."
-    )
+RESNET_BYTES = 45e6  # of a ResNet18's weights
+SMALL_MODEL_BYTES = 2e6  # a guess at any other model's
+CHECKPOINT_BYTES = 8 * RESNET_BYTES  # of a running trial's two checkpoints, with their optimizer's state
 
 
 def announce(request: Request, manifest: Manifest, missing: int) -> None:
-    if notice := preset_notice(request):
+    """Say what the user should know before training starts, and how many trials are `missing`."""
+    for notice in request.preset.notices(request.preset, manifest.data):
         say(notice)
-    if request.pretrained.get(SLOT_WEIGHTS) == "bundled" and not manifest.data.rendered:
-        warn(
-            "the bundled Slot Attention weights were trained on rendered scenes. On real CLEVR-Hans3 images "
-            f"their object_accuracy is {BUNDLED_REAL_SCORE:.2f}; --slot-weights published, "
-            "with another --out, was made for those."
-        )
-    settings, data = request.settings, manifest.data
-    if (
-        settings.preset == "paper"
-        and data.split("train").tables is None
-        and not data.name.startswith("clevr")
-    ):
-        say(
-            "This data has no scene graphs. Pass --preset own for photographs: it suits them, "
-            "and takes minutes."
-        )
-    for model in request.axes.models.values():
-        used = settings.training_for(model)
-        asked = replace(used, **{n: v for n in SETTINGS if (v := getattr(request.options, n)) is not None})
-        if not model.goes_by_rules and (
-            kept := [
-                f"{n.replace('_', ' ')} {getattr(used, n)}"
-                for n in SETTINGS
-                if getattr(asked, n) != getattr(used, n)
-            ]
-        ):
-            say(f"Whatever the options say, {model.name} keeps {', '.join(kept)}.")
-    done = len(request.axes.trials) - missing
-    say(f"{grid_size(request)} on {manifest.data.name}: {done} done, {missing} to do.")
+    for kind, source in request.pretrained.items():
+        for warning in kind.notices(source, manifest.data):
+            warn(warning)
+
+    trained_rows = {row.architecture.name: row for row in request.rows.values() if row.method}
+    for name, row in trained_rows.items():
+        if kept := _kept_against_options(row, request):
+            say(f"Whatever the options say, {name} keeps {', '.join(kept)}.")
+
+    done = len(request.trials) - missing
+    say(f"{_grid_size(request)} on {manifest.data.name}: {done} done, {missing} to do.")
 
 
-def describe(request: Request) -> str:
-    """This downloads, renders and writes nothing."""
-    storage = Storage(request.out)
-    request = agreed(request, existing := read_manifest(storage))
-    settings, (models, _, conditions, seeds) = request.settings, request.axes
-    health = examine(storage, existing, request.options.repair) if existing else Health({}, {}, [])
-    done = set(request.axes.trials).difference(to_train(health, request))
-    missing = Counter(trial.model for trial in request.axes.trials if trial not in done)
-    pretrained, counts = request.pretrained, _counts(settings)
-    resnets = [row for row, model in models.items() if model.name in RESNET_MODELS]
+def _kept_against_options(row: Row, request: Request) -> list[str]:
+    """List the hyperparameters that a row keeps though an option gives another value."""
+    given = request.options.given(Training)
+    return [
+        _in_words(name, value)
+        for name, value in asdict(row.training).items()
+        if name in given and given[name] != value
+    ]
 
-    trials = [f"  {trial}  {'done' if trial in done else 'to do'}" for trial in request.axes.trials]
-    lines = [*trials, "", f"{grid_size(request)}: {len(done)} done, {missing.total()} to do", ""]
-    data = (
-        BUILT_IN_SCENES
-        if isinstance(settings.data, Rendered)
-        else getattr(settings.data, "name", settings.data)
-    )
+
+def describe(grid: Grid, options: Options) -> str:
+    """Return the plan of a sweep in words, for `--dry-run`. This downloads, renders and writes nothing."""
+    request, run = open_request(grid, options)
+    missing = set(trials_to_train(health_of(run, request), request))
+    counts = _image_counts(request, run)
+    downloads = _downloads(request)
+
+    paragraphs = [
+        [f"  {trial}  {'to do' if trial in missing else 'done'}" for trial in request.trials],
+        [f"{_grid_size(request)}: {len(request.trials) - len(missing)} done, {len(missing)} to do"],
+        _aligned(_facts(request, run, counts)),
+    ]
+    if run:
+        paragraphs.append(["The sweep itself will also compare the data, weights and code with the run's."])
+    disk = _disk_needed(request, missing, counts, sum(downloads.values()))
+    paragraphs.append([*_download_lines(request, downloads), disk])
+    if notices := request.preset.notices(request.preset, None):
+        paragraphs.append(notices)
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def _grid_size(request: Request) -> str:
+    axes = [
+        count(len(request.rows), "model"),
+        count(len(request.conditions), "complication"),
+        count(len(request.seeds), "seed"),
+    ]
+    return f"{count(len(request.trials), 'trial')} ({' x '.join(axes)})"
+
+
+def _image_counts(request: Request, run: Run | None) -> dict[str, int]:
+    """Count the images in each split, without fetching or decoding any."""
+    data = request.preset.data
+    if isinstance(data, Dataset):
+        return data.counts
+    if source := named_source(data):
+        return source.counts
+    columns = request.preset.columns
+    splits = splits_for(run.storage, run.manifest) if run else None
+    dataset = peek(data, columns, splits) or identify(data, columns, splits)
+    return dataset.counts
+
+
+def _facts(request: Request, run: Run | None, counts: dict[str, int]) -> dict[str, str]:
+    """Return the dry run's table of what the sweep uses, and how each row trains."""
+    preset = request.preset
+    data_name = preset.data if isinstance(preset.data, str) else preset.data.name
+    split_sizes = " / ".join(str(counts[split]) for split in SPLITS)
     facts = {
-        "Run": f"{storage} (preset {settings.preset}, {settings.precision})",
-        "Ray": request.address or "local",
-        "Data": f"{data} ({' / '.join(map(str, counts))} images)",
-        "Slot weights": pretrained.get(SLOT_WEIGHTS, "not needed"),
-        "ImageNet weights": settings.imagenet_weights + ("" if resnets else ", if a model holds a ResNet18"),
-        "Complications": ", ".join(conditions),
-        "Seeds": ", ".join(map(str, seeds)),
+        "Run": f"{Storage(request.out)} (preset {preset.name}, {_settings_text(request)})",
+        "Ray": request.execution.address or "local",
+        "Data": f"{data_name} ({split_sizes} images)",
+        **_weights_facts(request),
+        "Complications": ", ".join(request.conditions),
+        "Seeds": ", ".join(str(seed) for seed in request.seeds),
     }
-    for name, model in models.items():
-        if model.goes_by_rules:
-            facts[name] = "no gradient steps"
-            continue
-        training = settings.training_for(model)
-        size = f", {training.image_size}x{training.image_size} images" * model.input.reads_images
-        schedule = f"cosine to {LOWEST_RATE:g}" if model.cosine else "constant"
-        facts[name] = (
-            f"{training.epochs} epochs, batch {training.batch_size}, "
-            f"{OPTIMIZERS[training.optimizer]} at lr {training.lr:g} ({schedule}){size}"
+    for row in request.rows.values():
+        facts[row.name] = _training_text(row)
+    for row in request.rows.values():
+        if row.space:
+            facts[f"Search of {row.name}"] = _search_text(row, request, run)
+    return facts
+
+
+def _settings_text(request: Request) -> str:
+    """Give the precision, and any other setting that is not at its default and has no line of its own."""
+    settings = asdict(request.settings)
+    parts = [settings.pop("precision")]
+    del settings["search"]
+    defaults = asdict(Settings())
+    parts += [_in_words(name, value) for name, value in settings.items() if value != defaults[name]]
+    return ", ".join(parts)
+
+
+def _weights_facts(request: Request) -> dict[str, str]:
+    """Say where each kind of pre-trained weights comes from, if it is needed."""
+    facts = {}
+    for kind in PRETRAINED.values():
+        if kind is not IMAGENET_WEIGHTS:
+            facts[kind.label] = request.pretrained.get(kind, "not needed")
+    # Whether a user's model needs these shows only when it is built.
+    source = request.preset.weights[IMAGENET_WEIGHTS.setting]
+    if IMAGENET_WEIGHTS not in request.pretrained:
+        source += ", if a model holds a ResNet18"
+    facts[IMAGENET_WEIGHTS.label] = source
+    return facts
+
+
+def _training_text(row: Row) -> str:
+    """Put a row's hyperparameters in words."""
+    if row.architecture.fitter:
+        return "no gradient steps"
+    training = row.training
+    schedule = f"cosine to {LOWEST_RATE:g}" if row.architecture.cosine else "constant"
+    parts = [
+        f"{training.epochs} epochs",
+        f"batch {training.batch_size}",
+        f"{OPTIMIZERS[training.optimizer]} at lr {training.lr:g} ({schedule})",
+    ]
+    if row.input.reads_images:
+        parts.append(f"{training.image_size}x{training.image_size} images")
+    for name, value in training.notable.items():
+        if name not in (*MAIN_HYPERPARAMETERS, "optimizer"):
+            parts.append(_in_words(name, value))
+    return ", ".join(parts)
+
+
+def _search_text(row: Row, request: Request, run: Run | None) -> str:
+    """Say what a row's search varies, in which rounds, and how many of its searches are still to do."""
+    assert request.settings.search is not None
+    planned = rounds(request.settings.search, row.training.epochs)
+    steps = ", then ".join(f"{samples} for {count(epochs, 'epoch')}" for samples, epochs in planned)
+
+    complications = list(request.conditions)
+    if not request.settings.search_each:
+        complications = complications[:1]  # one search serves them all
+    to_do = len(complications)
+    if run:
+        trials = [Trial(row.name, complication, 0) for complication in complications]
+        to_do = sum(run.manifest.search_of(trial) is None for trial in trials)
+    return f"{', '.join(row.space)}: {steps} ({to_do} of {len(complications)} to do)"
+
+
+def _downloads(request: Request) -> dict[str, int]:
+    """Return the data and the weights that have yet to be downloaded, with their sizes in bytes."""
+    downloads = {}
+    data = request.preset.data
+    if not isinstance(data, Dataset) and (source := named_source(data)):
+        downloads |= source.downloads()
+    for kind, origin in request.pretrained.items():
+        downloads |= kind.downloads(origin)
+    return downloads
+
+
+def _download_lines(request: Request, downloads: dict[str, int]) -> list[str]:
+    """List these downloads, and the timm models that the cache lacks, whose sizes are not known."""
+    lines = [f"  {what} ({_size_text(size)})" for what, size in downloads.items()]
+    timm_models = {row.architecture.timm for row in request.rows.values() if row.architecture.timm}
+    for name in sorted(timm_models):
+        if not timm_hub.card(name).weights:
+            lines.append(f"  {name} from Hugging Face")
+    return ["Downloads:", *lines] if lines else ["Downloads: none"]
+
+
+def _disk_needed(request: Request, missing: set[Trial], counts: dict[str, int], downloaded: int) -> str:
+    """Estimate the space that the sweep takes in the cache and in the run."""
+    bytes_per_image = sum(3 * size**2 for size in request.image_sizes)
+    pixels = sum(counts.values()) * bytes_per_image
+
+    bytes_by_input: dict[Input, float] = {}  # precomputed for one training image and one seed
+    for row in request.rows.values():
+        draws = row.input.draws(row.architecture, request.preset.training)
+        bytes_by_input[row.input] = max(bytes_by_input.get(row.input, 0), row.input.cache_bytes(draws))
+    seeds = len(request.seeds)
+    if request.settings.search:
+        seeds += 1  # a search has its own
+    precomputed = seeds * counts["train"] * sum(bytes_by_input.values())
+
+    weights = 0.0
+    for trial in missing:
+        weights += (
+            RESNET_BYTES if request.rows[trial.model].architecture.needs_imagenet else SMALL_MODEL_BYTES
         )
-        more = {k: v for k, v in training.given.items() if k not in (*FIRST_SETTINGS, "optimizer")}
-        facts[name] += "".join(f", {setting.replace('_', ' ')} {value}" for setting, value in more.items())
-    for name, space in request.spaces.items():
-        plan = rounds(settings.search, settings.training_for(models[name]).epochs)
-        steps = ", then ".join(f"{draws} for {count(epochs, 'epoch')}" for draws, epochs in plan)
-        cells = [Trial(name, each, 0) for each in (conditions if settings.search_each else [""])]
-        left = sum(not (existing and existing.tuning_of(cell)) for cell in cells)
-        facts[f"Search of {name}"] = f"{', '.join(space)}: {steps} ({left} of {len(cells)} to do)"
-    width = max(map(len, facts))
-    lines += [f"{name:{width}}  {value}" for name, value in facts.items()]
-
-    if existing:
-        lines += ["", "The sweep itself will also compare the data, weights and code with the run's."]
-    remote = DATASETS.get(str(settings.data))
-    downloads = {remote.url: remote.size} if remote and not is_downloaded(remote) else {}
-    for kind, source in pretrained.items():
-        downloads |= kind.downloads(source)
-    backbones = sorted({m.timm for m in models.values() if m.timm and not timm_hub.card(m.timm).weights})
-    lines += ["", "Downloads:" if downloads or backbones else "Downloads: none"]
-    lines += [f"  {what} ({_size(size)})" for what, size in downloads.items()]
-    lines += [f"  {name} from Hugging Face" for name in backbones]
-    images = sum(counts) * sum(3 * size**2 for size in settings.image_sizes(models.values()))
-    kinds = {model.input for model in models.values()}
-    bank = (
-        (len(seeds) + bool(settings.search))
-        * counts[0]
-        * sum(kind.cache_bytes(settings.training["concept_learner"].epochs) for kind in kinds)
+    return (
+        f"Disk: up to about {_size_text(downloaded + pixels + precomputed)} in {cache_dir()}, and "
+        f"{_size_text(weights)} more in the run, plus up to {_size_text(CHECKPOINT_BYTES)} for each trial "
+        "while it runs"
     )
-    weights = sum(trials * (RESNET_BYTES if row in resnets else 2e6) for row, trials in missing.items())
-    lines.append(
-        f"Disk: up to about {_size(sum(downloads.values()) + images + bank)} in {cache_dir()}, and "
-        f"{_size(weights)} more in the run, plus up to {_size(8 * RESNET_BYTES)} for each trial while it runs"
-    )
-    return "\n".join(lines + (["", notice] if (notice := preset_notice(request)) else []))
 
 
-def _counts(settings: Settings) -> tuple[int, ...]:
-    if isinstance(data := settings.data, Rendered):
-        return data
-    if isinstance(data, str):
-        if data in DATASETS:
-            return PUBLISHED_COUNTS[data]
-        data = peek(data, settings.columns) or identify(data, settings.columns)
-    return tuple(data.counts[split] for split in SPLITS)
+def _aligned(facts: dict[str, str]) -> list[str]:
+    width = max(len(name) for name in facts)
+    return [f"{name:{width}}  {value}" for name, value in facts.items()]
 
 
-def _size(size: float) -> str:
+def _in_words(name: str, value: object) -> str:
+    return f"{name.replace('_', ' ')} {value}"
+
+
+def _size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.runs.results import open_table
 from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.tables import open_table
 from sassy_ray.study.trial import Trial
 
 if TYPE_CHECKING:
@@ -16,36 +16,44 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`results`, `epochs` and `predictions` are the run's Parquet files, read on first use."""
+class SweepResult:
+    """How a sweep ended, with its run's results. A notebook shows it as the main table and the findings.
+
+    The Parquet files are read on first use.
+    """
 
     out: str  # the run's folder or URI, as it was given
-    table: str  # Table 3, as text
+    table: str  # the main table, as text
     failed: dict[Trial, str]  # the cause, by (model, complication, seed)
     findings: str = ""  # what the terminal shows under the table
     _table: "Table | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
     def results(self) -> "pd.DataFrame":
+        """`results.parquet`: a row for each trial."""
         return self._read("results")
 
     @cached_property
     def epochs(self) -> "pd.DataFrame":
+        """`epochs.parquet`: a row for each epoch of each trial."""
         return self._read("epochs")
 
     @cached_property
     def predictions(self) -> "pd.DataFrame":
+        """`predictions.parquet`: each trial's answer for each val and test image."""
         return self._read("predictions")
 
     @property
     def summary(self) -> "pd.DataFrame":
-        """The table's rows, with unrounded means and spreads."""
+        """The main table's rows, with unrounded means and spreads."""
         import pandas as pd
 
         return pd.DataFrame(self._table.records if self._table else [])
 
     def _read(self, name: str) -> "pd.DataFrame":
-        if not (file := open_table(storage := Storage(self.out), name)):
+        storage = Storage(self.out)
+        file = open_table(storage, name)
+        if file is None:
             raise InputError(
                 f"{storage}/{name}.parquet is missing or damaged. Run the sweep again to write it."
             )

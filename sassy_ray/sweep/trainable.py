@@ -1,4 +1,4 @@
-"""The Tune Trainable that wraps whichever architecture its config names."""
+"""The worker's side of a sweep: the one Tune Trainable, which trains trials and a search's samples alike."""
 
 # ruff: noqa: E402
 from sassy_ray.common.imports import import_quickly
@@ -7,44 +7,35 @@ import_quickly("sassy_ray.training.job")  # a new worker starts by importing thi
 
 import gc
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from ray import tune
 
 from sassy_ray.cluster.connection import come_home
-from sassy_ray.cluster.nodes import Depot, UnfitNode, check_storage
+from sassy_ray.cluster.nodes import UnfitNode, check_storage
 from sassy_ray.cluster.ray_private import IN_WORKERS
 from sassy_ray.cluster.resources import Resources
+from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.health import is_whole
 from sassy_ray.runs.records import FAILURE, trial_file
-from sassy_ray.runs.storage import Storage
-from sassy_ray.study.spec import TrialSpec
-from sassy_ray.study.trial import Trial, selected_epoch
+from sassy_ray.study.selection import selected_epoch
 from sassy_ray.sweep.failures import explain
+from sassy_ray.sweep.tasks import Assignment, StepReport, Task
 from sassy_ray.training.device import configure
 from sassy_ray.training.gpu import remedy
-from sassy_ray.training.job import Job
+from sassy_ray.training.job import Job, SampleJob, TrialJob, read_score
+from sassy_ray.training.spec import TrialSpec
 from sassy_ray.usercode.late_imports import require_unchanged
 
 STEP_SECONDS = 2.0  # short epochs are reported several at a time, so that Tune's round trip costs little
 
 
-class Assignment(NamedTuple):
-    """What every worker is handed once. A trial's config holds only names and numbers."""
-
-    specs: dict[Trial, TrialSpec]
-    storage: Storage
-    resources: dict[str, Resources]
-    depot: Depot
-    lease_file: str
-    checkpoint_seconds: float
-    late_imports: dict[str, str]
-    card: int = 0  # the smallest GPU's bytes, if that is known
-
-
 class SassyTrainable(tune.Trainable):
-    """Its `Job` keeps checkpoints in the run, not in Tune's storage, so that a later sweep finds them."""
+    """Runs the task that its config names. Tune reuses it for the next task.
+
+    Checkpoints are kept in the run, and not in Tune's storage, so that a later sweep finds them.
+    """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         os.environ.update(IN_WORKERS)
@@ -56,61 +47,104 @@ class SassyTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.trial = Trial(**new_config["trial"])
-        self.job: Job | None = None
+        self.runner = TaskRunner(self.assignment, new_config["task"], Resources(**new_config["resources"]))
         return True
 
     def step(self) -> dict[str, Any]:
-        """A fault in the trial itself is a result, and not an exception, which Tune would retry in vain."""
-        try:
-            if self.job is None:
-                self.job = self._begin()
-                if self.job is None:
-                    return {"done": True}
-                done = False  # report at once where it starts from
-            else:
-                done = self.job.advance(STEP_SECONDS)
-        except UnfitNode as error:
-            result: dict[str, Any] = {"done": True, "unfit_node": str(error)}
-        except Exception as error:
-            result = {"done": True, "failure": tuple(explain(error))}
-        else:
-            trainer, warnings, self.job.warnings = self.job.trainer, self.job.warnings, []
-            result = {"done": done, "epoch": trainer.epochs_done, "warnings": warnings}
-            result = (trainer.history or [{}])[-1] | result
-            if done:
-                result["selected"] = trainer.history[
-                    selected_epoch(trainer.history, trainer.spec.selections[0]) - 1
-                ]
-        if result["done"]:
+        report = self.runner.step(STEP_SECONDS)
+        if report.is_final:
             self.cleanup()
-        return result
+        return {"done": report.is_final, "report": report}
 
     def cleanup(self) -> None:
-        self.job = None
+        """Give back the GPU memory of the last task."""
+        self.runner.job = None
         if torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()
 
-    def _begin(self) -> Job | None:
-        """None if the trial has finished: its last worker was lost just after it wrote the record."""
-        specs, storage, resources, depot, lease_file, checkpoint_seconds, late, _ = self.assignment
-        spec = specs[self.trial]
+
+class TaskRunner:
+    """Takes one task from its start, or its last checkpoint, to its end."""
+
+    def __init__(self, assignment: Assignment, task: Task, resources: Resources) -> None:
+        self.assignment = assignment
+        self.task = task
+        self.resources = resources
+        self.job: Job | None = None
+
+    def step(self, seconds: float) -> StepReport:
+        """Train for about so many seconds. The first step only starts the job, and reports where it is.
+
+        A fault in the task is reported and not raised, since Tune would retry an exception in vain.
+        """
+        try:
+            if self.job is not None:
+                return self._report(self.job, is_final=self.job.advance(seconds))
+            self.job = self._start()
+            if self.job is None:
+                return StepReport(is_final=True)
+            return self._report(self.job, is_final=False)
+        except UnfitNode as error:
+            return StepReport(is_final=True, unfit_node=str(error))
+        except Exception as error:
+            return StepReport(is_final=True, failure=explain(error))
+
+    def _start(self) -> Job | None:
+        """Make this node ready and build the job.
+
+        Returns None if the task has finished already, because its last worker was lost just as it ended.
+        """
+        assignment = self.assignment
+        depot = assignment.depot
+        spec = self.task.spec(assignment.specs)
         with depot.blaming_this_node():
-            check_storage(storage, lease_file)
+            check_storage(assignment.storage, assignment.lease_file)
             depot.fetch(spec.dataset.files(None))
-        if is_whole(storage, self.trial):
+        if self._has_finished():
             return None
-        storage.delete(trial_file(self.trial, FAILURE))
-        require_unchanged(late, "the sweep began")
-        files = spec.files()
-        cpus, gpus, _ = resources[self.trial.model]
+        if self.task.sample is None:
+            assignment.storage.delete(trial_file(spec.trial, FAILURE))
+
+        require_unchanged(assignment.late_imports, "the sweep began")
+        files = spec.files()  # this may run the user's code, whose faults are not the node's
         with depot.blaming_this_node():
             depot.fetch(files)
-            device = configure(int(cpus), gpus)
-        job = Job(spec, storage, device, checkpoint_seconds)
-        if gpus and device.type != "cuda":
+            device = configure(int(self.resources.cpus), self.resources.gpus)
+
+        job = self._job(spec, device)
+        if self.resources.gpus and device.type != "cuda":
             job.warnings.append(
                 f"Ray gave trials a GPU that PyTorch cannot use, so they run on the CPU. {remedy()}"
             )
         return job
+
+    def _has_finished(self) -> bool:
+        storage = self.assignment.storage
+        if sample := self.task.sample:
+            return read_score(storage.within(sample.folder)) is not None
+        return is_whole(storage, self.task.trial)
+
+    def _job(self, spec: TrialSpec, device: torch.device) -> Job:
+        storage = self.assignment.storage
+        checkpoint_seconds = self.assignment.checkpoint_seconds
+        if sample := self.task.sample:
+            shown = {**self.task.hyperparameters, "draw": sample.number}  # in TensorBoard
+            return SampleJob(spec, storage, storage.within(sample.folder), shown, device, checkpoint_seconds)
+        return TrialJob(spec, storage, device, checkpoint_seconds)
+
+    def _report(self, job: Job, is_final: bool) -> StepReport:
+        """Report on the job, and take its warnings out of it so that each is sent once."""
+        warnings = list(job.warnings)
+        job.warnings.clear()
+        history = job.trainer.history
+        selected = None
+        if is_final and self.task.sample is None:
+            selected = history[selected_epoch(history, job.trainer.spec.settings.select) - 1]
+        return StepReport(
+            is_final=is_final,
+            epochs_done=job.trainer.epochs_done,
+            val_accuracy=history[-1][ACCURACY.column("val")] if history else None,
+            warnings=warnings,
+            selected=selected,
+        )
