@@ -1,4 +1,4 @@
-"""How the time and private memory of preparing a dataset grow with its number of images.
+"""Measure how the time and private memory of preparing a dataset grow with its number of images.
 
 The sources are hard links to a few small PNGs, each with a scene in a merged file, so the figures show the
 scaling and not the cost of decoding full-size images. Each dataset is prepared in a fresh process.
@@ -19,20 +19,21 @@ from PIL import Image
 
 from sassy_ray.data.preparation import prepare
 
-SHARES = {"train": 4, "val": 1, "test": 1}  # sixths, as in CLEVR-Hans3
+SIXTHS = {"train": 4, "val": 1, "test": 1}  # of the images in each split, as in CLEVR-Hans3
 THING = {"shape": "cube", "size": "large", "material": "metal", "color": "gray", "3d_coords": [1, 2, 0.7]}
 SCENE = {"directions": {"right": [0.66, 0.75, 0], "front": [0.75, -0.66, 0]}, "objects": [THING] * 6}
 
 
 def write_source(folder: Path, images: int) -> None:
+    """Write a dataset in the CLEVR-Hans layout, with a scene graph for each image."""
     folder.mkdir()
     originals = [folder / f"{number}.png" for number in range(100)]
     for number, original in enumerate(originals):
         Image.fromarray(np.random.default_rng(number).integers(0, 256, (32, 48, 4), np.uint8)).save(original)
-    for split, share in SHARES.items():
+    for split, sixths in SIXTHS.items():
         (folder / split / "images").mkdir(parents=True)
         scenes = []
-        for index in range(images * share // 6):
+        for index in range(images * sixths // 6):
             name = f"CLEVR_Hans_classid_{index % 3}_{index // 3:06d}.png"
             (folder / split / "images" / name).hardlink_to(originals[index % len(originals)])
             scenes.append(SCENE | {"image_filename": name, "class_id": index % 3})
@@ -40,7 +41,10 @@ def write_source(folder: Path, images: int) -> None:
 
 
 def measure(source: Path, size: int) -> dict[str, float]:
-    process, done, peak = psutil.Process(), threading.Event(), 0
+    """Prepare the source twice, and return each call's seconds and the peak of private memory."""
+    process = psutil.Process()
+    done = threading.Event()
+    peak = 0
 
     def watch() -> None:
         nonlocal peak
@@ -51,9 +55,11 @@ def measure(source: Path, size: int) -> dict[str, float]:
     threading.Thread(target=watch, daemon=True).start()
     figures: dict[str, float] = {}
     for call in ("first", "again"):
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall_started = time.perf_counter()
+        cpu_started = time.process_time()
         prepare(source, [size])
-        figures |= {f"{call}_wall_s": time.perf_counter() - wall, f"{call}_cpu_s": time.process_time() - cpu}
+        figures[f"{call}_wall_s"] = time.perf_counter() - wall_started
+        figures[f"{call}_cpu_s"] = time.process_time() - cpu_started
     done.set()
     return figures | {"peak_private_mb": peak / 1e6}
 
@@ -69,7 +75,8 @@ def main() -> None:
             write_source(Path(scratch, "source"), images)
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 figures = pool.apply(measure, (Path(scratch, "source"), options.size))
-        print(json.dumps({"images": images} | {k: round(v, 2) for k, v in figures.items()}), flush=True)
+        rounded = {name: round(value, 2) for name, value in figures.items()}
+        print(json.dumps({"images": images, **rounded}), flush=True)
 
 
 if __name__ == "__main__":

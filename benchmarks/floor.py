@@ -1,4 +1,4 @@
-"""The floor: how long our own arithmetic would take at the rate of a large matrix product."""
+"""Measures the floor: how long our own arithmetic would take at the rate of a large matrix product."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,43 +6,49 @@ from functools import partial
 import timing
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from workload import Row
+from workload import Workload
 
 from sassy_ray.training.loop import Trainer
 
 
 def product_rate(device: torch.device) -> float:
-    """FLOPs a second, the best of a few tries."""
+    """Return the FLOPs a second of a large matrix product, at the best of a few tries."""
     side = 1024 if device.type == "cpu" else 8192
     matrix = torch.rand(side, side, device=device)
-    return 2 * side**3 / min(timing.clock(device, lambda: matrix @ matrix) for _ in range(8))
+    seconds = min(timing.clock(device, lambda: matrix @ matrix) for _ in range(8))
+    return 2 * side**3 / seconds
 
 
 def flops(work: Callable[[], object]) -> int:
-    """Of the matrix products and convolutions in `work`."""
+    """Do the work, and return the FLOPs of its matrix products and convolutions."""
 
-    def accumulating(_: torch.Size, left: torch.Size, right: torch.Size, **__: object) -> int:
+    def product_flops(_: torch.Size, left: torch.Size, right: torch.Size, **__: object) -> int:
         return 2 * left.numel() * right[-1]
 
-    in_place = dict.fromkeys((torch.ops.aten.addmm_, torch.ops.aten.baddbmm_), accumulating)
+    # PyTorch's counter does not know the products that add to a tensor in place.
+    in_place = dict.fromkeys((torch.ops.aten.addmm_, torch.ops.aten.baddbmm_), product_flops)
     with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
         work()
     return counter.get_total_flops()
 
 
-def training_flops(trainer: Trainer, row: Row) -> float:
-    """Of all the row's training and scoring. They are linear in the batch's size, so two sizes tell."""
-    feed, network = trainer.feeds["train"], trainer.network.eval()
+def training_flops(trainer: Trainer, workload: Workload) -> float:
+    """Return the FLOPs of all the workload's training and scoring with this trainer's model."""
+    feed = trainer.feeds["train"]
+    network = trainer.network.eval()
 
     def run(images: int, learn: bool) -> None:
         logits = network(feed.inputs(torch.arange(images, device=trainer.device)))
         if learn:
             logits.sum().backward()
 
-    def per_image(batch: int, learn: bool) -> float:
-        one, two = (flops(partial(run, images, learn)) for images in (1, 2))
-        return (one + (two - one) * (batch - 1)) / batch
+    def per_image(batch_size: int, learn: bool) -> float:
+        # A batch's FLOPs are linear in its size, so two small batches tell them.
+        one = flops(partial(run, 1, learn))
+        two = flops(partial(run, 2, learn))
+        return (one + (two - one) * (batch_size - 1)) / batch_size
 
-    training = row.trained * per_image(row.training.batch_size, learn=True)
-    scoring = row.trials * (row.counts.val + row.counts.test) * per_image(feed.scoring_batch, learn=False)
-    return row.training.epochs * (training + scoring)
+    scored_images = workload.trials * (workload.sizes.val + workload.sizes.test)
+    training = workload.trained_images * per_image(workload.training.batch_size, learn=True)
+    scoring = scored_images * per_image(feed.scoring_batch, learn=False)
+    return workload.training.epochs * (training + scoring)

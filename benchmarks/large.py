@@ -1,4 +1,4 @@
-"""Time and memory of a sweep on a table of many small, made-up images, at two sizes."""
+"""Measure the time and memory of a sweep on a table of many small, made-up images, at two sizes."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+# The program that is measured.
 STUDY = """
 from torch import nn
 from sassy_ray import Architecture, Grid, main
@@ -22,13 +23,43 @@ raise SystemExit(main(Grid([model], ["none"], [0])))
 
 
 def write_table(folder: Path, images: int) -> None:
-    rng, rows = np.random.default_rng(0), ["filename,label,place"]
+    """Write images of two classes, the second brighter, and a table that gives each a label and a place."""
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    lines = ["filename,label,place"]
     for number in range(images):
-        Image.fromarray(rng.integers(0, 200, (16, 16, 3), np.uint8) + 50 * (number % 2)).save(
-            folder / f"{number}.bmp"
-        )
-        rows.append(f"{number}.bmp,{number % 2},{number // 2 % 2}")
-    (folder / "table.csv").write_text("\n".join(rows))
+        label = number % 2
+        place = number // 2 % 2
+        pixels = rng.integers(0, 200, (16, 16, 3), np.uint8) + 50 * label
+        Image.fromarray(pixels).save(folder / f"{number}.bmp")
+        lines.append(f"{number}.bmp,{label},{place}")
+    (folder / "table.csv").write_text("\n".join(lines))
+
+
+def peak_memory(sweep: psutil.Popen) -> dict[str, int]:
+    """Wait for a sweep, and return the bytes of its largest trial and of its largest other process."""
+    peaks = {"trial": 0, "other": 0}
+    while sweep.poll() is None:
+        with suppress(psutil.Error):  # a process may end at any moment
+            for process in (sweep, *sweep.children(recursive=True)):
+                title = " ".join([process.name(), *process.cmdline()[:1]])
+                kind = "trial" if "Trainable" in title else "other"
+                peaks[kind] = max(peaks[kind], process.memory_info().rss)
+        time.sleep(0.5)
+    return peaks
+
+
+def measure(images: int, scratch: Path) -> str:
+    """Run a sweep on that many images, and return a line with its time and memory."""
+    write_table(scratch / "data", images)
+    command = [sys.executable, "-c", STUDY, f"--data={scratch}/data", f"--out={scratch}/run", "--epochs=3"]
+    environment = os.environ | {"SASSY_CACHE_DIR": f"{scratch}/cache"}
+    started = time.perf_counter()
+    sweep = psutil.Popen(command, env=environment, stdout=sys.stderr)
+    peaks = peak_memory(sweep)
+    seconds = time.perf_counter() - started
+    sizes = ", ".join(f"{kind} {peak / 1e9:.1f} GB" for kind, peak in peaks.items())
+    return f"{images:,} images: exit {sweep.returncode} in {seconds:.0f} s; largest process: {sizes}"
 
 
 def main() -> None:
@@ -36,28 +67,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, nargs="+", default=[50_000, 200_000])
     for images in parser.parse_args().images:
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "data")).mkdir()
-            write_table(folder, images)
-            command = [sys.executable, "-c", STUDY, f"--data={folder}", f"--out={scratch}/run", "--epochs=3"]
-            started, peaks = time.perf_counter(), {"trial": 0, "other": 0}
-            sweep = psutil.Popen(
-                command, env=os.environ | {"SASSY_CACHE_DIR": f"{scratch}/cache"}, stdout=sys.stderr
-            )
-            while sweep.poll() is None:
-                with suppress(psutil.Error):
-                    for process in (sweep, *sweep.children(recursive=True)):
-                        kind = (
-                            "trial"
-                            if "Trainable" in process.name() + " ".join(process.cmdline()[:1])
-                            else "other"
-                        )
-                        peaks[kind] = max(peaks[kind], process.memory_info().rss)
-                time.sleep(0.5)
-            sizes = ", ".join(f"{kind} {peak / 1e9:.1f} GB" for kind, peak in peaks.items())
-            print(
-                f"{images:,} images: exit {sweep.returncode} in {time.perf_counter() - started:.0f} s; "
-                f"largest process: {sizes}"
-            )
+            print(measure(images, Path(scratch)))
 
 
 if __name__ == "__main__":

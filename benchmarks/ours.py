@@ -1,44 +1,55 @@
-"""Our side: the cache, bank, feeds and trainer that a sweep uses, on samples of a row."""
+"""Builds our side of a benchmark: the cache, bank, feeds and trainer of a sweep, on samples of a workload."""
 
 import os
 import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from workload import CLASSES, Counts, Row
+from workload import CLASSES, SplitSizes, Workload
 
 from sassy_ray.clevr.inputs.bank import Shard
 from sassy_ray.clevr.models.slot_attention import SlotAttention
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.preparation import prepare
-from sassy_ray.inputs.base import Chore
-from sassy_ray.methods.erm import ERM
-from sassy_ray.models.weights import SLOT_WEIGHTS, Weights
+from sassy_ray.inputs.base import Precomputation, input_of
+from sassy_ray.methods.base import METHODS, PLAIN
+from sassy_ray.models.weights import Weights
 from sassy_ray.study.architectures import Architecture
-from sassy_ray.study.complications import confounder, noise
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.corruptions import confounder, noise
+from sassy_ray.study.settings import Settings
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
 from sassy_ray.training.loop import Trainer
+from sassy_ray.training.spec import TrialSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampled(TrialSpec):
+class ResizedSpec(TrialSpec):
     """A trial whose splits have these sizes, going round the dataset as often as that takes."""
 
-    counts: Counts
-    noised: float  # the share of training images
+    sizes: SplitSizes
+    noised: float  # the share of training images that get noise
 
     def chosen(self, split: str) -> TrainingSet:
-        rows = np.arange(getattr(self.counts, split)) % self.dataset.counts[split]
+        rows = np.arange(getattr(self.sizes, split)) % self.dataset.counts[split]
         labels = self.dataset.split(split).labels[rows]
         chosen = TrainingSet(rows, labels, labels, CLASSES, dataset=self.dataset, split=split)
-        return noise.apply(chosen, self.noised * (split == "train"), np.random.default_rng(self.trial.seed))
+        share = self.noised if split == "train" else 0.0
+        return noise.apply(chosen, share, np.random.default_rng(self.trial.seed))
+
+
+class BankSample(NamedTuple):
+    """One kind of work that fills the slot bank, on a few images."""
+
+    precomputation: Precomputation
+    repeats: float  # how many times a workload does this much
 
 
 def prepare_afresh(folder: Path, size: int) -> None:
@@ -47,46 +58,69 @@ def prepare_afresh(folder: Path, size: int) -> None:
         prepare(folder, [size])
 
 
-def fill(chore: Chore, device: torch.device) -> None:
-    chore.store(chore.compute(device))
+def fill(precomputation: Precomputation, device: torch.device) -> None:
+    """Compute some inputs, and store them in the cache."""
+    precomputation.store(precomputation.compute(device))
+
+
+def precompute(spec: TrialSpec, device: torch.device) -> None:
+    """Fill the cache with all that a trial's input needs."""
+    for precomputation in spec.input.precomputations([spec]):
+        fill(precomputation, device)
 
 
 def untrained_slots(scratch: Path) -> Weights:
-    """They cost the same as trained ones."""
+    """Return random weights for Slot Attention, which cost the same as trained ones."""
     save_file(SlotAttention().state_dict(), scratch / "slots.safetensors")
     return SLOT_WEIGHTS.fetch(str(scratch / "slots.safetensors"))
 
 
-def bank_samples(dataset: Dataset, slots: Weights, row: Row, images: int) -> list[tuple[Chore, float]]:
-    """The three kinds of chore that fill a row's bank, on a few images, with how many of each it needs."""
-    rows, seeds, draws = tuple(range(min(images, dataset.counts["val"]))), [*row.seeds], row.training.epochs
-    noised = (noise @ 1).training_set(dataset.split("train").labels, CLASSES, seeds[0])
-    shard, wanted = partial(Shard, dataset, slots, False), [(seed, False) for seed in seeds]
-    kinds = [
-        (shard("train", draws, rows, "").chore(wanted), row.counts.train),
-        (shard("val", 1, rows, "").chore(wanted), row.counts.val + row.counts.test),
-        (shard("train", draws, rows, "noise").chore(wanted[:1], noised), row.edited),  # each seed has its own
+def bank_samples(dataset: Dataset, slots: Weights, workload: Workload, images: int) -> list[BankSample]:
+    """Return the three kinds of work that fill a workload's bank, each on at most that many images."""
+    rows = tuple(range(min(images, dataset.counts["val"])))
+    draws = workload.training.epochs
+    sizes = workload.sizes
+    shard = partial(Shard, dataset, slots, False)  # as on a CPU
+    every_seed = [(seed, False) for seed in workload.seeds]  # binarised tables, and not soft ones
+    noised = (noise @ 1).training_set(dataset.split("train").labels, CLASSES, workload.seeds[0])
+
+    training = shard("train", draws, rows, "").precomputation(every_seed)
+    scoring = shard("val", 1, rows, "").precomputation(every_seed)
+    # Each seed adds its own noise, so edited images are encoded for one seed at a time.
+    edited = shard("train", draws, rows, "noise").precomputation(every_seed[:1], noised)
+    return [
+        BankSample(training, sizes.train / len(rows)),
+        BankSample(scoring, (sizes.val + sizes.test) / len(rows)),
+        BankSample(edited, workload.edited_images / len(rows)),
     ]
-    return [(chore, needed / len(rows)) for chore, needed in kinds]
 
 
 def trainer(
-    model: Architecture, dataset: Dataset, slots: Weights, row: Row, counts: Counts, device: torch.device
+    model: Architecture,
+    dataset: Dataset,
+    slots: Weights,
+    workload: Workload,
+    sizes: SplitSizes,
+    device: torch.device,
 ) -> Trainer:
-    spec = Sampled(
-        Trial(model.name, "sample", row.seeds[0]),
-        model,
-        ERM(),
-        confounder @ 1,
-        row.training,
-        "float32",
-        dataset,
-        {SLOT_WEIGHTS: slots},
+    """Return a trainer whose epochs have these sizes, with its inputs ready in the cache."""
+    model_input = input_of(model)
+    # An object table costs the same with noise as without.
+    noised = 0.0 if model_input.gives_tables else workload.edited_images / workload.trained_images
+    spec = ResizedSpec(
+        trial=Trial(model.name, "sample", workload.seeds[0]),
+        architecture=model,
+        input=model_input,
+        method=METHODS[PLAIN],
+        condition=confounder @ 1,
+        training=workload.training,
+        settings=Settings(),
+        dataset=dataset,
+        weights={SLOT_WEIGHTS.setting: slots},
         edits="",
-        draws=row.training.epochs,
-        counts=counts,
-        noised=row.edited / row.trained * model.sees_pixels,  # a table costs the same either way
+        draws=workload.training.epochs,
+        sizes=sizes,
+        noised=noised,
     )
-    for chore in model.input.chores([spec]):
-        fill(chore, device)
+    precompute(spec, device)
     return Trainer(spec, device)

@@ -1,4 +1,4 @@
-"""How both sides are timed."""
+"""Times work in the same way for every benchmark."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import torch
 
 
 def clock(device: torch.device, work: Callable[[], object]) -> float:
-    """The seconds that `work` takes: this process's processor time on a CPU, and the wall's on a GPU."""
+    """Do the work and return its seconds: processor time on a CPU, and wall-clock time on a GPU."""
     if device.type == "cpu":
         started = time.process_time()
         work()

@@ -1,4 +1,4 @@
-"""The benchmark's bookkeeping, on a row small enough to run in a moment. Nothing here depends on a timing."""
+"""Tests the benchmarks' bookkeeping, on a row small enough to run in a moment. No timing matters."""
 
 import json
 import subprocess
@@ -19,58 +19,62 @@ import workload
 from PIL import Image
 
 from sassy_ray import Grid
-from sassy_ray.clevr.inputs import bank
-from sassy_ray.config.request import Options, make_request
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
 from sassy_ray.data.preparation import prepare
 from sassy_ray.models.fast.tap_products import TapProducts
 from sassy_ray.models.weights import Weights
-from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.settings import Training
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.classifier import Classifier
 
 CPU = torch.device("cpu")
-TINY = workload.Row.of(workload.Counts(9, 6, 6), (0, 5), Training(epochs=2, batch_size=4))
+TINY = workload.Workload.of(workload.SplitSizes(9, 6, 6), (0, 5), Training(epochs=2, batch_size=4))
 
 
 def test_the_papers_row_has_the_complications_real_sizes():
-    row = workload.paper_row()
-    assert (row.trials, row.edited) == (25, 5 * 3000)
-    assert row.trained == 5 * (9000 + 9000 + 7000 + 3000 + 9000)
-    assert row.sample() == (7400, 2250, 2250)
-    assert row.scale(row.sample()) == 25 * 50
-    part = row.sample(128)
-    assert (part.val + part.test) * row.scale(part) == pytest.approx(25 * 50 * 4500, rel=0.005)
+    row = workload.paper_workload()
+    assert (row.trials, row.edited_images) == (25, 5 * 3000)
+    assert row.trained_images == 5 * (9000 + 9000 + 7000 + 3000 + 9000)
+    assert row.epoch() == (7400, 2250, 2250)
+    assert row.repeats(row.epoch()) == 25 * 50
+    part = row.epoch(128)
+    assert (part.val + part.test) * row.repeats(part) == pytest.approx(25 * 50 * 4500, rel=0.005)
 
 
 def test_the_bank_samples_add_up_to_what_a_sweep_would_order(tmp_path, empty_cache):
-    workload.write_images(tmp_path / "images", TINY.counts)
+    workload.write_images(tmp_path / "images", TINY.sizes)
     with Image.open(next(tmp_path.glob("images/train/images/*"))) as image:
         assert (image.size, image.mode) == ((480, 320), "RGBA")
     dataset = prepare(tmp_path / "images", [])
     options = {"data": tmp_path / "images", "models": ["concept_learner"], "seeds": TINY.seeds, "epochs": 2}
-    request = make_request(Grid(), Options(preset="smoke", **options))
-    specs = list(make_plan(request, None, request.axes.trials).specs.values())
+    request = resolve(Grid(), Options(preset="smoke", **options))
+    specs = list(make_plan(request, None, request.trials).specs.values())
 
-    def work(scaled_chores):
-        """Images to encode, by whether they are trained on and by the seeds that draw on them."""
+    def work(samples):
+        """Count the images to encode, by whether they are trained on, their seeds, and whether edited."""
         totals = Counter()
-        for chore, scale in scaled_chores:
-            shard, (seeds, edited_by) = chore.compute.func.__self__, chore.compute.args
-            totals[shard.split == "train", len(seeds), edited_by is not None] += len(shard.rows) * scale
+        for precomputation, repeats in samples:
+            shard = precomputation.compute.func.__self__
+            kind = shard.split == "train", len(precomputation.writes), bool(shard.edits)
+            totals[kind] += len(shard.rows) * repeats
         return totals
 
     samples = ours.bank_samples(dataset, Weights("none", "0"), TINY, 2)
-    assert work(samples) == work((chore, 1) for chore in bank.chores(specs))
+    assert work(samples) == work((each, 1) for each in specs[0].input.precomputations(specs))
 
 
 @pytest.mark.parametrize("name", baseline.MODELS)
 def test_the_baseline_is_the_same_architecture(name):
     with torch.device("meta"):
         plain = torch.nn.Sequential(*baseline.MODELS[name]())
-        model = Classifier(BUILT_IN_MODELS[name], 3, 0)
-    sizes = [sorted((p.shape, p.requires_grad) for p in each.parameters()) for each in (plain, model)]
-    assert sizes[0] == sizes[1]
+        model = Classifier(MODELS[name], 3, 0)
+
+    def parameters(network):
+        return sorted((parameter.shape, parameter.requires_grad) for parameter in network.parameters())
+
+    assert parameters(plain) == parameters(model)
 
 
 def test_flops_include_products_made_in_place():
@@ -86,7 +90,7 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
 
     monkeypatch.setattr(timing, "clock", one_second)
     monkeypatch.setattr(rows, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))  # to share the clock
-    monkeypatch.setattr(rows, "paper_row", lambda: TINY)
+    monkeypatch.setattr(rows, "paper_workload", lambda: TINY)
     monkeypatch.setattr(rows, "configure", lambda *_: CPU)
     monkeypatch.setattr(rows, "tune_allocator", lambda: None)
     monkeypatch.setattr(floor, "product_rate", lambda *_: 1e9)
@@ -94,8 +98,10 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
     report = json.loads(capsys.readouterr().out)
 
     # Two seeds of 9 + 9 + 7 + 3 + 9 images for two epochs, timed 4 at a time, or 7 for the average epoch.
-    batches, epochs = 148 / 4, 148 / 7
-    preparation, bank = 21 / (4 + 3 + 3), (9 + 12 + 6) / 3
+    batches = 148 / 4
+    epochs = 148 / 7
+    preparation = 21 / (4 + 3 + 3)
+    bank = (9 + 12 + 6) / 3
     assert report["speedup"] == pytest.approx(
         {
             "pure_resnet18": batches / (preparation + batches),
@@ -110,39 +116,40 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_gpu_check_runs_every_row_without_ray():
-    """With the CPU in the GPU's place."""
+    """The CPU stands in for the GPU."""
     code = f"""
 import sys
 sys.modules["ray"] = None
 import gpu, workload
 from sassy_ray.study.settings import Training
 gpu.the_gpu = lambda: gpu.CPU
-training = Training(2, batch_size=4, image_size=64)
-gpu.paper_row = lambda: workload.Row.of(workload.{TINY.counts}, (0,), training)
+training = Training(epochs=2, batch_size=4, image_size=64)
+gpu.paper_workload = lambda: workload.Workload.of(workload.{TINY.sizes}, (0,), training)
 raise SystemExit(gpu.main([]))
 """
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=Path(gpu.__file__).parent, capture_output=True, text=True
     )
-    assert done.returncode == 0 and f"All {len(gpu.ROWS)} rows pass." in done.stdout, (
-        done.stdout + done.stderr
-    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"All {len(gpu.ROWS)} rows pass." in done.stdout
     assert "The paper's grid" in done.stdout
 
 
 def test_the_gpu_check_fails_a_row_that_differs(monkeypatch, capsys, tmp_path):
     answers = iter([torch.tensor([1.0, 2.1]), torch.tensor([1.0, 2.0])])
-    monkeypatch.setattr(gpu, "comparable", lambda *_: next(answers))
-    monkeypatch.setattr(gpu, "paper_row", lambda: TINY)
+    monkeypatch.setattr(gpu, "comparable_logits", lambda *_: next(answers))
+    monkeypatch.setattr(gpu, "paper_workload", lambda: TINY)
     assert not gpu.check_all(["oracle_concept_learner"], CPU, tmp_path)
-    assert "0.05 !" in (printed := capsys.readouterr().out) and "Failed: oracle_concept_learner." in printed
+    printed = capsys.readouterr().out
+    assert "0.05 !" in printed
+    assert "Failed: oracle_concept_learner." in printed
 
 
 @pytest.mark.slow
 def test_the_gpu_check_would_see_a_method_that_does_nothing(tmp_path):
     rows = [row for row in gpu.ROWS if row.startswith("concept_learner")]
     specs = gpu.plan(rows, tmp_path)
-    plain, *others = (gpu.comparable(gpu.prepared(specs[row], CPU), CPU) for row in rows)
+    plain, *others = (gpu.comparable_logits(gpu.prepared(specs[row], CPU), CPU) for row in rows)
     gaps = {
         row: gpu.gap(got[: len(plain)], plain[: len(got)]) for row, got in zip(rows[1:], others, strict=True)
     }

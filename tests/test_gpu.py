@@ -1,4 +1,4 @@
-"""Training on a real GPU, without Ray. Every test here skips where there is none."""
+"""Tests training on a real GPU, without Ray. Every test here skips where there is none."""
 
 import warnings
 from dataclasses import replace
@@ -12,16 +12,17 @@ from toy_data import write_dataset
 from sassy_ray import LogicReasoner
 from sassy_ray.clevr.inputs import bank
 from sassy_ray.clevr.models.slot_attention import load_slot_attention
-from sassy_ray.models.weights import SLOT_WEIGHTS
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.runs.records import read_record
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.trial import Trial
 from sassy_ray.training import checkpoints
 from sassy_ray.training.device import configure, has_tf32
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-every_model = pytest.mark.parametrize("model", BUILT_IN_MODELS)
+TRAINED_MODELS = [name for name, model in MODELS.items() if not model.fitter]
+every_model = pytest.mark.parametrize("model", TRAINED_MODELS)
 
 
 @pytest.fixture
@@ -31,10 +32,10 @@ def gpu():
 
 @pytest.fixture(scope="module")
 def shared_plan(tmp_path_factory):
-    """Its bank is filled on the CPU, so that both devices train on the very same tables."""
+    """Plan a trial of each model. The CPU fills its bank, so that both devices get the same tables."""
     folder = tmp_path_factory.mktemp("gpu")
     data = write_dataset(folder / "data", per_class=(12, 4, 4))
-    grid = {"models": list(BUILT_IN_MODELS), "complications": ["noise"]}
+    grid = {"models": TRAINED_MODELS, "complications": ["noise"]}
     return plan_of(preset="smoke", data=data, out=folder / "run", lr=1e-4, batch_size=18, **grid)
 
 
@@ -51,8 +52,12 @@ def changed(plan, **changes):
     return plan._replace(specs={trial: replace(spec, **changes) for trial, spec in plan.specs.items()})
 
 
+def with_precision(plan, precision):
+    return changed(plan, settings=replace(plan.spec.settings, precision=precision))
+
+
 def without_dropout(trainer):
-    """Each device has a generator of its own, so their masks could never agree."""
+    """Turn dropout off. Each device has a generator of its own, so their masks could never agree."""
     for module in trainer.network.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -71,12 +76,14 @@ def test_a_trial_runs_to_its_record(plan, gpu, model):
 
 @every_model
 def test_the_gpu_agrees_with_the_cpu(plan, gpu, model):
-    cpu, cuda = (without_dropout(plan.trainer(trial_of(model), device)) for device in (CPU, gpu))
+    cpu = without_dropout(plan.trainer(trial_of(model), CPU))
+    cuda = without_dropout(plan.trainer(trial_of(model), gpu))
     for split in ("train", "val"):  # train has edited images, which a GPU holds in another way
         wanted = cpu.score(cpu.feeds[split])
         torch.testing.assert_close(cuda.score(cuda.feeds[split]).cpu(), wanted, rtol=1e-3, atol=1e-3)
     # Adam turns a rounding error in a gradient near zero into a whole step, so training drifts further.
-    got, wanted = cuda.run_epoch(), cpu.run_epoch()
+    got = cuda.run_epoch()
+    wanted = cpu.run_epoch()
     for column in ("train_loss", "val_loss", "test_loss"):
         assert got[column] == pytest.approx(wanted[column], rel=0.02)
 
@@ -97,17 +104,20 @@ def test_a_checkpoint_moves_between_devices(plan, gpu, model):
 
 def test_the_bank_agrees_with_the_cpus(plan, gpu):
     spec = plan.specs[trial_of("concept_learner")]
-    images, noise = np.array(spec.dataset.images("val", 128)), bank.slot_noise(0, "val", range(12), 2)
-    cpu, cuda = (
-        next(bank.perceive(load_slot_attention(spec.weights[SLOT_WEIGHTS]).to(device), images, [noise])).cpu()
-        for device in (CPU, gpu)
-    )
-    assert torch.isclose(cuda, cpu, atol=1e-2).float().mean() > 0.99
+    images = np.array(spec.dataset.images("val", 128)[:])
+    noise = bank.slot_noise(0, "val", range(12), 2)
 
-    work = list(bank.chores([replace(spec, prepared_on_gpu=True)]))
+    def tables(device):
+        model = load_slot_attention(spec.weights[SLOT_WEIGHTS.setting]).to(device)
+        return next(bank.perceive(model, images, [noise])).cpu()
+
+    assert torch.isclose(tables(gpu), tables(CPU), atol=1e-2).float().mean() > 0.99
+
+    work = spec.input.precomputations([replace(spec, prepared_on_gpu=True)])
     assert len(work) == 4  # three splits and the edited images: none is taken from the CPU's files
-    for chore, on_cpu in zip(work, spec.architecture.input.files(spec), strict=True):
-        wanted, (got,) = np.load(on_cpu), chore.compute(gpu)
+    for precomputation, cpu_file in zip(work, spec.input.files(spec), strict=True):
+        wanted = np.load(cpu_file)
+        (got,) = precomputation.compute(gpu)
         assert np.isclose(got, wanted, atol=1e-2).mean() > 0.95  # a near tie may be binarised either way
 
 
@@ -132,8 +142,8 @@ def test_a_trial_cannot_outgrow_its_share_and_then_asks_for_more(gpu):
 
 @every_model
 def test_bfloat16_is_used_and_stays_near_float32(plan, gpu, model):
-    plans = plan, changed(plan, precision="bfloat16")
-    full, half = (without_dropout(each.trainer(trial_of(model), gpu)) for each in plans)
+    full = without_dropout(plan.trainer(trial_of(model), gpu))
+    half = without_dropout(with_precision(plan, "bfloat16").trainer(trial_of(model), gpu))
     assert not torch.equal(half.score(half.feeds["val"]), full.score(full.feeds["val"]))
     assert half.run_epoch()["train_loss"] == pytest.approx(full.run_epoch()["train_loss"], rel=0.1)
     assert {parameter.dtype for parameter in half.network.parameters()} == {torch.float32}
@@ -160,19 +170,23 @@ def test_no_training_step_waits_for_the_gpu(plan, gpu, model):
 
 
 def test_the_logic_reasoner_gives_the_cpus_logits_and_gradients(gpu):
-    reasoner, tables, found = LogicReasoner("clevr-hans7"), torch.rand(64, 10, 19), []
-    for device in CPU, gpu:
-        logits = reasoner(given := tables.to(device).requires_grad_())
-        found.append([each.cpu() for each in (logits, *torch.autograd.grad(logits.sum(), given))])
-    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    reasoner = LogicReasoner("clevr-hans7")
+    tables = torch.rand(64, 10, 19)
+
+    def logits_and_gradients(device):
+        given = tables.to(device).requires_grad_()
+        logits = reasoner(given)
+        (gradients,) = torch.autograd.grad(logits.sum(), given)
+        return logits.cpu(), gradients.cpu()
+
+    torch.testing.assert_close(logits_and_gradients(CPU), logits_and_gradients(gpu), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["reasoning_resnet18", "concept_learner", "oracle_concept_learner"])
 def test_steps_from_a_cuda_graph_give_the_eager_bits(plan, gpu, model):
     training = replace(plan.specs[trial_of(model)].training, batch_size=8)
-    eager, replayed = (
-        changed(plan, training=training, replays=each).trainer(trial_of(model), gpu) for each in (False, True)
-    )
+    eager = changed(plan, training=training, uses_cuda_graphs=False).trainer(trial_of(model), gpu)
+    replayed = changed(plan, training=training, uses_cuda_graphs=True).trainer(trial_of(model), gpu)
     for _ in range(2):
         assert eager.run_epoch()["train_loss"] == replayed.run_epoch()["train_loss"]
     assert replayed.replay.graph
@@ -184,7 +198,9 @@ def test_tf32_is_used_only_where_it_is_recorded(plan, gpu):
         pytest.skip("this GPU has no TF32")
     logits = []
     for precision in "float32", "tf32", "float32":
-        trainer = changed(plan, precision=precision).trainer(trial_of("concept_learner"), gpu)
+        trainer = with_precision(plan, precision).trainer(trial_of("concept_learner"), gpu)
         logits.append(trainer.score(trainer.feeds["val"]))
-    assert torch.equal(logits[0], logits[2]) and not torch.equal(logits[0], logits[1])
-    torch.testing.assert_close(logits[1], logits[0], rtol=0.02, atol=0.02)
+    before, tf32, after = logits
+    assert torch.equal(before, after)
+    assert not torch.equal(before, tf32)
+    torch.testing.assert_close(tf32, before, rtol=0.02, atol=0.02)

@@ -20,8 +20,8 @@ from sassy_ray.methods.base import PLAIN
 from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.runs.tables import read_table
 from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.tables import read_table
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
 

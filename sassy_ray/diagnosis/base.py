@@ -20,8 +20,8 @@ from sassy_ray.study.trial import Trial
 class Diagnosis(Section, ABC, Generic[Content]):
     """One way to examine a finished trial. `Content` is the type of what it finds.
 
-    It is also a section of the report, so it can add findings, HTML and files. Those methods have only the
-    stored results to go by, from `results_in`. Its file must import torch only inside the methods that compute.
+    It is also a section of the report, so it can add findings, HTML and files. Those have only the
+    stored results to go by, from `results_in`. Its file may import torch only inside functions.
     """
 
     name: str  # its `kind` in insights.parquet
