@@ -2,81 +2,96 @@
 
 The code is pickled by value. Running the study's script again instead would repeat its side effects, and
 could build another model if the script reads options or files.
+
+A file holds the pickle, then as JSON the modules that the code imports as it runs, and then a checksum.
 """
 
-import hashlib
 import io
 import json
-import pickle
 import pickletools
 import sys
-import warnings
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
-from sassy_ray.runs import checksums as seals
+from sassy_ray.runs.checksums import EMBEDDED_SIZE, checksum, embedded_checksum
+from sassy_ray.runs.migrations import RenamingUnpickler, code_as_first_stored
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.trial import folder_name
-from sassy_ray.usercode.definitions import added_settings, reach
+from sassy_ray.usercode.definitions import optional_fields, reach, send_by_value
 from sassy_ray.usercode.faults import users_code
 from sassy_ray.usercode.late_imports import require_unchanged
 
 
-def file(model: str) -> str:
-    """Bytecode belongs to one minor version of Python, so the name says which."""
-    return f"code/{folder_name(model)}/{sys.implementation.cache_tag}.pickle"
+class StoredCode(NamedTuple):
+    """A sound file of a model's code."""
+
+    content: bytes
+    late_imports: dict[str, str]  # the hash of each of the user's modules that it imports inside a function
 
 
-def store(storage: Storage, name: str, model: Architecture) -> None:
-    with users_code(f"pickling the model {name} for the workers"):
-        for module in (found := reach(model)).modules.values():
-            cloudpickle.register_pickle_by_value(module)
-        parts = {"perception": model.perception, "reasoner": model.reasoner}
-        content = cloudpickle.dumps(parts | added_settings(model))
-    content += json.dumps(found.late).encode()  # a pickle ends itself, and may have anything after it
-    storage.write(file(name), content := content + seals.seal(content))
-    _trust_marker(content).parent.mkdir(parents=True, exist_ok=True)
-    _trust_marker(content).touch()
+def file(row: str) -> str:
+    """Return the path of a row's code within the run. It names the Python that its bytecode belongs to."""
+    return f"code/{folder_name(row)}/{sys.implementation.cache_tag}.pickle"
 
 
-def read(storage: Storage, model: str) -> tuple[bytes, dict[str, str]] | None:
-    """The file, and the modules that its code imports as it runs. None if it is missing or damaged."""
-    stream = io.BytesIO(content := storage.read(file(model)) or b"")
-    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-        deque(pickletools.genops(stream), 0)  # to its end, without running it
-        if seals.verify(content, len(content)):
-            return content, json.loads(stream.read()[: -seals.SIZE])
-        if not stream.read():
-            return content, {}
-    return None
+def store(storage: Storage, row: str, model: Architecture) -> None:
+    """Store a model's code in the run, and remember in the cache that this account trusts it."""
+    with users_code(f"pickling the model {row} for the workers"):
+        send_by_value(model)
+        arguments = {"perception": model.perception, "reasoner": model.reasoner} | optional_fields(model)
+        content = cloudpickle.dumps(arguments) + json.dumps(reach(model).late_imports).encode()
+    content += embedded_checksum([content])
+    storage.write(file(row), content)
+    marker = _trust_marker(content)
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.touch()
 
 
-def revive(storage: Storage, model: str, trust: bool) -> Architecture:
-    """Only code that this account's own sweeps have stored runs unasked."""
+def read(storage: Storage, row: str) -> StoredCode | None:
+    """Read a row's code without running it. Return None if it is missing or damaged."""
+    content = storage.read(file(row)) or b""
+    body = content[:-EMBEDDED_SIZE]
+    if content[-EMBEDDED_SIZE:] != embedded_checksum([body]):
+        return None
+    stream = io.BytesIO(body)
+    try:
+        deque(pickletools.genops(stream), maxlen=0)  # to the pickle's end
+        return StoredCode(content, json.load(stream))
+    except ValueError:
+        return None
+
+
+def revive(storage: Storage, row: str, trust: bool) -> Architecture:
+    """Rebuild a user's model from the run. Only code that this account has stored runs without `trust`."""
+    path = f"{storage}/{file(row)}"
     advice = "Pass the Architecture itself to sassy_ray.load_model"
-    if (stored := read(storage, model)) is None:
+    stored = read(storage, row)
+    if stored is None:
         raise InputError(
-            f"{storage}/{file(model)} is missing or damaged. {advice}, or run the study's command again, "
+            f"{path} is missing or damaged. {advice}, or run the study's command again, "
             "in the Python that trained it, to store the code anew."
         )
-    content, late = stored
-    if not (trust or _trust_marker(content).exists()):
+    if not trust and not _is_trusted(stored.content):
         raise InputError(
-            f"loading {model} would run the code in {storage}/{file(model)}, which this account did not "
+            f"loading {row} would run the code in {path}, which this account did not "
             "store. If you trust the run's author, pass --trust-code (trust_code=True in Python)."
         )
-    require_unchanged(late, f"it trained {model}", must_be_here=True)
+    require_unchanged(stored.late_imports, f"it trained {row}", must_be_here=True)
     try:
-        return Architecture(model, **pickle.loads(content))
+        return Architecture(row, **RenamingUnpickler(io.BytesIO(stored.content)).load())
     except Exception as error:
-        raise InputError(f"the code in {storage}/{file(model)} fails here: {error!r}. {advice}.") from error
+        raise InputError(f"the code in {path} fails here: {error!r}. {advice}.") from error
+
+
+def _is_trusted(content: bytes) -> bool:
+    return _trust_marker(content).exists() or _trust_marker(code_as_first_stored(content)).exists()
 
 
 def _trust_marker(content: bytes) -> Path:
-    return cache_dir() / "own-code" / hashlib.sha256(content).hexdigest()
+    return cache_dir() / "own-code" / checksum(content)

@@ -1,1 +1,1 @@
-"""Users' own models and complications: telling when they change, and keeping them with a run."""
+"""Users' own models, methods and complications: telling when they change, and sending them to workers."""

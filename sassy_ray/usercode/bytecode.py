@@ -1,22 +1,26 @@
-"""What a function's bytecode does and names, whatever file or notebook cell it was compiled in."""
+"""Reads what a function's bytecode does and names, whatever file or notebook cell it was compiled in."""
 
 import dis
 from bisect import bisect_left
 from collections.abc import Iterator
 from importlib.util import resolve_name
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import CodeType
+from typing import Any
 
-# The compiler calls `a.b()` in one way if the same file or cell imports `a`, and in another if not.
-_IDLE = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "NOT_TAKEN"}
-_SAME = {"LOAD_METHOD": "LOAD_ATTR"}
-_NOTES = ("__doc__", "__firstlineno__", "__qualname__")  # that a class's body stores
-IMPORTERS = {"import_module", "__import__"}
-Step = tuple[str, object]
+IMPORTERS = {"import_module", "__import__"}  # functions that import a module by a string
+
+# The compiler writes `a.b()` in one way if the same file or cell imports `a`, and in another if not.
+# Dropping and renaming these instructions makes the two alike.
+_IGNORED = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "NOT_TAKEN"}
+_RENAMED = {"LOAD_METHOD": "LOAD_ATTR"}
+_CLASS_METADATA = ("__doc__", "__firstlineno__", "__qualname__")  # that the body of a class stores
+
+Step = tuple[str, Any]  # an instruction's name and its argument
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:
-    """It, and those of the functions and classes within it."""
+    """Yield a code object, and those of all the functions and classes within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -24,47 +28,67 @@ def codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def meaning(code: CodeType) -> tuple[tuple[Step, ...], tuple]:
-    """The instructions, with names and constants by value and jumps by step, and the exception handlers."""
-    every = [step for step in dis.get_instructions(code) if step.opname not in _IDLE]
-    notes = {s.offset for pair in pairwise(every) for s in pair if _is_note(*pair)}
-    kept = [step for step in every if step.offset not in notes]
-    offsets = [step.offset for step in kept]
+    """Return a code object's steps and its exception handlers, in a form that does not depend on layout.
 
-    def argument(step: dis.Instruction) -> object:
-        if step.opcode in dis.hasconst:
-            return code.co_consts[step.arg or 0]
-        if step.opcode in (*dis.hasjrel, *dis.hasjabs):
-            return bisect_left(offsets, step.argval)
-        return step.argval if step.opcode in (*dis.hasname, *dis.hasfree) else step.arg
+    Names and constants are given by value, and positions as the numbers of steps.
+    """
+    instructions = _significant_instructions(code)
+    offsets = [instruction.offset for instruction in instructions]
 
-    steps = tuple((_SAME.get(s.opname, s.opname).replace("_BORROW", ""), argument(s)) for s in kept)
-    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    return steps, tuple(tuple(bisect_left(offsets, offset) for offset in each[:3]) for each in handlers)
+    def step_number(offset: int) -> int:
+        return bisect_left(offsets, offset)
+
+    def step(instruction: dis.Instruction) -> Step:
+        name = _RENAMED.get(instruction.opname, instruction.opname).replace("_BORROW", "")
+        if instruction.opcode in dis.hasconst:
+            return name, code.co_consts[instruction.arg or 0]
+        if instruction.opcode in (*dis.hasjrel, *dis.hasjabs):
+            return name, step_number(instruction.argval)
+        if instruction.opcode in (*dis.hasname, *dis.hasfree):
+            return name, instruction.argval
+        return name, instruction.arg
+
+    handlers = tuple(
+        (step_number(handler.start), step_number(handler.end), step_number(handler.target))
+        for handler in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    )
+    return tuple(map(step, instructions)), handlers
 
 
 def dotted_names(code: CodeType) -> Iterator[tuple[bool, list[str]]]:
-    """Each `a.b.c` that starts outside the function, with whether `a` is global or in a closure."""
+    """Yield each `a.b.c` whose `a` is defined outside a function, after whether it is a global."""
     for inner in codes(code):
-        steps = meaning(inner)[0]
-        for place, (operation, name) in enumerate(steps):
+        steps, _ = meaning(inner)
+        for index, (operation, name) in enumerate(steps):
             is_global = operation in ("LOAD_GLOBAL", "LOAD_NAME") and name != "__name__"
-            if is_global or (operation == "LOAD_DEREF" and name in code.co_freevars):
-                end = next(n for n in range(place + 1, len(steps)) if steps[n][0] != "LOAD_ATTR")
-                yield is_global, [str(word) for _, word in steps[place:end]]
+            is_in_closure = operation == "LOAD_DEREF" and name in code.co_freevars
+            if is_global or is_in_closure:
+                attributes = takewhile(lambda step: step[0] == "LOAD_ATTR", steps[index + 1 :])
+                yield is_global, [name, *(attribute for _, attribute in attributes)]
 
 
 def imported_names(code: CodeType, package: str | None) -> Iterator[str]:
-    """Every name that it may import as a module. Those after `from a import` may be other things."""
+    """Yield every name that some code may import as a module. `from a import b` gives `a` and `a.b`."""
     for inner in codes(code):
-        steps = meaning(inner)[0]
-        for place, (operation, name) in enumerate(steps):
-            if operation == "IMPORT_NAME" and (package or not steps[place - 2][1]):
-                (_, level), (_, members) = steps[place - 2 : place]
-                yield (module := resolve_name("." * int(str(level)) + str(name), package))
-                yield from (
-                    f"{module}.{member}" for member in (members if isinstance(members, tuple) else ())
-                )
+        steps, _ = meaning(inner)
+        for index, (operation, name) in enumerate(steps):
+            if operation != "IMPORT_NAME":
+                continue
+            _, leading_dots = steps[index - 2]
+            _, members = steps[index - 1]
+            if leading_dots and not package:
+                continue
+            module = resolve_name("." * leading_dots + name, package)
+            yield module
+            for member in members or ():
+                yield f"{module}.{member}"
 
 
-def _is_note(load: dis.Instruction, store: dis.Instruction) -> bool:
-    return store.opname == "STORE_NAME" and store.argval in _NOTES and load.opname != "LOAD_NAME"
+def _significant_instructions(code: CodeType) -> list[dis.Instruction]:
+    """Return the instructions, without those that do nothing or only store a class's docstring or name."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in _IGNORED]
+    metadata_offsets = set()
+    for load, store in pairwise(instructions):
+        if store.opname == "STORE_NAME" and store.argval in _CLASS_METADATA and load.opname != "LOAD_NAME":
+            metadata_offsets |= {load.offset, store.offset}
+    return [each for each in instructions if each.offset not in metadata_offsets]

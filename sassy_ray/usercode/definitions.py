@@ -1,61 +1,94 @@
-"""Which parts of a model or a complication decide its results, and so go into its fingerprint."""
+"""Fingerprints a study's models, methods and complications, and prepares them for pickling."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from dataclasses import fields
 
-from sassy_ray.runs.migrations.first_fingerprint import first_fingerprint
-from sassy_ray.study.architectures import Architecture, built_in
-from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, Complication, Condition
-from sassy_ray.study.methods import bare_name, is_built_in
+import cloudpickle
+
+from sassy_ray.methods import base as methods
+from sassy_ray.methods.base import Method
+from sassy_ray.study import architectures
+from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.complications import COMPLICATIONS, Complication, Condition
 from sassy_ray.usercode.faults import users_code
-from sassy_ray.usercode.fingerprint import Fingerprint
-from sassy_ray.usercode.walk import added_fields
+from sassy_ray.usercode.fingerprint import Fingerprint, changed_attributes
 
-if TYPE_CHECKING:
-    from sassy_ray.methods.base import Method
+Definition = Architecture | Condition | Method | None
+
+# Of an Architecture's fields, these are always in its fingerprint.
+CORE_FIELDS = ("perception", "reasoner", "cosine")
+# These never are, as they change no result. The manifest records what a search chose from `space`.
+HARMLESS_FIELDS = ("name", "title", "gpu_fraction", "cpus", "space", "needs_imagenet")
 
 
 def model_code(model: Architecture) -> str | None:
-    """None for a built-in model."""
-    return None if model is built_in(model.name) else _code(model.name, _model(model))
+    """Return the fingerprint of a user's model, or None for a built-in one."""
+    if architectures.is_built_in(model):
+        return None
+    return _fingerprint(model.name, model_parts(model))
 
 
 def complication_code(complication: Complication) -> str | None:
-    """None for a built-in complication."""
-    own = _own([complication])
-    return _code(complication.name, own) if own else None
+    """Return the fingerprint of a user's complication, or None for a built-in one."""
+    parts = complication_parts([complication])
+    return _fingerprint(complication.name, parts) if parts else None
 
 
-def method_code(method: "Method") -> str | None:
-    """None for a built-in method."""
-    return None if is_built_in(method) else _code(bare_name(method), (method,))
+def method_code(method: Method | None) -> str | None:
+    """Return the fingerprint of a user's method, or None for a built-in one or for no method."""
+    if method is None or methods.is_built_in(method):
+        return None
+    return _fingerprint(methods.bare_name(method), (method,))
 
 
-def reach(*definitions: "Architecture | Condition | Method") -> Fingerprint:
-    """For the user's modules that these come from, and those that they import as they run."""
-    parts = (_own(c for c, _ in d.parts) if isinstance(d, Condition) else d for d in definitions)
-    return Fingerprint([_model(part) if isinstance(part, Architecture) else part for part in parts])
+def reach(*definitions: Definition) -> Fingerprint:
+    """Find the user's modules that these definitions come from, and those that they import as they run."""
+    parts: list[object] = []
+    for definition in definitions:
+        if isinstance(definition, Architecture):
+            parts.append(model_parts(definition))
+        elif isinstance(definition, Condition):
+            parts.append(complication_parts(part.complication for part in definition.parts))
+        else:
+            parts.append(definition)
+    return Fingerprint(parts)
 
 
-def added_settings(model: Architecture) -> dict[str, object]:
-    """But for its space, since the manifest has what was chosen from it."""
-    return {
-        name: getattr(model, name)
-        for name, is_set in added_fields(model).items()
-        if is_set and name != "space"
-    }
+def send_by_value(*definitions: Definition) -> None:
+    """Make cloudpickle include the user's code that these definitions reach. Call it before pickling them.
+
+    Otherwise a pickle would only name the user's modules, which other processes and nodes cannot import.
+    """
+    distinct = {id(definition): definition for definition in definitions}
+    for module in reach(*distinct.values()).modules.values():
+        cloudpickle.register_pickle_by_value(module)
 
 
-def _code(name: str, parts: tuple) -> str:
-    """In the form that `manifest.same_code` compares."""
+def model_parts(model: Architecture) -> tuple:
+    """Return the parts of a model that decide its results."""
+    core = [getattr(model, name) for name in CORE_FIELDS]
+    return *core, *optional_fields(model).items()
+
+
+def optional_fields(model: Architecture) -> dict[str, object]:
+    """Return the other fields that shape a model's results, such as `frozen`, where the user has set them.
+
+    A field at its default is left out, so that adding one to `Architecture` changes no fingerprint.
+    """
+    changed = changed_attributes(model)
+    names = [field.name for field in fields(Architecture) if field.name not in CORE_FIELDS + HARMLESS_FIELDS]
+    return {name: changed[name] for name in names if name in changed}
+
+
+def complication_parts(complications: Iterable[Complication]) -> tuple:
+    """Return the parts that decide the results of those complications that are the user's own."""
+    return tuple(
+        (complication.apply, complication.removes_images)
+        for complication in complications
+        if complication is not COMPLICATIONS.get(complication.name)
+    )
+
+
+def _fingerprint(name: str, parts: tuple) -> str:
     with users_code(f"reading the code of {name}"):
-        todays = Fingerprint(parts).digest
-    return f"{first_fingerprint(parts) or todays}:{todays}"
-
-
-def _model(model: Architecture) -> tuple:
-    return model.perception, model.reasoner, model.cosine, *added_settings(model).items()
-
-
-def _own(parts: Iterable[Complication]) -> tuple:
-    return tuple((c.apply, c.removes_images) for c in parts if c is not BUILT_IN_COMPLICATIONS.get(c.name))
+        return Fingerprint(parts).digest

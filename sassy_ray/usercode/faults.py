@@ -1,4 +1,4 @@
-"""Faults in users' own models and complications."""
+"""Reports a fault in a user's own code as bad input."""
 
 import traceback
 from collections.abc import Iterator
@@ -10,12 +10,13 @@ from sassy_ray.usercode.ownership import is_users
 
 @contextmanager
 def users_code(what: str) -> Iterator[None]:
-    """A fault in the user's own code is bad input, and is reported with its place."""
+    """Turn any exception in the block into an InputError that says `what` failed, and at which line."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        place = next((f for f in reversed(frames) if is_users("", f.filename)), frames[-1])
-        raise InputError(f"{what} failed at {place.filename}:{place.lineno}: {error!r}") from error
+        users_frames = [frame for frame in frames if is_users("", frame.filename)]
+        innermost = (users_frames or frames)[-1]
+        raise InputError(f"{what} failed at {innermost.filename}:{innermost.lineno}: {error!r}") from error

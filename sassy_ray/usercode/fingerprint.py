@@ -1,4 +1,4 @@
-"""A fingerprint of some code and all the user's code and values that it can reach.
+"""Takes the fingerprint of some code, and of all the user's code and values that it can reach.
 
 It is taken from the bytecode in memory, which is what trials run. So comments, layout, and other
 definitions in the same file do not count, while a helper function or a constant does.
@@ -12,6 +12,7 @@ import re
 import sys
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary
@@ -19,140 +20,255 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sassy_ray.common.cache import digest
+from sassy_ray.study.architectures import Architecture, is_built_in
+from sassy_ray.study.complications import COMPLICATIONS, Complication
 from sassy_ray.usercode.bytecode import IMPORTERS, codes, dotted_names, imported_names, meaning
 from sassy_ray.usercode.late_imports import is_found, late_imports
-from sassy_ray.usercode.ownership import installation, is_users
-from sassy_ray.usercode.walk import Walk, cells, file_of, home_of
+from sassy_ray.usercode.ownership import PACKAGE, installation, is_ours, is_users
+from sassy_ray.usercode.walk import Visited, Walk, closure_of, file_of, home_of
 
-# What these hold belongs to the process and not to the code.
-AMBIENT = type(os.environ), logging.Logger, WeakKeyDictionary
-GLOBAL_GENERATORS = random.random.__self__, np.random.mtrand._rand  # type: ignore[attr-defined]
+# What these hold belongs to the process and not to the code, so only their types count.
+PROCESS_STATE = (type(os.environ), logging.Logger, WeakKeyDictionary)
+GLOBAL_GENERATORS = (random.random.__self__, np.random.mtrand._rand)  # type: ignore[attr-defined]
+
+NAME_LOOKUPS = {"globals", "eval", "modules"}  # through which code can reach a global by a string
 
 
-class Fingerprint(Walk):
+class CodeWalk(Walk):
+    """Walks from some values through all the user's code that they reach, and hashes it.
+
+    Attributes
+    ----------
+    digest
+        The hash.
+    modules
+        The user's modules that the code comes from, by name.
+    late_imports
+        The hash of each of the user's modules that the code imports inside a function, by name.
+    unfollowed_imports
+        Imports inside functions that cannot be followed, so that a change to them would go unseen.
+    """
+
     def __init__(self, *values: object) -> None:
-        self.modules: dict[str, ModuleType] = {}  # the user's modules that the code comes from
-        self.unseen: set[str] = set()  # imports within functions that cannot be followed
-        self._owners: dict[str, bool] = {}
+        self.modules: dict[str, ModuleType] = {}
+        self.unfollowed_imports: set[str] = set()
+        self._is_users: dict[str, bool] = {}  # by module
         self._imports: set[str] = set()
-        self._sets: list[Any] = []  # that the latest hash has met
+        self._sets: list[Any] = []  # that the latest call of `hash` has met
 
-        # A set has no order to walk in, and its members may lead back to it. So each member is hashed once,
-        # up to the sets that it holds, and those then count by their members' hashes.
-        items, ordered = [values], dict[int, tuple[object, object]]()
-        walked: dict[int, tuple[str, list[list[object]]]] = {}
-        for item in items:
-            if id(item) not in walked:
-                self._sets = []
-                own = self.hash(item, ChainMap({}, ordered) if walked else ordered)
-                walked[id(item)] = own, (held := [list(each) for each in self._sets])
-                items += (member for each in held for member in each)
-        lines = [(own, [sorted(walked[id(m)][0] for m in s) for s in held]) for own, held in walked.values()]
-        self.late, installed = late_imports(sorted(self._imports))  # the first is the user's, by name
-        self.digest = digest(lines[0], sorted(set(map(repr, lines))), self.late, installed)
+        hashes = self._hash_through_sets(values)
+        self.late_imports, installed = late_imports(sorted(self._imports))
+        self.digest = digest(hashes[0], sorted(set(map(repr, hashes))), self.late_imports, installed)
 
     def is_users(self, module: str) -> bool:
-        if module not in self._owners:
-            self._owners[module] = is_users(module, file_of(module))
-        if self._owners[module] and module in sys.modules:
+        if module not in self._is_users:
+            self._is_users[module] = is_users(module, file_of(module))
+        if self._is_users[module] and module in sys.modules:
             self.modules[module] = sys.modules[module]
-        return self._owners[module]
+        return self._is_users[module]
 
     def content(self, value: Any) -> object:
-        if isinstance(value, AMBIENT) or any(value is each for each in GLOBAL_GENERATORS):
+        if isinstance(value, PROCESS_STATE) or any(value is generator for generator in GLOBAL_GENERATORS):
             return type(value)
         if isinstance(value, set | frozenset):
             self._sets.append(value)
             return type(value), tuple(getattr(value, "__dict__", {}).items())
         if isinstance(value, type) and self.is_users(value.__module__):
-            special = [
-                (n, m) for n, m in vars(value).items() if n.startswith("__") and self.has(m, "__wrapped__")
-            ]
-            return super().content(value), type(value), tuple(special)
-        if isinstance(value, FunctionType | type) and not self.is_users(home := home_of(value)):
-            # A decorator's wrapper has the name of what it wraps, and its arguments in a closure.
-            wrapper = (
-                (value.__code__.co_qualname, tuple(cells(value).values())) if self._wraps_users(value) else ()
-            )
-            return super().content(value), home * (not home.startswith("sassy_ray")), wrapper
+            return super().content(value), type(value), self._wrapped_special_methods(value)
+        if isinstance(value, FunctionType | type) and not self.is_users(home_of(value)):
+            return self._library_definition(value)
         if self.has(value, "untyped_storage"):
-            plain = value.detach().cpu()
-            return super().content(plain.real), value.requires_grad, plain.is_complex() and plain.imag
+            tensor = value.detach().cpu()
+            imaginary_part = tensor.imag if tensor.is_complex() else False
+            return super().content(tensor.real), value.requires_grad, imaginary_part
         if isinstance(value, CodeType):
-            steps, handlers = meaning(value)
-            # A copy of each constant set, since only within one file or cell are equal ones shared.
-            steps = tuple((op, set(arg) if type(arg) is frozenset else arg) for op, arg in steps)
-            return steps, handlers, value.co_argcount, value.co_kwonlyargcount, value.co_varnames
-        if isinstance(value, ModuleType) and self._is_open(
-            value
-        ):  # handed on whole, so any of it may be used
-            return tuple(item for item in sorted(vars(value).items()) if not item[0].startswith("__"))
+            return _code_content(value)
+        if self._is_users_module(value):  # it is handed on whole, so any of it may be used
+            return _without_special_names(dict(sorted(vars(value).items())))
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, Mapping | list) or self._is_users_object(value):
-            # It may hold more than its items, or than the function that it wraps.
-            state = getattr(value, "__dict__", {}).items() if self._is_users_object(value) else ()
-            more = tuple(item for item in state if not item[0].startswith("__"))
-            return (
-                type(value),
-                super().content(value),
-                more,
-                isinstance(value, defaultdict) and value.default_factory,
-            )
+            return self._container(value)
         return super().content(value)
 
+    def function(self, function: FunctionType) -> object:
+        reached = self._outside_values(function)
+        inner_codes = list(codes(function.__code__))
+        names = {name for code in inner_codes for name in code.co_names}
+
+        # A name that is looked up as the code runs counts, if it is written out in a string within reach.
+        constants = [constant for code in inner_codes for constant in code.co_consts]
+        nearby = [*reached, *(function.__defaults__ or ()), *constants]
+        strings = sorted({value for value in nearby if isinstance(value, str)})
+        if names & NAME_LOOKUPS:
+            reached += _globals_named_in(strings, function)
+        self._note_imports(function)
+        if names & IMPORTERS:
+            self._note_imports_by_string(strings)
+
+        defaults = function.__defaults__, function.__kwdefaults__
+        return function.__code__, *defaults, vars(function), tuple(reached)
+
     def has(self, value: object, attribute: str) -> bool:
-        """Some objects, such as a dict of options, answer to any name."""
+        """Tell without asking the value, since some, such as a dict of options, answer to any name."""
         return inspect.getattr_static(value, attribute, None) is not None
 
     def library(self, module: str) -> tuple[str, ...]:
-        named = super().library(module)
-        return (named[0], installation(file_of(module) or "") or "") if named[1:] else named
+        package, *installed = super().library(module)
+        if not installed:
+            return (package,)
+        return package, installation(file_of(module) or "") or ""
 
-    def function(self, function: FunctionType) -> object:
-        reached, closure = [], cells(function)
-        for is_global, (name, *attributes) in dotted_names(function.__code__):
-            if name in (scope := function.__globals__ if is_global else closure):
-                value = scope[name]
-                while attributes and self._is_open(value) and attributes[0] in vars(value):
-                    value = vars(value)[attributes.pop(0)]
-                if isinstance(value, ModuleType) and not self._is_open(value):
-                    value = value, self.library(value.__name__)
-                reached.append(value)
-        # A name that is looked up as it runs counts if it is written out within reach.
-        inner = list(codes(function.__code__))
-        near = [
-            *reached,
-            *(function.__defaults__ or ()),
-            *(each for code in inner for each in code.co_consts),
-        ]
-        texts = sorted({each for each in near if isinstance(each, str)})
-        if {"globals", "eval", "modules"} & (used := {name for code in inner for name in code.co_names}):
-            words = dict.fromkeys(re.findall(r"\w+", " ".join(texts)))
-            reached += [function.__globals__[w] for w in words if w in function.__globals__ and w[:2] != "__"]
-        imports = set(imported_names(function.__code__, function.__globals__.get("__package__")))
-        self.unseen |= {name for name in imports if name.isidentifier() and not is_found(name)}
-        if IMPORTERS & used:
-            imports |= (named := {text for text in texts if is_found(text)})
-            self.unseen |= set() if named else {"a module whose name it works out"}
-        self._imports |= imports
-        return (
-            function.__code__,
-            function.__defaults__,
-            function.__kwdefaults__,
-            vars(function),
-            tuple(reached),
+    def _hash_through_sets(self, root: object) -> list[tuple[str, list[list[str]]]]:
+        """Hash the root, and then every member of every set that it leads to.
+
+        A set has no order to walk in, and its members may lead back to it. So each object is hashed only up
+        to the sets that it holds. It is returned with the sorted hashes of those sets' members.
+        """
+        visited_from_root: Visited = {}
+        own_hashes: dict[int, str] = {}
+        held_sets: dict[int, list[list[object]]] = {}
+        queue = [root]
+        for item in queue:
+            if id(item) in own_hashes:
+                continue
+            self._sets = []
+            visited = visited_from_root if item is root else ChainMap({}, visited_from_root)
+            own_hashes[id(item)] = self.hash(item, visited)
+            held_sets[id(item)] = [list(members) for members in self._sets]
+            for members in held_sets[id(item)]:
+                queue += members
+
+        def sorted_hashes(members: list[object]) -> list[str]:
+            return sorted(own_hashes[id(member)] for member in members)
+
+        return [(own_hashes[key], list(map(sorted_hashes, sets))) for key, sets in held_sets.items()]
+
+    def _wrapped_special_methods(self, cls: type) -> tuple:
+        """Return those such as `__init_subclass__`, which Python wraps, so that they are no functions."""
+        return tuple(
+            (name, member)
+            for name, member in vars(cls).items()
+            if name.startswith("__") and self.has(member, "__wrapped__")
         )
 
-    def _is_open(self, value: object) -> bool:
-        """Whether it is a module of the user's, or a folder without `__init__.py` that may hold some."""
+    def _library_definition(self, value: FunctionType | type) -> object:
+        """Name a library's function or class with its module. Ours have none, so that they can move."""
+        home = home_of(value)
+        wrapper: tuple = ()
+        if self._wraps_users_function(value):
+            # A decorator's wrapper has the name of what it wraps, and its own arguments in a closure.
+            wrapper = value.__code__.co_qualname, tuple(closure_of(value).values())
+        return super().content(value), "" if home.startswith(PACKAGE) else home, wrapper
+
+    def _container(self, value: Any) -> object:
+        """Return a mapping, list or user's object. It may hold more than its items or what it wraps."""
+        attributes = getattr(value, "__dict__", {}) if self._is_users_object(value) else {}
+        factory = value.default_factory if isinstance(value, defaultdict) else False
+        return type(value), super().content(value), _without_special_names(attributes), factory
+
+    def _outside_values(self, function: FunctionType) -> list[object]:
+        """Return the globals and closure variables that a function uses, followed into the user's modules."""
+        closure = closure_of(function)
+        values = []
+        for is_global, (name, *attributes) in dotted_names(function.__code__):
+            scope = function.__globals__ if is_global else closure
+            if name not in scope:
+                continue
+            value = scope[name]
+            while attributes and self._is_users_module(value) and attributes[0] in vars(value):
+                value = vars(value)[attributes.pop(0)]
+            if isinstance(value, ModuleType) and not self._is_users_module(value):
+                value = value, self.library(value.__name__)
+            values.append(value)
+        return values
+
+    def _note_imports(self, function: FunctionType) -> None:
+        names = set(imported_names(function.__code__, function.__globals__.get("__package__")))
+        self._imports |= names
+        self.unfollowed_imports |= {name for name in names if name.isidentifier() and not is_found(name)}
+
+    def _note_imports_by_string(self, strings: list[str]) -> None:
+        names = set(filter(is_found, strings))
+        self._imports |= names
+        if not names:
+            self.unfollowed_imports.add("a module whose name it works out")
+
+    def _is_users_module(self, value: object) -> bool:
+        """Tell whether it is a module of the user's, or a folder without `__init__.py` that may hold some."""
         if not isinstance(value, ModuleType):
             return False
-        return self.is_users(value.__name__) or (not file_of(value.__name__) and "__path__" in vars(value))
+        is_namespace_package = not file_of(value.__name__) and "__path__" in vars(value)
+        return self.is_users(value.__name__) or is_namespace_package
 
-    def _wraps_users(self, value: object) -> TypeGuard[FunctionType]:
-        inner = inspect.unwrap(value) if isinstance(value, FunctionType) else None
+    def _wraps_users_function(self, value: object) -> TypeGuard[FunctionType]:
+        if not isinstance(value, FunctionType):
+            return False
+        inner = inspect.unwrap(value)
         return isinstance(inner, FunctionType) and self.is_users(home_of(inner))
 
     def _is_users_object(self, value: object) -> bool:
         return not isinstance(value, type) and self.is_users(type(value).__module__)
+
+
+class Fingerprint(CodeWalk):
+    """The fingerprint that a run stores of a user's code.
+
+    It stays the same when this package moves a module, renames what the code does not name itself, or gives
+    a class a new field.
+    """
+
+    def name_of(self, value: ModuleType | FunctionType | type) -> str:
+        if isinstance(value, ModuleType) and is_ours(value.__name__):
+            return PACKAGE
+        return super().name_of(value)
+
+    def instance(self, value: Any) -> object:
+        cls = type(value)
+        if not is_ours(cls.__module__):
+            return super().instance(value)
+        if _is_registered(value):
+            return "built in", value.name
+        # The class is left out, so that it can be renamed. Methods are told apart by their `name`.
+        items = tuple(value) if isinstance(value, tuple) else ()
+        return PACKAGE, getattr(cls, "name", None), items, tuple(changed_attributes(value).items())
+
+    def _container(self, value: Any) -> object:
+        if isinstance(value, Architecture | Complication):  # of a user's subclass
+            return type(value), tuple(changed_attributes(value).items())
+        return super()._container(value)
+
+
+def changed_attributes(value: object) -> dict[str, Any]:
+    """Return an object's attributes, without the fields that this package declares, if at their default."""
+    attributes = dict(getattr(value, "__dict__", {}))
+    for cls in type(value).__mro__:
+        if is_ours(cls.__module__) and is_dataclass(cls):
+            for field in fields(cls):
+                if field.name in attributes and repr(attributes[field.name]) == repr(field.default):
+                    del attributes[field.name]
+    return attributes
+
+
+def _is_registered(value: object) -> bool:
+    if isinstance(value, Architecture):
+        return is_built_in(value)
+    return isinstance(value, Complication) and value is COMPLICATIONS.get(value.name)
+
+
+def _code_content(code: CodeType) -> object:
+    steps, handlers = meaning(code)
+    # Each constant set is copied, since only within one file or notebook cell are equal ones shared.
+    steps = tuple((name, set(value) if type(value) is frozenset else value) for name, value in steps)
+    return steps, handlers, code.co_argcount, code.co_kwonlyargcount, code.co_varnames
+
+
+def _without_special_names(attributes: Mapping[str, object]) -> tuple:
+    return tuple((name, value) for name, value in attributes.items() if not name.startswith("__"))
+
+
+def _globals_named_in(strings: list[str], function: FunctionType) -> list[object]:
+    """Return those of a function's globals whose names are words of these strings."""
+    words = dict.fromkeys(re.findall(r"\w+", " ".join(strings)))
+    scope = function.__globals__
+    return [scope[word] for word in words if word in scope and not word.startswith("__")]

@@ -1,46 +1,138 @@
-"""The names that users' stored pickles and fingerprints hold, whatever the layout has become since."""
+"""Finds this package's modules, classes and functions by the names that stored code has for them.
 
-import sys
+It covers what a user's model can hold: the public names, and all that their objects lead to. When you move
+or rename one of those that is not public, add it here. A public name is found wherever it moves.
+"""
+
+import pickle
 from importlib import import_module
-from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
-# By the folder that each module is in now, the name that it was released under.
-_MOVES = {
-    "common": "cache errors seeding terminal data.threads",
-    "scenes": "objects",
-    "study": "architectures grid settings data.complications data.training_set runs.trial",
-    "models.fast": "models.tap_products models.winograd",
-    "inputs": "models.pixels training.bank",
-    "training": "trained",
+from sassy_ray.usercode.ownership import PACKAGE, is_ours
+
+# For each module that has moved, its earlier names, the oldest first. All are within the package.
+EARLIER_MODULES = {
+    "clevr.models.logic_reasoner": ["models.logic_reasoner"],
+    "clevr.models.set_transformer": ["models.set_transformer"],
+    "clevr.models.slot_attention": ["models.slot_attention"],
+    "clevr.scenes.objects": ["objects", "scenes.objects"],
+    "clevr.scenes.patterns": ["scenes.patterns"],
+    "clevr.scenes.rule_file": ["scenes.rule_file"],
+    "clevr.scenes.rules": ["scenes.rules"],
+    "clevr.xil": ["training.methods.xil"],
+    "common.cache": ["cache"],
+    "common.errors": ["errors"],
+    "common.seeding": ["seeding"],
+    "common.terminal": ["terminal"],
+    "config.grid": ["grid", "study.grid"],
+    "inputs.pixels": ["models.pixels"],
+    "methods.base": ["training.methods.base"],
+    "methods.dfr": ["training.methods.dfr"],
+    "methods.erm": ["training.methods.erm"],
+    "methods.gce": ["training.methods.gce"],
+    "methods.group_dro": ["training.methods.group_dro"],
+    "methods.jtt": ["training.methods.jtt"],
+    "methods.logit_adjust": ["training.methods.logit_adjust"],
+    "methods.reweight": ["training.methods.reweight"],
+    "study.architectures": ["architectures"],
+    "study.complications": ["data.complications"],
+    "study.corruptions": ["study.harder"],
+    "study.settings": ["settings"],
+    "study.training_set": ["data.training_set"],
+    "study.trial": ["runs.trial"],
+    "training.classifier": ["models.classifier"],
+    "training.trained": ["trained"],
 }
-MOVED = {
-    f"sassy_ray.{old}": f"sassy_ray.{folder}.{old.rpartition('.')[2]}"
-    for folder, modules in _MOVES.items()
-    for old in modules.split()
+
+# For each class or function that has left its module or changed its name: its module and name in format 2.
+EARLIER_DEFINITIONS = {
+    "clevr.architectures._logic_reasoner": "study.architectures._logic",
+    "clevr.architectures._resnet": "study.architectures._resnet",
+    "clevr.architectures._resnet_perception": "study.architectures._resnet_perception",
+    "clevr.architectures._resnet_reasoner": "study.architectures._resnet_reasoner",
+    "clevr.architectures._set_transformer": "study.architectures._set_transformer",
+    "clevr.models.frozen_slots.FrozenSlots": "models.classifier.FrozenSlots",
+    "clevr.models.resnets.PerceptualResNet18": "models.resnet.PerceptualResNet18",
+    "clevr.models.resnets.ReasoningResNet18": "models.resnet.ReasoningResNet18",
+    "study.corruptions._adversarial": "study.harder.attack",
+    "study.corruptions._blur": "study.harder.blur",
+    "study.corruptions._gaussian": "study.harder.add_gaussian_noise",
+    "study.corruptions._long_tail": "study.harder.thin_to_a_tail",
+    "study.corruptions._mislabel": "study.complications._mislabel",
+    "study.corruptions._multiplied_by_noise": "study.complications._multiply_by_uniform",
+    "study.corruptions._noise": "study.complications._noise",
+    "study.corruptions._shortcut": "study.harder.plant_a_shortcut",
+    "study.corruptions._skew": "study.complications._skew",
+    "study.corruptions._small": "study.complications._small",
+    "study.corruptions._symmetric": "study.harder.relabel_evenly",
+    "study.corruptions._unchanged": "study.complications._unchanged",
+    "sweep.result.SweepResult": "sweep.driver.Outcome",
 }
-# A pickle imports any module whose name its code happens to use as a word, so these still import, empty.
-_GONE = """names sources data.disk models.weight_files models.fast_resnet models.fast_set_transformer
-training.allocator training.feeds training.plan sweep.agreement sweep.banking sweep.cluster sweep.dry_run
-sweep.inputs sweep.nodes sweep.options sweep.provenance sweep.resources sweep.workload"""
-# Never add to these: any other field enters a fingerprint only when it is not at its default.
-FIELDS = {
-    "Architecture": "name reasoner perception title cosine gpu_fraction cpus",
-    "Complication": "name apply strength limits meaning title removes_images",
-    "Grid": "models complications seeds",
-    "TrainingSet": "rows labels true_labels classes edits",
-}
 
 
-class Forwarder:
-    """An import hook that answers a moved module's released name with the module itself."""
+class RenamingUnpickler(pickle.Unpickler):
+    """Loads a pickle that names parts of this package as an earlier release had them.
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        is_ours = name in MOVED or name in (f"sassy_ray.{gone}" for gone in _GONE.split())
-        return ModuleSpec(name, self) if is_ours else None  # type: ignore[arg-type]
+    It only changes how this one pickle's names are looked up, and so leaves the process's imports alone.
+    """
 
-    def create_module(self, spec: ModuleSpec) -> None: ...
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("cloudpickle") and name == "subimport":  # how a pickle imports a whole module
+            return _import_module
+        if not is_ours(module):
+            return super().find_class(module, name)
+        for candidate in _candidates(module, name):
+            try:
+                return super().find_class(*candidate)
+            except (ImportError, AttributeError):
+                continue
+        raise pickle.UnpicklingError(f"sassy-ray no longer has {module}.{name}")
 
-    def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ in MOVED:
-            sys.modules[module.__name__] = import_module(MOVED[module.__name__])
+
+def old_module_name(module: str) -> str:
+    """Return the name by which a module counted in the fingerprints of formats 1 and 2."""
+    earlier = EARLIER_MODULES.get(_within_package(module)) if is_ours(module) else None
+    return f"{PACKAGE}.{earlier[0]}" if earlier else module
+
+
+def old_name(module: str, name: str) -> str:
+    """Return the name that one of this package's classes or functions had in formats 1 and 2."""
+    earlier = EARLIER_DEFINITIONS.get(f"{_within_package(module)}.{name}")
+    return earlier.rpartition(".")[2] if earlier else name
+
+
+def _candidates(module: str, name: str) -> list[tuple[str, str]]:
+    """List the modules and names under which a definition may be found today, the likeliest first."""
+    candidates = []
+    current_module = _current_module(module)
+    for current, earlier in EARLIER_DEFINITIONS.items():
+        earlier_module, _, earlier_name = f"{PACKAGE}.{earlier}".rpartition(".")
+        if earlier_name == name and _current_module(earlier_module) == current_module:
+            home, _, current_name = f"{PACKAGE}.{current}".rpartition(".")
+            candidates.append((home, current_name))
+    return [*candidates, (current_module, name), (PACKAGE, name)]
+
+
+def _current_module(module: str) -> str:
+    for current, earlier in EARLIER_MODULES.items():
+        if _within_package(module) in earlier:
+            return f"{PACKAGE}.{current}"
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    """Import a module that a pickle names. One of ours that is gone comes back empty.
+
+    cloudpickle lists every submodule whose name a function happens to use as a word, needed or not.
+    """
+    if not is_ours(name):
+        return import_module(name)
+    try:
+        return import_module(_current_module(name))
+    except ModuleNotFoundError:
+        return ModuleType(name)
+
+
+def _within_package(module: str) -> str:
+    return module.removeprefix(f"{PACKAGE}.")
