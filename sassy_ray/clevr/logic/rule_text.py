@@ -1,4 +1,4 @@
-"""What `learning.learn` found, in words and as a rule file."""
+"""Put learned rules into words, and write them as a rule file."""
 
 import json
 import math
@@ -6,73 +6,94 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-Learned = Mapping[str, Any]  # one class
+Learned = Mapping[str, Any]  # one class, as `learning.with_fit` returns it
 
 NO_FIT = "no short rule fits"
-WIDTH = 100
+# How much more of its own class's validation images than of the others' must meet a rule, as a share.
+MIN_SEPARATION = 0.5
+COMMENT_WIDTH = 100  # characters in a line of a rule file's comments
 
 
 def fits(found: Learned) -> bool:
-    """Whether it is at least half way from telling nothing to telling the class perfectly, on validation."""
-    met = found["met"]
-    return bool(found["objects"]) and (met is None or met - found["met_elsewhere"] >= 0.5)
+    """Return whether a class has a rule, and its validation images, if any, bear that rule out."""
+    if not found["objects"]:
+        return False
+    return found["met"] is None or found["met"] - found["met_elsewhere"] >= MIN_SEPARATION
 
 
 def notes(found: Learned) -> list[str]:
+    """Return sentences on how well a class's rule fits, and on each word that is in doubt."""
     if not found["objects"]:
         why = "none was found that sets its images apart" if found["images"] else "it has no training images"
         return [f"{NO_FIT.capitalize()}: {why}."]
-    fit = "It has no validation images to check the rule on."
-    if found["met"] is not None:
-        shares = (
-            f"by {found['met']:.0%} of its validation images and {found['met_elsewhere']:.0%} of the others"
+    if not fits(found):
+        return [f"{NO_FIT.capitalize()}: the best found is met {_by_shares(found)}."]
+
+    if found["met"] is None:
+        sentences = ["It has no validation images to check the rule on."]
+    else:
+        sentences = [f"Met {_by_shares(found)}."]
+    for entry in found["dropped"]:
+        heading = "Suspected confounder" if entry["word"] else "Left out"
+        sentences.append(f"{heading}: {what(entry)}. {_evidence(entry)}")
+    for entry in found["usual"]:
+        sentences.append(
+            f"In training its '{entry['of']}' is '{entry['word']}' in {entry['share']:.0%} of cases, against "
+            f"{entry['by_chance']:.0%} by chance: a partial confounder, or the effect of another class's "
+            "rule."
         )
-        if not fits(found):
-            return [f"{NO_FIT.capitalize()}: the best found is met {shares}."]
-        fit = f"Met {shares}."
-    return [
-        fit,
-        *(
-            f"{'Suspected confounder' if each['word'] else 'Left out'}: {what(each)}. {_grounds(each)}"
-            for each in found["dropped"]
-        ),
-        *(
-            f"In training its '{each['of']}' is '{each['word']}' in {each['share']:.0%} of cases, against "
-            f"{each['by_chance']:.0%} by chance: a partial confounder, or the effect of another class's rule."
-            for each in found["usual"]
-        ),
-        *(
-            f"The data cannot tell whether {what(each)} is needed, so it stays. {_grounds(each)}"
-            for each in found["undecided"]
-        ),
-    ]
+    for entry in found["undecided"]:
+        sentences.append(
+            f"The data cannot tell whether {what(entry)} is needed, so it stays. {_evidence(entry)}"
+        )
+    return sentences
 
 
 def what(entry: Mapping[str, Any]) -> str:
-    return f"'{entry['word']}' in '{entry['of']}'" if entry["word"] else f"the object '{entry['of']}'"
-
-
-def _grounds(entry: Mapping[str, Any]) -> str:
-    (seen, chance), (repeats, usual) = entry["elsewhere"], entry["repeats"]
-    own = f" Its own scenes hold {repeats:,} further such objects, against {usual:,.0f}." * (usual >= 0.5)
-    odds = entry["log_bayes_factor"] / math.log(10)
-    return (
-        f"Without it, {seen:,} more scenes of other classes meet the rule, "
-        f"where chance gives {chance:,.0f}.{own} "
-        f"Bayes factor for the wider rule: {f'10^{odds:.0f}' if odds >= 3 else f'{10**odds:.3g}'}."
-    )
+    """Name the word or the whole object that an entry of `dropped` or `undecided` is about."""
+    if entry["word"]:
+        return f"'{entry['word']}' in '{entry['of']}'"
+    return f"the object '{entry['of']}'"
 
 
 def as_file(heading: str, classes: Sequence[Learned], titles: Sequence[str]) -> str:
-    """A rule that does not fit is only a comment, so that nothing is rendered from it by mistake."""
+    """Return learned rules as the text of a rule file, with their notes as comments.
+
+    A rule that does not fit is commented out, so that nothing is rendered from it by mistake.
+    """
     lines = _comment(heading)
     for found, title in zip(classes, titles, strict=True):
         lines += ["", f"[[class]]  # {title}"]
-        keys = [name for name in ("objects", "also_class", "also_share") if name in found]
-        lines += [f"{'# ' * (not fits(found))}{name} = {json.dumps(found[name])}" for name in keys]
-        lines += [line for note in notes(found) for line in _comment(note)]
+        prefix = "" if fits(found) else "# "
+        for key in ("objects", "also_class", "also_share"):
+            if key in found:
+                lines.append(f"{prefix}{key} = {json.dumps(found[key])}")
+        for note in notes(found):
+            lines += _comment(note)
     return "\n".join(lines)
 
 
+def _by_shares(found: Learned) -> str:
+    return f"by {found['met']:.0%} of its validation images and {found['met_elsewhere']:.0%} of the others"
+
+
+def _evidence(entry: Mapping[str, Any]) -> str:
+    """Return the sentences that give the evidence for leaving a word or an object out."""
+    elsewhere, elsewhere_by_chance = entry["elsewhere"]
+    repeats, repeats_by_chance = entry["repeats"]
+    sentences = [
+        f"Without it, {elsewhere:,} more scenes of other classes meet the rule, "
+        f"where chance gives {elsewhere_by_chance:,.0f}."
+    ]
+    if repeats_by_chance >= 0.5:
+        sentences.append(
+            f"Its own scenes hold {repeats:,} further such objects, against {repeats_by_chance:,.0f}."
+        )
+    exponent = entry["log_bayes_factor"] / math.log(10)
+    bayes_factor = f"10^{exponent:.0f}" if exponent >= 3 else f"{10**exponent:.3g}"
+    sentences.append(f"Bayes factor for the wider rule: {bayes_factor}.")
+    return " ".join(sentences)
+
+
 def _comment(text: str) -> list[str]:
-    return textwrap.wrap(text, WIDTH, initial_indent="# ", subsequent_indent="#   ")
+    return textwrap.wrap(text, COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")

@@ -1,1 +1,1 @@
-"""Built-in datasets: rules give scene graphs, and scene graphs give images."""
+"""Generate CLEVR-like datasets: class rules give scene graphs, and a ray tracer turns those into images."""

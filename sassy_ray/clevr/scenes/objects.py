@@ -1,28 +1,35 @@
-"""The object table: ten rows of presence, position and one-hot attributes that describe a scene."""
+"""The object table: a scene as ten rows, each with an object's presence, position and one-hot attributes."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-IMAGE_SIZE = 128  # the side of the images that Slot Attention reads tables from
-SLOTS = 10
-FEATURES = 19
+IMAGE_SIZE = 128  # the side, in pixels, of the images that Slot Attention turns into tables
+SLOTS = 10  # rows of a table, and so the most objects in a scene
+FEATURES = 19  # columns of a table
+# The values of each attribute, in the order of their columns.
 ATTRIBUTES = {
     "shape": ("sphere", "cube", "cylinder"),
     "size": ("large", "small"),
     "material": ("rubber", "metal"),
     "color": ("cyan", "blue", "yellow", "purple", "red", "green", "gray", "brown"),
 }
-RIGHT = (0.6563112735748291, 0.7544902563095093, 0.0)  # as in every CLEVR scene
+# The camera's right and front as unit vectors along the floor. They are the same in every CLEVR scene.
+RIGHT = (0.6563112735748291, 0.7544902563095093, 0.0)
 FRONT = (0.7544902563095093, -0.6563112735748291, 0.0)
+
+# The columns of a table. A position is right, front and up, with -4 to 4 scene units scaled to 0 to 1.
 PRESENCE = 0
 POSITION = slice(1, 4)
 COLUMNS = {"shape": slice(4, 7), "size": slice(7, 9), "material": slice(9, 11), "color": slice(11, 19)}
 
 
-def place_of(thing: Mapping[str, Any]) -> tuple[float, float]:
-    """How far to the right and to the front an object stands, in a scene graph or as `describe` gives it."""
+def floor_position(thing: Mapping[str, Any]) -> tuple[float, float]:
+    """Return how far to the right and to the front an object stands, in scene units.
+
+    The object comes from a scene graph or from `describe`.
+    """
     if "3d_coords" not in thing:
         return thing["position"][0], thing["position"][1]
     x, y, _ = thing["3d_coords"]
@@ -30,15 +37,17 @@ def place_of(thing: Mapping[str, Any]) -> tuple[float, float]:
 
 
 def scene_table(scene: Mapping[str, Any]) -> np.ndarray:
-    """The true table of a CLEVR scene graph, float32 (10, 19), in the order of its objects."""
-    table = np.zeros((SLOTS, FEATURES), np.float32)
-    right, front = scene["directions"]["right"], scene["directions"]["front"]
+    """Return the true table of a CLEVR scene graph, float32 (10, 19), in the order of its objects."""
+    right = scene["directions"]["right"]
+    front = scene["directions"]["front"]
     if len(scene["objects"]) > SLOTS:
         raise ValueError(f"it has {len(scene['objects'])} objects and a table holds {SLOTS}")
+    table = np.zeros((SLOTS, FEATURES), np.float32)
     for row, thing in zip(table, scene["objects"], strict=False):
-        place = thing["3d_coords"]
+        coordinates = thing["3d_coords"]
+        position = np.array([np.dot(coordinates, right), np.dot(coordinates, front), coordinates[2]])
         row[PRESENCE] = 1
-        row[POSITION] = (np.array([np.dot(place, right), np.dot(place, front), place[2]]) + 4) / 8
+        row[POSITION] = (position + 4) / 8
         for attribute, values in ATTRIBUTES.items():
             if thing[attribute] not in values:
                 raise ValueError(f"{thing[attribute]!r} is not a CLEVR {attribute}")
@@ -47,10 +56,15 @@ def scene_table(scene: Mapping[str, Any]) -> np.ndarray:
 
 
 def describe(table: np.ndarray, least: float = 0.5) -> list[dict[str, Any]]:
-    """The objects present in a (10, 19) table, in words, with positions in scene units."""
-    return [
-        {name: values[int(row[COLUMNS[name]].argmax())] for name, values in ATTRIBUTES.items()}
-        | {"position": [float(v) * 8 - 4 for v in row[POSITION]], "presence": float(row[PRESENCE])}
-        for row in table
-        if row[PRESENCE] >= least
-    ]
+    """Return the objects of a (10, 19) table in words, leaving out those with a presence below `least`."""
+    return [_describe_row(row) for row in table if row[PRESENCE] >= least]
+
+
+def _describe_row(row: np.ndarray) -> dict[str, Any]:
+    """Return one object's likeliest attributes, its position in scene units, and its presence."""
+    thing: dict[str, Any] = {}
+    for attribute, values in ATTRIBUTES.items():
+        thing[attribute] = values[int(row[COLUMNS[attribute]].argmax())]
+    thing["position"] = [float(scaled) * 8 - 4 for scaled in row[POSITION]]
+    thing["presence"] = float(row[PRESENCE])
+    return thing

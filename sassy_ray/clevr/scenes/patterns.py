@@ -1,4 +1,8 @@
-"""The objects of a rule, and the words for them: `cyan (small cube) in front of 2 red objects`."""
+"""The objects that a rule asks for, and how they are written: `cyan (small cube) in front of 2 red objects`.
+
+Words in brackets are confounders: the object has them in the training and validation sets, but the rule
+does not require them.
+"""
 
 import re
 from collections import Counter
@@ -6,111 +10,166 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sassy_ray.clevr.scenes.objects import ATTRIBUTES, SLOTS, place_of
+from sassy_ray.clevr.scenes.objects import ATTRIBUTES, SLOTS, floor_position
 from sassy_ray.common.errors import InputError, unknown
 
-Thing = Mapping[str, Any]  # an object of a scene graph or of a table
-Traits = tuple[tuple[str, str], ...]  # (attribute, value) pairs, sorted
+Thing = Mapping[str, Any]  # an object in a scene graph or in a table
+Trait = tuple[str, str]  # an attribute and its value, such as ("color", "red")
+Traits = tuple[Trait, ...]  # sorted
 
-SIDE = "side"
-WORDS = {**ATTRIBUTES, SIDE: ("left", "right")}
+SIDE = "side"  # the attribute that says in which half of the scene an object stands
+WORDS = {**ATTRIBUTES, SIDE: ("left", "right")}  # the values of every attribute that a rule may name
+WORD_ORDER = ("size", "color", "material", "shape", SIDE)  # the order in which attributes are written
 ATTRIBUTE_OF = {value: attribute for attribute, values in WORDS.items() for value in values}
-# CLEVR's own questions use most of these.
+# Other words that are accepted for a value. CLEVR's own questions use most of them.
 SYNONYMS = {
     "grey": "gray",
     "big": "large",
     "tiny": "small",
     "ball": "sphere",
+    "balls": "sphere",
+    "spheres": "sphere",
     "block": "cube",
+    "blocks": "cube",
+    "cubes": "cube",
+    "cylinders": "cylinder",
     "matte": "rubber",
     "metallic": "metal",
     "shiny": "metal",
 }
-SYNONYMS |= {f"{noun}s": SYNONYMS.get(noun, noun) for noun in (*ATTRIBUTES["shape"], "ball", "block")}
-FILLER_WORDS = ("a", "an", "object", "objects", "thing", "things", "on", "the")
+FILLER_WORDS = ("a", "an", "object", "objects", "thing", "things", "on", "the")  # these are ignored
 NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+# The number that each word or numeral stands for.
 COUNTS = {word: count for count, name in enumerate(NUMBERS, 1) for word in (name, str(count))}
 
 
-def has(thing: Thing, traits: Traits) -> bool:
-    return all(
-        (place_of(thing)[0] < 0) == (value == "left") if name == SIDE else thing.get(name) == value
-        for name, value in traits
-    )
+def has_traits(thing: Thing, traits: Traits) -> bool:
+    """Return whether an object has all of these traits."""
+    for attribute, value in traits:
+        actual = _side_of(thing) if attribute == SIDE else thing.get(attribute)
+        if actual != value:
+            return False
+    return True
+
+
+def without_side(traits: Traits) -> Traits:
+    """Return the traits that say what an object looks like, leaving out where it stands."""
+    return tuple((attribute, value) for attribute, value in traits if attribute != SIDE)
+
+
+def _side_of(thing: Thing) -> str:
+    rightward, _ = floor_position(thing)
+    return "left" if rightward < 0 else "right"
 
 
 @dataclass(frozen=True, order=True)
 class Pattern:
-    """One object of a rule."""
+    """One object that a rule asks for.
+
+    `row` expresses "in front of". For each r above 0, the rule's objects in row r must all stand in front of
+    its objects in row -r. An object in row 0 may stand anywhere.
+    """
 
     required: Traits
     confounder: Traits = ()
-    row: int = 0  # the objects of row r are all in front of those of row -r. Row 0 may stand anywhere.
+    row: int = 0
 
     @property
     def is_placed(self) -> bool:
-        return bool(self.row) or SIDE in dict(self.required + self.confounder)
+        """Whether the pattern says anything about where its object stands."""
+        return self.row != 0 or SIDE in dict(self.required + self.confounder)
 
     def text(self, count: int = 1) -> str:
+        """Return the words for `count` such objects, as in `2 large (gray) cubes`."""
         words = dict(self.required + self.confounder)
-        words["shape"] = words.get("shape", "object") + "s" * (count > 1)
-        words |= {SIDE: f"on the {words[SIDE]}"} if SIDE in words else {}
-        words |= {attribute: f"({words[attribute]})" for attribute, _ in self.confounder}
-        said = [words[name] for name in ("size", "color", "material", "shape", SIDE) if name in words]
-        return " ".join([str(count)] * (count > 1) + said).replace(") (", " ")
+        words.setdefault("shape", "object")
+        if count > 1:
+            words["shape"] += "s"
+        if SIDE in words:
+            words[SIDE] = f"on the {words[SIDE]}"
+        for attribute, _ in self.confounder:
+            words[attribute] = f"({words[attribute]})"
+        text = " ".join(words[attribute] for attribute in WORD_ORDER if attribute in words)
+        text = text.replace(") (", " ")  # neighbouring confounders share their brackets
+        return f"{count} {text}" if count > 1 else text
 
 
-def write(patterns: Iterable[Pattern]) -> list[str]:
-    """The strings that `read` takes. A row holds objects of one description."""
-    groups = Counter(patterns)
-    behind = {-each.row: f" in front of {each.text(count)}" for each, count in groups.items() if each.row < 0}
-    return [each.text(count) + behind.get(each.row, "") for each, count in groups.items() if each.row >= 0]
+def format_patterns(patterns: Iterable[Pattern]) -> list[str]:
+    """Return the descriptions that `parse_patterns` reads. The objects in one row must be alike."""
+    counts = Counter(patterns)
+    back_rows = {pattern.row: pattern.text(count) for pattern, count in counts.items() if pattern.row < 0}
+    texts = []
+    for pattern, count in counts.items():
+        if pattern.row < 0:
+            continue
+        text = pattern.text(count)
+        if -pattern.row in back_rows:
+            text += f" in front of {back_rows[-pattern.row]}"
+        texts.append(text)
+    return texts
 
 
-def read(texts: Iterable[str]) -> tuple[Pattern, ...]:
-    """A pattern for each object that the strings describe."""
-    patterns, row = list[Pattern](), 0
+def parse_patterns(texts: Iterable[str]) -> tuple[Pattern, ...]:
+    """Return a pattern for each object that the descriptions ask for."""
+    patterns: list[Pattern] = []
+    row = 0
     for text in texts:
-        first, *rest = re.split(r"\b(in\s+front\s+of|behind)\b", text.lower())
-        if len(rest) > 2:
+        parts = re.split(r"\b(in\s+front\s+of|behind)\b", text.lower())
+        if len(parts) > 3:
             raise InputError(f"{text!r} has more than one `in front of` or `behind`, and a string takes one.")
-        if rest:
-            row += 1
-            front, back = (rest[1], first) if rest[0] == "behind" else (first, rest[1])
-            for part, sign in (front, 1), (back, -1):
-                patterns += [replace(each, row=sign * row) for each in _group(part, text)]
-        else:
-            patterns += _group(first, text)
+        if len(parts) == 1:
+            patterns += _parse_group(parts[0], text)
+            continue
+        front, relation, back = parts
+        if relation == "behind":
+            front, back = back, front
+        row += 1
+        patterns += [replace(pattern, row=row) for pattern in _parse_group(front, text)]
+        patterns += [replace(pattern, row=-row) for pattern in _parse_group(back, text)]
     return tuple(patterns)
 
 
-def _group(words: str, text: str) -> list[Pattern]:
-    """Read words such as `2 large (gray) cubes`, where brackets mark the confounder."""
+def _parse_group(words: str, text: str) -> list[Pattern]:
+    """Parse words such as `2 large (gray) cubes`. Errors quote `text`, the whole description."""
     if re.search(r"[\[\]{}<>（）]", words):  # noqa: RUF001
         raise InputError(f'in {text!r}: a confounder takes round brackets, as in "large (red) sphere".')
     if re.search(r"\b(left|right)\s+of\b", words):
         raise InputError(f"in {text!r}: left and right are halves of the scene, and not relations.")
-    count = 1
-    if number := re.match(rf"\s*(\d+|{'|'.join(NUMBERS)})\s", words):
-        if number[1] not in COUNTS:
-            raise InputError(f"in {text!r}: a count is from 1 to {SLOTS}.")
-        count, words = COUNTS[number[1]], words[number.end() :]
-    found: tuple[dict[str, str], dict[str, str]] = ({}, {})
-    for index, part in enumerate(re.split(r"\(([^()]*)\)", words)):  # outside and inside brackets, by turns
+    count, words = _split_off_count(words, text)
+
+    required: dict[str, str] = {}
+    confounder: dict[str, str] = {}
+    # The parts lie outside and inside brackets by turns.
+    for index, part in enumerate(re.split(r"\(([^()]*)\)", words)):
         if "(" in part or ")" in part:
             raise InputError(f"the brackets in {text!r} do not pair up.")
+        traits = confounder if index % 2 == 1 else required
         for word in part.split():
             if word in FILLER_WORDS:
                 continue
-            value = SYNONYMS.get(word, word)
-            if word in COUNTS:
-                raise InputError(f"in {text!r}: a count stands first, outside brackets.")
-            if value not in ATTRIBUTE_OF:
-                raise InputError(f"in {text!r}: {unknown('word', word, ATTRIBUTE_OF)}")
-            attribute = ATTRIBUTE_OF[value]
-            if any(attribute in traits for traits in found):
+            attribute, value = _parse_trait(word, text)
+            if attribute in required or attribute in confounder:
                 raise InputError(f"{text!r} gives the {attribute} twice. Describe one object a string.")
-            found[index % 2][attribute] = value
-    if not found[0]:
+            traits[attribute] = value
+    if not required:
         raise InputError(f"{text!r} needs a shape, size, material, color or side outside brackets.")
-    return [Pattern(tuple(sorted(found[0].items())), tuple(sorted(found[1].items())))] * count
+    return [Pattern(tuple(sorted(required.items())), tuple(sorted(confounder.items())))] * count
+
+
+def _split_off_count(words: str, text: str) -> tuple[int, str]:
+    """Return the number that the words start with, or else 1, and the remaining words."""
+    number = re.match(rf"\s*(\d+|{'|'.join(NUMBERS)})\s", words)
+    if not number:
+        return 1, words
+    if number[1] not in COUNTS:
+        raise InputError(f"in {text!r}: a count is from 1 to {SLOTS}.")
+    return COUNTS[number[1]], words[number.end() :]
+
+
+def _parse_trait(word: str, text: str) -> Trait:
+    if word in COUNTS:
+        raise InputError(f"in {text!r}: a count stands first, outside brackets.")
+    value = SYNONYMS.get(word, word)
+    if value not in ATTRIBUTE_OF:
+        raise InputError(f"in {text!r}: {unknown('word', word, ATTRIBUTE_OF)}")
+    return ATTRIBUTE_OF[value], value

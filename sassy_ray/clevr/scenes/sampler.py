@@ -1,30 +1,30 @@
-"""Draw a scene's objects and their places, as CLEVR-Hans does."""
+"""Draw random objects for a scene so that it meets one class's rule and no other, as CLEVR-Hans does.
 
-import math
-from collections.abc import Callable
+A scene has its rule's objects first, and then extra objects. No extra object fits one of the rule's patterns,
+because a second match, say in another colour, would give the confounder away.
+"""
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, place_of
-from sassy_ray.clevr.scenes.patterns import SIDE, Pattern, Thing, has
+from sassy_ray.clevr.scenes.objects import floor_position
+from sassy_ray.clevr.scenes.patterns import SIDE, Pattern, Thing, Traits, has_traits, without_side
+from sassy_ray.clevr.scenes.placement import POSITION_TRIES, PlacedThing, place, place_all
 from sassy_ray.clevr.scenes.rules import KINDS, Rules
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import stream
 
-RADIUS = {"large": 0.7, "small": 0.35}
-EXTENT = 3.0  # objects' centres lie within this of the origin, along x and y
-GAP = 0.25  # between two objects' radii
-MARGIN = 0.4  # between two centres along RIGHT and along FRONT, so that relations are never in doubt
-
-RULE_TRIES = 2000
-LAYOUT_TRIES = 500
-PLACE_TRIES = 50
+KIND_TRIES = 2000  # attempts to choose the kinds of a scene's objects
+CHECK_TRIES = 500  # attempts to lay out a scene when rules are checked
+# Rendering tries far longer, so that rules which passed the check by luck do not fail halfway through.
+RENDER_TRIES = 100 * CHECK_TRIES
 ALWAYS_HOLDS = "its confounder always holds, so confounder_rate must be 1"
 
 
 def draw_count(rules: Rules, label: int, rng: np.random.Generator, with_also: bool = False) -> int:
+    """Return a random number of objects for a scene of a class."""
     fewest = max(rules.min_objects, len(rules.wanted(label, with_also)))
     return int(rng.integers(fewest, rules.max_objects + 1))
 
@@ -36,50 +36,64 @@ def draw_objects(
     holds: bool | None,
     rng: np.random.Generator,
     with_also: bool = False,
-    patience: int = 100,  # so that rules which passed the check by luck do not fail halfway through a dataset
-) -> list[dict[str, Any]]:
-    """`count` placed objects that meet class `label`'s rule exactly once, and no other class's.
+    tries: int = RENDER_TRIES,
+) -> list[PlacedThing]:
+    """Return `count` placed objects that meet the rule of class `label` exactly once, and no other rule.
 
-    The confounder holds or fails as `holds` says; None leaves it to chance, like any free attribute.
+    `holds` says whether the confounder must hold or fail. With None it is random, like any free attribute.
+    With `with_also`, the objects meet the rule of the class's also_class as well.
     """
     if rules.is_placed or with_also:
-        return _draw_in_place(rules, label, count, holds, rng, with_also, patience)
-    for _ in range(LAYOUT_TRIES * patience):
-        kinds = _draw_kinds(rules, label, count, holds, rng)
-        if placed := _place(kinds, rng):
-            return placed
+        return _draw_and_place_one_by_one(rules, label, count, holds, rng, with_also, tries)
+    for _ in range(tries):
+        things = place_all(_draw_kinds(rules, label, count, holds, rng), rng)
+        if things:
+            return things
     raise InputError(f"class {label}: {_no_room(count)}.")
 
 
 def check(rules: Rules) -> None:
-    """Fail now if some kind of scene cannot be drawn. The fullest scenes are the hardest."""
+    """Raise an InputError if the rules call for a scene that cannot be drawn.
+
+    It tries every sort of scene of every class at the largest size, which is the hardest.
+    """
     rng = stream(0, "check rules")
     for label, rule in enumerate(rules.classes):
-        cases: list[bool | None] = [None]
-        if rule.confounded:
-            cases += [True] * (rules.confounder_rate > 0) + [False] * (rules.confounder_rate < 1)
-        for holds in cases:
-            for with_also in [False] * (rule.also_share < 1) + [True] * (rule.also_share > 0):
-                draw_objects(rules, label, rules.max_objects, holds, rng, with_also, patience=1)
+        confounder_cases: list[bool | None] = [None]
+        if rule.confounded and rules.confounder_rate > 0:
+            confounder_cases.append(True)
+        if rule.confounded and rules.confounder_rate < 1:
+            confounder_cases.append(False)
+
+        also_cases = []
+        if rule.also_share < 1:
+            also_cases.append(False)
+        if rule.also_share > 0:
+            also_cases.append(True)
+
+        for holds in confounder_cases:
+            for with_also in also_cases:
+                draw_objects(rules, label, rules.max_objects, holds, rng, with_also, CHECK_TRIES)
 
 
 def _draw_kinds(
     rules: Rules, label: int, count: int, holds: bool | None, rng: np.random.Generator
 ) -> list[Thing]:
+    """Choose the kinds of all of a scene's objects, for rules in which positions do not matter."""
     rule = rules.classes[label]
-    wanted = [p.required + p.confounder if holds else p.required for p in rule.patterns]
-    choices = [[kind for kind in KINDS if has(kind, traits)] for traits in wanted]
-    # A second match for a rule's object, in another colour say, would give the confounder away.
-    extras = [kind for kind in KINDS if not any(has(kind, p.required) for p in rule.patterns)]
+    choices = [_kinds_with(_traits_to_draw(pattern, holds)) for pattern in rule.patterns]
+    extras = _kinds_without([pattern.required for pattern in rule.patterns])
 
-    obstacle = ALWAYS_HOLDS
-    for _ in range(RULE_TRIES):
-        things: list[Thing] = [kinds[rng.integers(len(kinds))] for kinds in choices]
+    obstacle = ALWAYS_HOLDS  # why the latest attempt failed
+    for _ in range(KIND_TRIES):
+        things = [_choose(kinds, rng) for kinds in choices]
         if holds is False and rule.confounder_holds(things):
             continue
-        if (other := rules.rival(things, label)) is not None:
-            obstacle = _also_meets(other, holds)
+        rival = rules.rival(things, label)
+        if rival is not None:
+            obstacle = _also_meets(rival, holds)
             continue
+
         allowed = list(extras)
         while len(things) < count and allowed:
             index = rng.integers(len(allowed))
@@ -95,62 +109,112 @@ def _draw_kinds(
     raise InputError(f"class {label} cannot be drawn: {obstacle}.")
 
 
-def _draw_in_place(
+def _draw_and_place_one_by_one(
     rules: Rules,
     label: int,
     count: int,
     holds: bool | None,
     rng: np.random.Generator,
     with_also: bool,
-    patience: int,
-) -> list[dict[str, Any]]:
-    """Where rules speak of places, an object must stand somewhere before it can be judged."""
+    tries: int,
+) -> list[PlacedThing]:
+    """Draw a scene for rules in which positions matter, so that an object is judged once it is placed."""
     wanted = rules.wanted(label, with_also)
-    asked = [Pattern(p.required + p.confounder if holds else p.required, row=p.row) for p in wanted]
-    looks = [tuple(trait for trait in each.required if trait[0] != SIDE) for each in asked]
-    choices = [[kind for kind in KINDS if has(kind, traits)] for traits in looks]
-    things: list[dict[str, Any]] = []
+    patterns = [Pattern(_traits_to_draw(pattern, holds), row=pattern.row) for pattern in wanted]
+    choices = [_kinds_with(without_side(pattern.required)) for pattern in patterns]
+    # An extra object may look like one that the rule wants on one side, if it stands on the other.
+    extras = _kinds_without([pattern.required for pattern in wanted if SIDE not in dict(pattern.required)])
 
-    def is_right(pattern: Pattern, thing: Thing) -> bool:
-        return has(thing, pattern.required) and all(
-            (place_of(thing)[1] > place_of(other)[1]) == (pattern.row > 0)
-            for other, its in zip(things, asked, strict=False)
-            if its.row == -pattern.row != 0
-        )
-
-    anywhere = [each.required for each in wanted if SIDE not in dict(each.required)]
-    extras = [kind for kind in KINDS if not any(has(kind, traits) for traits in anywhere)]
-    obstacle = _no_room(count)
-    for _ in range(LAYOUT_TRIES * patience):
-        things.clear()
-        for pattern, kinds in zip(asked, choices, strict=True):
-            if not (thing := _put(kinds[rng.integers(len(kinds))], things, rng, partial(is_right, pattern))):
-                break
-            things.append(thing)
-        if len(things) < len(asked):
+    obstacle = _no_room(count)  # why the latest attempt failed
+    for _ in range(tries):
+        things = _place_rule_objects(patterns, choices, rng)
+        if things is None:
             continue
         if holds is False and rules.classes[label].confounder_holds(things):
-            obstacle = ALWAYS_HOLDS if obstacle == _no_room(count) else obstacle
+            if obstacle == _no_room(count):
+                obstacle = ALWAYS_HOLDS
             continue
-        if (other := rules.rival(things, label, with_also)) is not None:
-            obstacle = _also_meets(other, holds)
+        rival = rules.rival(things, label, with_also)
+        if rival is not None:
+            obstacle = _also_meets(rival, holds)
             continue
-        for _ in range(PLACE_TRIES * count):
-            if len(things) == count:
-                return things
-            if not extras:
-                raise InputError(f"class {label} cannot be drawn: {_cannot_fill(count)}.")
-            if not (thing := _put(extras[rng.integers(len(extras))], things, rng)):
-                obstacle = _no_room(count)
-                break
-            is_repeat = any(has(thing, each.required) for each in wanted)
-            if not is_repeat and rules.rival([*things, thing], label, with_also) is None:
-                things.append(thing)
-        else:
-            if obstacle == _cannot_fill(count) and len(things) == len(asked):
-                break
-            obstacle = _cannot_fill(count)
+
+        failure = _place_extras(things, extras, rules, label, count, rng, with_also)
+        if failure is None:
+            return things
+        failed_to_fill_twice = failure == obstacle == _cannot_fill(count)
+        obstacle = failure
+        if not extras or (failed_to_fill_twice and len(things) == len(patterns)):
+            break
     raise InputError(f"class {label} cannot be drawn: {obstacle}.")
+
+
+def _place_rule_objects(
+    patterns: Sequence[Pattern], choices: Sequence[Sequence[Thing]], rng: np.random.Generator
+) -> list[PlacedThing] | None:
+    """Place an object for each pattern, of one of its choices of kind. Return None if one finds no room."""
+    things: list[PlacedThing] = []
+
+    def stands_correctly(pattern: Pattern, thing: Thing) -> bool:
+        if not has_traits(thing, pattern.required):
+            return False
+        for other, other_pattern in zip(things, patterns, strict=False):
+            if pattern.row != 0 and other_pattern.row == -pattern.row:
+                is_in_front = floor_position(thing)[1] > floor_position(other)[1]
+                if is_in_front != (pattern.row > 0):
+                    return False
+        return True
+
+    for pattern, kinds in zip(patterns, choices, strict=True):
+        thing = place(_choose(kinds, rng), things, rng, accept=partial(stands_correctly, pattern))
+        if thing is None:
+            return None
+        things.append(thing)
+    return things
+
+
+def _place_extras(
+    things: list[PlacedThing],
+    extras: Sequence[Thing],
+    rules: Rules,
+    label: int,
+    count: int,
+    rng: np.random.Generator,
+    with_also: bool,
+) -> str | None:
+    """Add extra objects to `things` until there are `count`. Return what prevented it, or None."""
+    wanted = rules.wanted(label, with_also)
+    for _ in range(POSITION_TRIES * count):
+        if len(things) == count:
+            return None
+        if not extras:
+            break
+        thing = place(_choose(extras, rng), things, rng)
+        if thing is None:
+            return _no_room(count)
+        is_repeat = any(has_traits(thing, pattern.required) for pattern in wanted)
+        if not is_repeat and rules.rival([*things, thing], label, with_also) is None:
+            things.append(thing)
+    return _cannot_fill(count)
+
+
+def _traits_to_draw(pattern: Pattern, holds: bool | None) -> Traits:
+    if holds:
+        return pattern.required + pattern.confounder
+    return pattern.required
+
+
+def _kinds_with(traits: Traits) -> list[Thing]:
+    return [kind for kind in KINDS if has_traits(kind, traits)]
+
+
+def _kinds_without(descriptions: Sequence[Traits]) -> list[Thing]:
+    """Return the kinds of object that fit none of the descriptions."""
+    return [kind for kind in KINDS if not any(has_traits(kind, traits) for traits in descriptions)]
+
+
+def _choose(kinds: Sequence[Thing], rng: np.random.Generator) -> Thing:
+    return kinds[int(rng.integers(len(kinds)))]
 
 
 def _also_meets(other: int, holds: bool | None) -> str:
@@ -169,33 +233,4 @@ def _no_room(count: int) -> str:
     return (
         f"{count} objects do not fit on the floor, as too many must be large. "
         "Lower max_objects, or allow more small objects"
-    )
-
-
-def _place(kinds: list[Thing], rng: np.random.Generator) -> list[dict[str, Any]] | None:
-    placed: list[dict[str, Any]] = []
-    for kind in kinds:
-        if not (thing := _put(kind, placed, rng)):
-            return None
-        placed.append(thing)
-    return placed
-
-
-def _put(
-    kind: Thing, placed: list[dict[str, Any]], rng: np.random.Generator, suits: Callable[[Thing], bool] = bool
-) -> dict[str, Any] | None:
-    radius = RADIUS[kind["size"]]
-    for x, y in rng.uniform(-EXTENT, EXTENT, (PLACE_TRIES, 2)).tolist():
-        is_free = all(_apart(x, y, radius, *other["3d_coords"]) for other in placed)
-        if is_free and suits(thing := {**kind, "3d_coords": [x, y, radius]}):
-            return thing | {"rotation": rng.uniform(0, math.tau)}
-    return None
-
-
-def _apart(x: float, y: float, radius: float, other_x: float, other_y: float, other_radius: float) -> bool:
-    dx, dy = x - other_x, y - other_y
-    return (
-        abs(dx * RIGHT[0] + dy * RIGHT[1]) >= MARGIN
-        and abs(dx * FRONT[0] + dy * FRONT[1]) >= MARGIN
-        and math.hypot(dx, dy) >= radius + other_radius + GAP
     )
