@@ -1,1 +1,4 @@
-"""Datasets: reading, downloading, the image cache and the complications. No torch, no Ray."""
+"""Datasets: from a source to rows and images that are cached once, with splits as index arrays.
+
+`preparation.prepare` is the way in. No torch, no Ray.
+"""

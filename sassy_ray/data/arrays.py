@@ -1,90 +1,60 @@
-"""Writes a dataset's rows and decoded images into the cache, in constant memory."""
+"""Reads and writes the cache's .npy files without holding them in memory."""
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from sassy_ray.clevr.scenes.objects import FEATURES, SLOTS
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS7, Rules, confounder_flag, is_stray, published_rules
-from sassy_ray.common import terminal
-from sassy_ray.common.cache import atomic, require_room
-from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.images import stream_images
-from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.listing import Listing
-from sassy_ray.data.reader import Entry
+from sassy_ray.common.cache import atomic
+from sassy_ray.common.errors import InputError
 
 
-def write_arrays(dataset: Dataset, rows: Listing, absent: list[int | None], unfinished: ExitStack) -> None:
-    """Write scratch files, which take their names when `unfinished` closes without an error."""
+def map_array(path: Path) -> np.ndarray:
+    """Return a cache file as a read-only memory map."""
+    try:
+        return np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise damaged_cache_file(path) from error
 
-    def start(split: str, size: int | None, dtype: np.dtype, shape: tuple[int, ...]) -> IO[bytes]:
-        path = dataset.file(split, size)
-        return unfinished.enter_context(_array_file(path, dtype, (dataset.counts[split], *shape)))
 
-    sizes, total = [size for size in absent if size], sum(dataset.counts.values())
+def is_whole(path: Path) -> bool:
+    """Tell whether a cache file is there, at its full length."""
+    try:
+        map_array(path)
+    except InputError:
+        return False
+    return True
 
-    def smaller(free: int) -> str:
-        size = math.isqrt(int(0.9 * free) // (3 * total)) // 16 * 16
-        return f" Or pass --image-size {size}, which would fit." * bool(size)
 
-    require_room(dataset.folder.parent, total * sum(3 * size**2 for size in sizes), smaller)
-    if None in absent:
-        for split in SPLITS:
-            dtype, records = _records(rows, split, published_rules(dataset.classes))
-            start(split, None, dtype, ()).writelines(records)
-    if sizes:
-        files = {s: [start(s, size, np.dtype("u1"), (size, size, 3)) for size in sizes] for s in SPLITS}
-        targets = (files[split] for split in SPLITS for _ in range(dataset.counts[split]))
-        images = stream_images((entry.file for split in SPLITS for entry in rows.entries(split)), sizes)
-        with terminal.progress(f"Preparing {total:,} images", total) as advance:
-            for target, resized in zip(targets, images, strict=True):
-                for file, pixels in zip(target, resized, strict=True):
-                    file.write(pixels.data)
-                advance(1)
+def damaged_cache_file(path: Path) -> InputError:
+    """Return the error for a file that the cache should hold."""
+    return InputError(f"{path} is missing or damaged. Run the command again to prepare it.")
+
+
+class ArrayWriter:
+    """Fills an .npy file a row at a time, in any order.
+
+    It uses no memory map, because a write to one meets a full disk as SIGBUS and not as an error.
+    """
+
+    def __init__(self, file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        self._file = file
+        self._dtype = dtype
+        self._header_bytes = file.tell()
+        self._row_bytes = dtype.itemsize * math.prod(shape[1:])
+
+    def __setitem__(self, index: int, row: np.ndarray | tuple) -> None:
+        self._file.seek(self._header_bytes + int(index) * self._row_bytes)
+        self._file.write(np.asarray(row, self._dtype).tobytes())
 
 
 @contextmanager
-def _array_file(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator[IO[bytes]]:
-    """An .npy file to append rows to. Writing through a memory map would meet a full disk as SIGBUS."""
-    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+def new_array(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator[ArrayWriter]:
+    """Yield a writer of a scratch file, which becomes `path` only if the block succeeds."""
     with atomic(path) as scratch, scratch.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        yield file
-
-
-def _records(rows: Listing, split: str, rules: Rules) -> tuple[np.dtype, Iterator[bytes]]:
-    """A split's names, labels, flags and tables, as the records of a structured array."""
-    width, tables, scenes, strays = 1, True, 0, 0
-    for entry in rows.entries(split):
-        width, tables = max(width, len(entry.name)), tables and entry.table is not None
-        scenes += bool(entry.scene)
-        if entry.scene and is_stray(_labelled_scene(entry), rules):
-            strays, name = strays + 1, entry.name
-    if 0 < strays <= scenes / 5:  # many more, and this is some other dataset
-        terminal.warn(
-            f"{split} follows CLEVR-Hans{7 if rules is CLEVR_HANS7 else 3}'s rules but for "
-            f"{terminal.count(strays, 'scene')}, such as {name}, "
-            "so results will not say where its confounders hold."
-        )
-    fields = [("name", f"<U{width}"), ("label", "<i8"), ("holds", "i1")]
-    more: list[tuple] = [("table", "<f4", (SLOTS, FEATURES))] * tables + [("group", "<i8")] * bool(
-        rows.group_values
-    )
-    more += [("truth", "<i8")] * bool(rows.columns and rows.columns.true_label)
-    dtype = np.dtype(fields + more)
-
-    def record(entry: Entry) -> bytes:
-        flag = confounder_flag(_labelled_scene(entry), strays > 0, rules) if entry.scene else None
-        values = (entry.name, entry.label, flag if flag in (True, False) else -1)
-        return np.array((*values, *(getattr(entry, name) for name, *_ in more)), dtype).tobytes()
-
-    return dtype, map(record, rows.entries(split))
-
-
-def _labelled_scene(entry: Entry) -> dict[str, Any]:
-    return (entry.scene or {}) | {"class_id": entry.label}
+        yield ArrayWriter(file, dtype, shape)

@@ -33,9 +33,14 @@ class Columns:
     )
     image_column: str | None = option(None, "the image's file", metavar="COLUMN", must_be="a column's name")
 
+    @property
+    def has_groups(self) -> bool:
+        """Whether any column divides the classes into groups."""
+        return self.group not in ([], [NO_GROUP])
+
     def __str__(self) -> str:
         text = f"labels from {self.label}"
-        if self.group != [NO_GROUP]:
+        if self.has_groups:
             text += f", groups by {' and '.join(self.group)}"
         if self.true_label:
             text += f", true labels from {self.true_label}"

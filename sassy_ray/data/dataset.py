@@ -1,46 +1,102 @@
-"""A dataset as the cache holds it, under a digest of its content, for trials to share by memory map."""
+"""A prepared dataset, and how trials read it from the cache.
+
+Its folder holds two files. `rows.npy` has a row for each image, in the order of the image store.
+`splits.npz` names that store, and has an array of indices for each split. So one index finds an image's
+row, its pixels and its features.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
-from sassy_ray.clevr.scenes.objects import describe
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS7, Rules, published_rules
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
-from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.arrays import damaged_cache_file, is_whole, map_array
+from sassy_ray.data.columns import Columns
+from sassy_ray.data.image_store import FOLDER, ImageStore, ImageView
 
-FOLDER = "datasets-1"  # renumber when the same source would give other rows or pixels
-NO_GROUP = "none"  # for --group
-CONFOUNDER_STATES = ("holds", "broken", "")  # what splits a class into groups where no column does
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Of a table. Those not given are found by their names."""
-
-    label: str | None = None
-    groups: list[str] = field(default_factory=list)
-    true_label: str | None = None
-    image: str | None = None
-
-    def __str__(self) -> str:
-        groups = f", groups by {' and '.join(self.groups)}" * (self.groups != [NO_GROUP])
-        return f"labels from {self.label}{groups}" + f", true labels from {self.true_label}" * bool(
-            self.true_label
-        )
+MAX_CLASSES = 10_000
+UNKNOWN = -1  # as a confounder's flag or a true label
+CONFOUNDER_STATES = ("holds", "broken", "")  # what divides a class into groups where no column does
 
 
-@dataclass(frozen=True, eq=False)
+class SplitIndex(NamedTuple):
+    """The store that holds a dataset's images, and the indices in it of each split's images."""
+
+    store: ImageStore
+    splits: dict[str, np.ndarray]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file, np.load(file) as stored:
+                arrays = dict(stored)
+            store = ImageStore(str(arrays.pop("store")), int(arrays.pop("count")))
+        except (OSError, ValueError, EOFError, KeyError, BadZipFile) as error:
+            raise damaged_cache_file(path) from error
+        return cls(store, arrays)
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {"store": self.store.key, "count": self.store.count, **self.splits}
+        np.savez(path, **arrays)
+
+
 class Split:
-    names: np.ndarray  # text (n,)
-    labels: np.ndarray  # int64 (n,)
-    tables: np.ndarray | None  # float32 (n, 10, 19); None if any image has no scene graph
-    confounder_holds: np.ndarray  # int8 (n,): 1, 0, or -1 where unknown
-    attributes: np.ndarray  # int64 (n,): each image's place in `Dataset.attributes`
-    truths: np.ndarray | None  # int64 (n,) from --true-label, -1 where unknown. Nothing trains on them.
+    """The columns of one split, each with a value for every image. A column is read when it is first used."""
+
+    def __init__(self, rows: np.ndarray, indices: np.ndarray) -> None:
+        self._rows = rows
+        self.indices = indices  # of its images, among the dataset's rows and in the image store
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """Each image's name, as the dataset has it."""
+        return self._column("name")
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each image's class, as int64."""
+        return self._column("label")
+
+    @cached_property
+    def source_splits(self) -> np.ndarray:
+        """The split that the source gave each image. It is another only where this split was made."""
+        return self._column("source_split")
+
+    @cached_property
+    def tables(self) -> np.ndarray | None:
+        """Each image's object table, as float32. None if any image has no scene graph."""
+        if not self._has("table") or not self._column("has_table").all():
+            return None
+        return self._column("table")
+
+    @cached_property
+    def confounder_holds(self) -> np.ndarray:
+        """Whether the class's confounder holds in each image, as int8: 1, 0 or UNKNOWN."""
+        return self._column("holds")
+
+    @cached_property
+    def attributes(self) -> np.ndarray:
+        """Each image's index in `Dataset.attributes`, as int64."""
+        if self._has("group"):
+            return self._column("group")
+        return 1 - self.confounder_holds.astype(np.int64)
+
+    @cached_property
+    def truths(self) -> np.ndarray | None:
+        """The classes from --true-label, as int64, or UNKNOWN. Nothing trains on them."""
+        return self._column("truth") if self._has("truth") else None
+
+    def _has(self, column: str) -> bool:
+        return column in (self._rows.dtype.names or ())
+
+    def _column(self, column: str) -> np.ndarray:
+        return np.asarray(self._rows[column][self.indices])
 
 
 @dataclass(frozen=True)
@@ -48,91 +104,86 @@ class Dataset:
     """A prepared dataset. It holds no path, so it works on any node whose cache has its files."""
 
     name: str
-    digest: str  # of the images, labels and scene graphs
+    digest: str  # of the images, labels, splits and scene graphs
     classes: int
-    counts: dict[str, int]  # images in each split
-    rendered: bool  # made by `sassy render`
+    counts: dict[str, int]  # of the images in each split
+    rendered: bool  # whether `sassy render` made it
     archive_sha256: str | None = None  # of a download
-    class_names: list[str] = field(default_factory=list)  # none if classes are only numbered
-    group_values: list[str] = field(default_factory=list)  # such as `place 0`. Each splits every class.
+    class_names: list[str] = field(default_factory=list)  # empty if the classes are only numbered
+    group_values: list[str] = field(default_factory=list)  # such as `place 0`; each divides every class
     columns: Columns | None = None  # if it is a table
-    notes: list[str] = field(default_factory=list)  # of splits that were made, and images that two share
-    pixels: str = ""  # a digest of a table's images alone, so that other labels share them
+    notes: list[str] = field(default_factory=list)  # on splits that were made, and images that two share
     test_digest: str = ""  # of a table's test split alone
+    rules: list[dict[str, Any]] = field(default_factory=list)  # that its classes keep, as in a rule file
+    benchmark: str = ""  # the published dataset whose rules its scenes keep
 
     def __hash__(self) -> int:
         return hash(self.digest)
 
     @property
     def attributes(self) -> Sequence[str]:
+        """What divides each class into groups."""
         return self.group_values or CONFOUNDER_STATES
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if self.class_names else str(label)
 
     def class_title(self, label: int) -> str:
-        """A name in words as it is, and a number as `Class 0`."""
-        return f"Class {name}" if (name := self.class_name(label)).lstrip("-").isdecimal() else name
+        """Return a class's name for a reader: words as they are, and a number as `Class 0`."""
+        name = self.class_name(label)
+        if name.lstrip("-").isdecimal():
+            return f"Class {name}"
+        return name
 
     def group_names(self, attributes: Sequence[str]) -> list[str]:
-        """Group `label * len(attributes) + attribute` is a class crossed with one of these."""
-        return [
-            self.class_title(k) + f", {each}" * bool(each) for k in range(self.classes) for each in attributes
-        ]
-
-    def images(self, split: str, size: int) -> np.ndarray:
-        """A read-only memory map, uint8 (n, size, size, 3)."""
-        return _load(self.file(split, size))
+        """Name each class crossed with each attribute, in the order `label * len(attributes) + attribute`."""
+        names = []
+        for label in range(self.classes):
+            title = self.class_title(label)
+            names += [f"{title}, {attribute}" if attribute else title for attribute in attributes]
+        return names
 
     def split(self, split: str) -> Split:
-        rows = _load(self.file(split, None))
-        held = {name: np.array(rows[name]) for name in rows.dtype.names or () if name != "name"}
-        attributes = held["group"] if self.group_values else 1 - held["holds"].astype(np.int64)
-        return Split(
-            rows["name"], held["label"], held.get("table"), held["holds"], attributes, held.get("truth")
-        )
+        """Return the names, labels and other columns of a split."""
+        return Split(map_array(self.rows_file), self.index().splits[split])
 
-    def follows(self, known: Rules) -> bool:
-        """Whether a sample of its training scenes keeps these rules, and their confounders."""
-        train, rules = self.split("train"), known.classes
-        if self.classes != len(rules) or train.tables is None:
-            return False
-        every = len(train.labels) // 300 + 1
-        scenes = zip(train.labels[::every], map(describe, train.tables[::every]), strict=True)
-        return all(
-            rules[label].met_by(things) and rules[label].confounder_holds(things) is not False
-            for label, things in scenes
-        )
+    def images(self, split: str, size: int) -> ImageView:
+        """Return the images of a split, indexed like a uint8 array of shape (images, size, size, 3)."""
+        index = self.index()
+        return index.store.images(index.splits[split], size)
 
-    def files(self, size: int | None) -> list[Path]:
-        """The cache files that `split` reads and, given a size, those that `images` reads."""
-        return [self.file(split, each) for each in dict.fromkeys([None, size]) for split in SPLITS]
+    def index(self) -> SplitIndex:
+        """Read where the images of each split are."""
+        return SplitIndex.load(self.index_file)
 
     @property
     def folder(self) -> Path:
         return cache_dir() / FOLDER / self.digest
 
-    def file(self, split: str, size: int | None) -> Path:
-        if size is None:
-            # The first release's rows did not say where CLEVR-Hans7's confounders hold.
-            is_renewed = published_rules(self.classes) is CLEVR_HANS7 and not self.rendered
-            return self.folder / f"{split}-rows{'-2' * is_renewed}.npy"
-        return self.folder.with_name(self.pixels or self.digest) / f"{split}-images-{size}.npy"
+    @property
+    def rows_file(self) -> Path:
+        return self.folder / "rows.npy"
+
+    @property
+    def index_file(self) -> Path:
+        return self.folder / "splits.npz"
+
+    def files(self, size: int | None) -> list[Path]:
+        """List the cache files that `split` reads and, given a size, those that `images` reads.
+
+        The former name the latter, so a node must have `files(None)` before it can ask with a size.
+        """
+        files = [self.rows_file, self.index_file]
+        if size is not None:
+            files.append(self.index().store.file(size))
+        return files
 
     def absent(self, sizes: Sequence[int]) -> list[int | None]:
-        """The sizes that are not all in the cache; None stands for the rows."""
-        absent: list[int | None] = []
-        for size in (None, *sizes):
-            try:
-                for split in SPLITS:
-                    _load(self.file(split, size))
-            except InputError:
-                absent.append(size)
+        """Return the image sizes that the cache lacks, after a None if it lacks the rows."""
+        try:
+            store = self.index().store
+        except InputError:
+            return [None, *sizes]
+        absent: list[int | None] = [] if is_whole(self.rows_file) else [None]
+        absent += [size for size in sizes if not store.has(size)]
         return absent
-
-
-def _load(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is missing or damaged. Run the command again to prepare it.") from error

@@ -1,34 +1,55 @@
-"""Telling from file metadata alone that a dataset is as it was."""
+"""Tell from file metadata alone whether a dataset's files have changed."""
 
 import hashlib
+import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from sassy_ray.data.files import File, Member, reading
 
+COARSE_TICK = 2.0  # seconds between the timestamps of a file system that stores whole seconds
+FINE_TICK = 0.03  # seconds between the timestamps of any other
 
-class Fingerprint(NamedTuple):
-    value: str
-    newest: int  # the last change to any file, in nanoseconds
+
+class FileState(NamedTuple):
+    """A summary of the names, sizes and times of a set of files."""
+
+    value: str  # equal for as long as no file changes
+    newest: int  # the last change to any file, in nanoseconds since 1970
 
     def settle(self) -> None:
-        """Wait out the file system's clock tick, within which a second edit would get the same times."""
-        tick = 2.0 if self.newest % 10**9 == 0 else 0.03
-        time.sleep(min(tick, max(0, self.newest / 1e9 + tick - time.time())))
+        """Wait until another edit would give a file a later timestamp than `newest`.
+
+        Two edits within one tick of the file system's clock get the same timestamp.
+        """
+        stores_whole_seconds = self.newest % 10**9 == 0
+        tick = COARSE_TICK if stores_whole_seconds else FINE_TICK
+        seconds_left = self.newest / 1e9 + tick - time.time()
+        time.sleep(min(tick, max(0, seconds_left)))
 
 
-def fingerprint(files: Iterable[File]) -> Fingerprint:
-    """Changes when a file is added, removed, renamed or written, even with its size and mtime kept."""
-    total = newest = 0
+def file_state(files: Iterable[File]) -> FileState:
+    """Return a state that changes when a file is added, removed, renamed or written.
+
+    It also notices a write that keeps the file's size and modification time.
+    """
+    total = 0
+    newest = 0
     for file in files:
-        file = file.archive if isinstance(file, Member) else file
-        try:
-            stat = file.stat()
-        except OSError:
-            with reading(file):
-                raise
-        state = ascii((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
-        total += int.from_bytes(hashlib.sha256(state.encode()).digest())  # a sum ignores the listing's order
+        path = file.archive if isinstance(file, Member) else file
+        stat = _stat(path)
+        summary = ascii((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
+        # A sum does not depend on the order in which the files were listed.
+        total += int.from_bytes(hashlib.sha256(summary.encode()).digest())
         newest = max(newest, stat.st_ctime_ns)
-    return Fingerprint(f"{total:x}", newest)
+    return FileState(f"{total:x}", newest)
+
+
+def _stat(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except OSError:
+        with reading(path):  # entered only on failure, as it costs about as much as the call itself
+            raise

@@ -1,4 +1,7 @@
-"""A folder or a zip archive seen as one tree of files. Archives are read in place, never unpacked."""
+"""Read a folder or a zip archive as one tree of files. Archives are read in place, never unpacked.
+
+Paths within a tree are strings joined by `/`. A folder's path ends in `/`, and the root's path is empty.
+"""
 
 import lzma
 import os
@@ -15,15 +18,20 @@ from typing import IO
 
 from sassy_ray.common.errors import InputError
 
-MAX_ARCHIVE_BYTES = 500 * 10**9  # unpacked
-MAX_ARCHIVE_FILES = 2_000_000
-MAX_FILE_BYTES = 256 * 10**6  # for a file that is read whole
-MAX_DEPTH = 12
-LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+MAX_ARCHIVE_BYTES = 500 * 10**9  # the size of an archive's contents, unpacked
+MAX_ARCHIVE_FILES = 2_000_000  # entries in one archive
+MAX_FILE_BYTES = 256 * 10**6  # the size of a file that is read into memory whole
+MAX_DEPTH = 12  # levels of nested folders
+CHUNK_BYTES = 10**6  # how much of a file is read at a time
+# Files and folders that operating systems and tools leave behind, in lower case.
+IGNORED_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 RESTORE = "Restore it, or fetch the dataset again."
 
 # zipfile raises RuntimeError for a password, or for a compression method that it lacks.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_INDEX_ENTRY_SIGNATURE = b"PK\x01\x02"  # the bytes that start each entry of a zip archive's index
+_UTF8_FLAG = 0x800  # set on a zip entry whose name is declared to be UTF-8
+_EXTENSION = re.compile(r"\.[a-z]{2,4}$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,32 +49,38 @@ File = Path | Member
 
 
 class Folder:
-    """Paths within a tree are strings joined by `/`. A folder's ends in `/`, and the top's is empty."""
+    """A folder on disk, seen as a tree of files."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def file(self, path: str) -> File:
+        """Return the file at a path within the tree."""
         return self.path / path
 
     def children(self, folder: str) -> Iterator[str]:
+        """Yield the paths of the files and folders directly in `folder`, in no particular order."""
         with reading(self.path / folder), os.scandir(self.path / folder) as items:
             for item in items:
-                if not _is_litter(item.name):
-                    yield folder + item.name + ("/" if item.is_dir() else "")
+                if not _is_ignored(item.name):
+                    ending = "/" if item.is_dir() else ""
+                    yield folder + item.name + ending
 
     def every_subfolder(self, folder: str) -> list[str]:
+        """Return the sorted paths of the folders directly in `folder`, including empty ones."""
         return subfolders(self, folder)
 
 
 class Archive:
-    """The same view of a zip file."""
+    """A zip archive, seen as a tree of files."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.members: dict[str, zipfile.ZipInfo] = {}
-        self.folders: dict[str, list[str]] = {"": []}
-        self.listed: dict[str, set[str]] = defaultdict(set)  # folders with an entry of their own, by parent
+        # The children of each folder that has a file somewhere below it.
+        self._children: dict[str, list[str]] = {"": []}
+        # The subfolders of each folder that have an entry of their own. Only these can be empty.
+        self._listed_subfolders: dict[str, set[str]] = defaultdict(set)
         try:
             self.zip = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
@@ -74,96 +88,118 @@ class Archive:
                 f"{path} is not a zip archive, or is cut short ({error}). "
                 "Pass a complete zip file, or the dataset's unpacked folder."
             ) from error
-        items = self.zip.infolist()
-        if len(items) > MAX_ARCHIVE_FILES or sum(item.file_size for item in items) > MAX_ARCHIVE_BYTES:
+        entries = self.zip.infolist()
+        unpacked_bytes = sum(entry.file_size for entry in entries)
+        if len(entries) > MAX_ARCHIVE_FILES or unpacked_bytes > MAX_ARCHIVE_BYTES:
             raise InputError(
                 f"{path} is past the limit for an archive, {MAX_ARCHIVE_FILES:,} files and "
                 f"{MAX_ARCHIVE_BYTES // 10**9} GB unpacked. Unpack it and pass the folder."
             )
-        for item in items:
-            self._check(item)
-            self._add(item)
+        for entry in entries:
+            self._check_entry(entry)
+            self._add_entry(entry)
 
-    def _check(self, item: zipfile.ZipInfo) -> None:
-        """The archive's index has no checksum, and damage to it would hide files without a sign."""
+    def file(self, path: str) -> File:
+        """Return the file at a path within the tree."""
+        return Member(self.path, path)
+
+    def children(self, folder: str) -> Iterator[str]:
+        """Yield the paths of the files and non-empty folders directly in `folder`."""
+        return iter(self._children[folder])
+
+    def every_subfolder(self, folder: str) -> list[str]:
+        """Return the sorted paths of the folders directly in `folder`, including empty ones."""
+        return sorted(self._listed_subfolders[folder].union(subfolders(self, folder)))
+
+    def _check_entry(self, entry: zipfile.ZipInfo) -> None:
+        """Refuse a damaged entry of the index, which has no checksum and could hide files without a sign."""
         try:
-            self.zip.open(item).close()  # compares the name with the copy beside the data
-            if b"PK\x01\x02" in item.extra + item.comment:
+            self.zip.open(entry).close()  # compares the entry's name with the copy beside its data
+            if _INDEX_ENTRY_SIGNATURE in entry.extra + entry.comment:
                 raise ValueError("an entry runs into the next")
         except (zipfile.BadZipFile, ValueError) as error:
             raise InputError(f"{self.path} has a damaged index ({error}). Fetch it again.") from error
 
-    def _add(self, item: zipfile.ZipInfo) -> None:
-        name = item.filename.replace("\\", "/")
-        if not item.flag_bits & 0x800:  # macOS and Info-ZIP write UTF-8 without setting its flag
-            with suppress(UnicodeError):
-                name = name.encode("cp437").decode()
+    def _add_entry(self, entry: zipfile.ZipInfo) -> None:
+        """Add a file or a folder of the index to the tree."""
+        name = _entry_name(entry)
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if ".." in parts or name.startswith("/"):
             raise InputError(f"{self.path} holds {name}, a path outside the archive. Pack the dataset again.")
-        if not parts or any(map(_is_litter, parts)):
+        if not parts or any(map(_is_ignored, parts)):
             return
+
+        parent = "".join(f"{part}/" for part in parts[:-1])
+        path = parent + parts[-1]
         if name.endswith("/"):
-            self.listed["".join(f"{part}/" for part in parts[:-1])].add("/".join(parts) + "/")
+            self._listed_subfolders[parent].add(f"{path}/")
             return
-        folder = ""
-        for part in parts[:-1]:
-            parent, folder = folder, f"{folder}{part}/"
-            if folder not in self.folders:
-                self.folders[folder] = []
-                self.folders[parent].append(folder)
-        path = folder + parts[-1]
-        if self.members.setdefault(path, item) is not item:
+        if path in self.members:
             raise InputError(f"{self.path} holds {path} twice. Pack the dataset again.")
-        self.folders[folder].append(path)
+        self._add_folders(parts[:-1])
+        self._children[parent].append(path)
+        self.members[path] = entry
 
-    def file(self, path: str) -> File:
-        return Member(self.path, path)
-
-    def children(self, folder: str) -> Iterator[str]:
-        return iter(self.folders[folder])
-
-    def every_subfolder(self, folder: str) -> list[str]:
-        """Those that hold no file, too."""
-        return sorted(self.listed[folder].union(subfolders(self, folder)))
+    def _add_folders(self, names: list[str]) -> None:
+        """Add a chain of nested folders, starting at the root."""
+        parent = ""
+        for name in names:
+            folder = f"{parent}{name}/"
+            if folder not in self._children:
+                self._children[folder] = []
+                self._children[parent].append(folder)
+            parent = folder
 
 
 Tree = Folder | Archive
 
 
 def open_tree(path: Path) -> Tree:
+    """Return the tree of files in a folder or a zip archive."""
     with reading(path):
         if path.is_dir():
             return Folder(path)
         if not path.is_file():  # opening a pipe would hang
             raise InputError(f"{path} is neither a folder nor a zip file.")
         stat = path.stat()
-        return _archive(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, os.getpid())
+        return _open_archive(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, os.getpid())
 
 
 @lru_cache(maxsize=2)
-def _archive(path: Path, *state: int) -> Archive:
-    """Kept open while the file is unchanged. A forked process must not share the file's position."""
+def _open_archive(path: Path, *cache_key: int) -> Archive:
+    """Open an archive, and keep it open while the file is unchanged.
+
+    The key includes the process id, because a forked process must not share the file's position.
+    """
     return Archive(path)
 
 
 def subfolders(tree: Tree, folder: str) -> list[str]:
+    """Return the sorted paths of the folders directly in `folder`. An archive's empty ones are left out."""
     return sorted(path for path in tree.children(folder) if path.endswith("/"))
 
 
 def refuse_dangling_links(tree: Tree, folder: str, names: Collection[str] | None = None) -> None:
-    """One that stood for a folder would look like a file that is no image, and be passed over."""
-    for path in tree.children(folder) if isinstance(tree, Folder) else ():
-        name, link = path.removeprefix(folder).lower(), tree.path / path
-        is_wanted = (
-            name in names if names else not name.endswith("/") and not re.search(r"\.[a-z]{2,4}$", name)
-        )
-        if is_wanted and not link.exists():
+    """Raise an InputError if `folder` holds a broken link that may stand for a subfolder.
+
+    Such a link looks like a file that is not an image, so it would be skipped without a word. The links
+    checked are those with one of `names`, in lower case, or by default those with no file extension.
+    """
+    if not isinstance(tree, Folder):
+        return
+    for path in tree.children(folder):
+        name = path.removeprefix(folder).lower()
+        if names:
+            may_stand_for_folder = name in names
+        else:
+            may_stand_for_folder = not name.endswith("/") and not _EXTENSION.search(name)
+        link = tree.path / path
+        if may_stand_for_folder and not link.exists():
             raise InputError(f"{link} is a link to {link.readlink()}, which is not there. Mend or remove it.")
 
 
 def walk(tree: Tree, folder: str) -> Iterator[str]:
-    """Every file below a folder, in no particular order."""
+    """Yield the path of every file below a folder, in no particular order."""
     if folder.count("/") > MAX_DEPTH:
         raise InputError(f"{tree.file(folder)} is over {MAX_DEPTH} folders deep. Remove any circular link.")
     for path in tree.children(folder):
@@ -175,41 +211,62 @@ def walk(tree: Tree, folder: str) -> Iterator[str]:
 
 @contextmanager
 def reading(file: File) -> Iterator[None]:
-    """Turn a failure to read into an error that names the file."""
+    """Turn a failure to read within the block into an InputError that names the file."""
     try:
         yield
     except _READ_ERRORS as error:
-        cause = "it is encrypted" if "is encrypted" in str(error) else getattr(error, "strerror", None)
-        advice = RESTORE if isinstance(file, Path) else "Fetch the archive again, or pass it unpacked."
-        if isinstance(error, PermissionError):
-            advice = "Give yourself read access to it."
-        raise InputError(f"cannot read {file}: {cause or error}. {advice}") from error
+        raise InputError(f"cannot read {file}: {_cause(error)}. {_advice(file, error)}") from error
 
 
 @contextmanager
 def open_file(file: File) -> Iterator[IO[bytes]]:
+    """Open a file on disk or in an archive for binary reading."""
     with reading(file):
-        stream: IO[bytes]
-        if isinstance(file, Member):
-            archive = open_tree(file.archive)
-            if not isinstance(archive, Archive) or file.path not in archive.members:
-                raise InputError(f"{file.archive} changed while it was being read. Run the command again.")
-            stream = archive.zip.open(archive.members[file.path])
-        else:
-            stream = file.open("rb")
+        stream = _open_member(file) if isinstance(file, Member) else file.open("rb")
         with stream:
             yield stream
 
 
 def read_bytes(file: File) -> bytes:
+    """Return the content of a file of at most MAX_FILE_BYTES."""
     chunks: list[bytes] = []
     with open_file(file) as stream:
-        while chunk := stream.read(10**6):
+        while chunk := stream.read(CHUNK_BYTES):
             chunks.append(chunk)
-            if len(chunks) * 10**6 > MAX_FILE_BYTES:
+            if len(chunks) * CHUNK_BYTES > MAX_FILE_BYTES:
                 raise InputError(f"{file} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Shrink it.")
     return b"".join(chunks)
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in LITTER
+def _open_member(member: Member) -> IO[bytes]:
+    archive = open_tree(member.archive)
+    if not isinstance(archive, Archive) or member.path not in archive.members:
+        raise InputError(f"{member.archive} changed while it was being read. Run the command again.")
+    return archive.zip.open(archive.members[member.path])
+
+
+def _entry_name(entry: zipfile.ZipInfo) -> str:
+    """Return the name of a zip entry, decoded and with forward slashes."""
+    name = entry.filename.replace("\\", "/")
+    if not entry.flag_bits & _UTF8_FLAG:  # macOS and Info-ZIP write UTF-8 without setting the flag
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name
+
+
+def _cause(error: Exception) -> str:
+    if "is encrypted" in str(error):
+        return "it is encrypted"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _advice(file: File, error: Exception) -> str:
+    if isinstance(error, PermissionError):
+        return "Give yourself read access to it."
+    if isinstance(file, Path):
+        return RESTORE
+    return "Fetch the archive again, or pass it unpacked."
+
+
+def _is_ignored(name: str) -> bool:
+    return name.startswith(".") or name.lower() in IGNORED_NAMES

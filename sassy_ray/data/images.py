@@ -1,7 +1,8 @@
-"""Decoding images as the study does: drop alpha, then resize the whole frame, bilinear."""
+"""Decode images the way the study does: drop alpha, then resize the whole frame with a bilinear filter."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -11,20 +12,32 @@ from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.threads import in_threads
 from sassy_ray.data.files import RESTORE, File, read_bytes
 
-MAX_PIXELS = 80_000_000
-MAX_SIZE = 4096  # the side that images are resized to
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-Picture = File | Image.Image
-NAMED = 5  # damaged files
-GRAY = "is gray, and others may be. A model cannot tell colours apart in a gray image."
-DIM = (
+MAX_PIXELS = 80_000_000  # pixels in one image, before it is resized
+MAX_SIZE = 4096  # the longest side that images may be resized to, in pixels
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # Pillow's names for the accepted formats
+FAILURES_SHOWN = 5  # how many unreadable images an error names
+DIM_BELOW = 2**12  # a 16-bit image whose values all lie below this is nearly black in 8 bits
+GRAY_WARNING = "is gray, and others may be. A model cannot tell colours apart in a gray image."
+DIM_WARNING = (
     "is blank, or nearly, after conversion to 8 bits, and others may be: "
     "it uses only the low bits of its 16. Scale such images to the full range, or save them with 8 bits."
 )
 
+_PNG_COLOR_TYPE_OFFSET = 25  # the byte of a PNG file that holds its colour type
+_PNG_GRAY_WITH_ALPHA = 4  # one of those types
+
+Picture = File | Image.Image
+
+
+class _Resized(NamedTuple):
+    """One image at each size that was asked for."""
+
+    arrays: list[np.ndarray]
+    warning: str | None
+
 
 def load_images(files: Iterable[Picture], size: int) -> np.ndarray:
-    """Images decoded in parallel, uint8 (n, size, size, 3)."""
+    """Decode images in parallel into one uint8 array of shape (n, size, size, 3)."""
     files = list(files)
     images = np.empty((len(files), size, size, 3), np.uint8)
     for row, (pixels,) in enumerate(stream_images(files, [size])):
@@ -33,36 +46,79 @@ def load_images(files: Iterable[Picture], size: int) -> np.ndarray:
 
 
 def stream_images(files: Iterable[Picture], sizes: Sequence[int]) -> Iterator[list[np.ndarray]]:
-    """Each image at each size, in order, with a few in memory. After a damaged one it only looks for more."""
+    """Yield each image at each of `sizes`, in order, keeping only a few in memory.
 
-    def decode(file: Picture) -> tuple[list[np.ndarray], str] | InputError:
+    After an unreadable image it yields no more, but reads on so that one error can report them all.
+    """
+
+    def resized_or_error(file: Picture) -> _Resized | InputError:
         try:
             return _resized(file, sizes)
         except InputError as error:
             return error
 
-    warned, faults = {""}, []
-    for file, result in in_threads(decode, files):
+    warnings_given: set[str] = set()
+    failures: list[str] = []
+    for file, result in in_threads(resized_or_error, files):
         if isinstance(result, InputError):
-            faults.append(str(result))
-        elif not faults:
-            if result[1] not in warned:
-                warned.add(result[1])
-                terminal.warn(f"{'an image' if isinstance(file, Image.Image) else file} {result[1]}")
-            yield result[0]
-    if faults:
-        heading = f"{len(faults):,} images cannot be read:\n  " * (len(faults) > 1)
-        raise InputError(heading + first_few(faults, NAMED, "\n  "))
+            failures.append(str(result))
+        elif not failures:
+            if result.warning and result.warning not in warnings_given:
+                warnings_given.add(result.warning)
+                name = "an image" if isinstance(file, Image.Image) else file
+                terminal.warn(f"{name} {result.warning}")
+            yield result.arrays
+
+    if len(failures) == 1:
+        raise InputError(failures[0])
+    if failures:
+        listed = first_few(failures, FAILURES_SHOWN, "\n  ")
+        raise InputError(f"{len(failures):,} images cannot be read:\n  {listed}")
 
 
-def _decode(file: File) -> tuple[Image.Image, bool]:
-    """The image, and whether it is gray though Pillow's mode does not say so."""
-    data = read_bytes(file)
+def _resized(file: Picture, sizes: Sequence[int]) -> _Resized:
+    """Return an image as 8-bit RGB at each size, with a warning if it will be of little use to a model."""
+    if isinstance(file, Image.Image):
+        image = ImageOps.exif_transpose(file)
+        is_gray_png = False
+    else:
+        data = read_bytes(file)
+        image = _decode(file, data)
+        # Pillow opens a 16-bit gray PNG with alpha as RGBA, so only the file's header shows that it is gray.
+        is_gray_png = image.format == "PNG" and data[_PNG_COLOR_TYPE_OFFSET] == _PNG_GRAY_WITH_ALPHA
+
+    is_dim = False
+    if _has_16_bits(image):
+        values = np.asarray(image)
+        is_dim = 0 < values.max() < DIM_BELOW
+        image = Image.fromarray((values >> 8).astype(np.uint8))  # convert() would clip at 255
+    if image.mode in ("I", "F"):
+        raise InputError(f"{file} has 32-bit values, whose range is unknown. Convert it to an 8-bit PNG.")
+
+    warning = None
+    if is_dim:
+        warning = DIM_WARNING
+    elif is_gray_png or image.mode in ("1", "L", "LA"):
+        warning = GRAY_WARNING
+
+    image.info.pop("transparency", None)
+    image = image.convert("RGB")
+    arrays = [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes]
+    return _Resized(arrays, warning)
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+
+
+def _decode(file: File, data: bytes) -> Image.Image:
+    """Decode a file's bytes into an upright image, or raise an InputError that names the file."""
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
+        unverified = Image.open(io.BytesIO(data), formats=FORMATS)
+        if unverified.width * unverified.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        image.verify()  # decoding alone skips a PNG's checksums, and this leaves the image unusable
+        # Decoding skips a PNG's checksums. Verifying leaves the image unusable, so it is opened again.
+        unverified.verify()
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
@@ -78,21 +134,4 @@ def _decode(file: File) -> tuple[Image.Image, bool]:
         raise
     except Exception as error:  # Pillow's decoders report damage with many kinds of exception
         raise InputError(f"{file} is truncated or damaged ({error}). {RESTORE}") from error
-    return image, image.format == "PNG" and data[25] == 4  # gray with alpha, at 16 bits, opens as RGBA
-
-
-def _resized(file: Picture, sizes: Sequence[int]) -> tuple[list[np.ndarray], str]:
-    """The image at each size, and any warning."""
-    image, is_gray = (
-        (ImageOps.exif_transpose(file), False) if isinstance(file, Image.Image) else _decode(file)
-    )
-    is_dim = False
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        is_dim = 0 < np.asarray(image).max() < 2**12
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # convert() would clip at 255
-    if image.mode in ("I", "F"):
-        raise InputError(f"{file} has 32-bit values, whose range is unknown. Convert it to an 8-bit PNG.")
-    warning = DIM if is_dim else GRAY * (is_gray or image.mode in ("1", "L", "LA"))
-    image.info.pop("transparency", None)
-    image = image.convert("RGB")
-    return [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes], warning
+    return image

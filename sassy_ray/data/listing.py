@@ -1,110 +1,106 @@
-"""A dataset's images by split, however it describes them, with the splits that it lacks made here."""
+"""A dataset's images as its source lists them, whether that is a table or folders."""
 
 import hashlib
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import compress
+from itertools import chain, compress
+from typing import Protocol
+
+import numpy as np
 
 from sassy_ray.common import terminal
-from sassy_ray.common.errors import first_few
 from sassy_ray.common.threads import in_threads
-from sassy_ray.data.dataset import Columns
-from sassy_ray.data.files import read_bytes
-from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.reader import Entry
-
-HELD_OUT = 0.15  # of each group, for a split that is made from train
-MADE = "The data has no"  # opens the note on splits that were made
+from sassy_ray.data.annotations import AnnotatedImage, Annotator, SceneGraph
+from sassy_ray.data.columns import Columns
+from sassy_ray.data.dataset import UNKNOWN
+from sassy_ray.data.files import File, read_bytes
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """The distinct names, with numbers in them sorted by value."""
+@dataclass(frozen=True)
+class ListedImage:
+    """One image, with all that its source says of it."""
 
-    def key(name: str) -> tuple:
-        if re.fullmatch(r"-?\d+(\.\d+)?", name):
-            return [("", float(name))], name
-        parts = re.findall(r"(\D*?)((?<= )-\d+|\d+|\Z)", name)  # as in `male -1`, but not `room-1`
-        return [(text, float(digits or 0)) for text, digits in parts], name
+    name: str  # the file's name, with its folders if names repeat in the split
+    label: int | None
+    scene: SceneGraph | None
+    file: File
+    table: np.ndarray | None = field(default=None, compare=False, repr=False)  # of the scene's objects
+    group: int = 0  # an index among the values of a table's group columns
+    truth: int = UNKNOWN  # the class that --true-label gives
 
-    return sorted(set(names), key=key)
+
+class ImageList(Protocol):
+    """Images that can be counted and read many times, though they need not be in memory."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[ListedImage]: ...
 
 
-@dataclass
+@dataclass(frozen=True)
+class ListedRows:
+    """What splits are made from: columns with a value for each image, in the listing's order."""
+
+    names: list[str] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    source_splits: list[str] = field(default_factory=list)  # train for all, if the source has no splits
+    checksums: list[bytes] = field(default_factory=list)  # the SHA-256 of each file
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+@dataclass(frozen=True)
 class Listing:
-    pools: dict[str, Callable[[], Iterator[Entry]]]  # by split. With no splits, all are train.
+    """A source's images, in the splits that it gives them, and what it says of the dataset as a whole."""
+
+    by_split: dict[str, ImageList]  # in the order train, val, test, without those that it lacks
     class_names: list[str] = field(default_factory=list)
     group_values: list[str] = field(default_factory=list)
     columns: Columns | None = None
     notes: list[str] = field(default_factory=list)
     is_rendered: bool = False
     class_folders: list[str] = field(default_factory=list)  # shown for a table's numbers, and in no digest
-    contents: dict[str, list[bytes]] = field(default_factory=dict)  # each image's SHA-256, by split
+    annotator: Annotator | None = None  # if any image has a scene graph
 
-    def entries(self, split: str) -> Iterator[Entry]:
-        return self.pools[split]()
+    def __len__(self) -> int:
+        return sum(map(len, self.by_split.values()))
 
-    def complete(self, title: str) -> None:
-        """Read every file, make the missing splits, and note images that two splits share."""
-        with terminal.progress(title, sum(1 for pool in self.pools.values() for _ in pool())) as advance:
-            for split, pool in self.pools.items():
-                self.contents[split] = [
-                    content for _, content in in_threads(_content, pool()) if not advance(1)
-                ]
-        if "test" not in self.pools and "val" in self.pools:
-            self._divide("val", {"test": 0.5})
-        elif missing := [split for split in SPLITS if split not in self.pools]:
-            self._divide("train", dict.fromkeys(reversed(missing), HELD_OUT))
-        homes = Counter(content for split in SPLITS for content in set(self.contents[split]))
-        shared = [
-            f"{entry.name} in {split}"
-            for split in SPLITS[:0:-1]
-            if any(homes[content] > 1 for content in self.contents[split])
-            for entry, content in zip(self.entries(split), self.contents[split], strict=True)
-            if homes[content] > 1
-        ]
-        if shared:
-            self.notes.append(
-                f"Accuracy may be flattered by {terminal.count(len(shared), 'identical image')} in two "
-                f"splits: {first_few(shared, 3)}."
-            )
+    def __iter__(self) -> Iterator[ListedImage]:
+        return chain.from_iterable(self.by_split.values())
 
-    def _divide(self, source: str, shares: dict[str, float]) -> None:
-        """By the images' content, so that no seed, name or order matters, and copies stay together."""
-        pool, contents, members = self.pools[source], self.contents[source], defaultdict(list)
-        groups = {
-            content: (entry.label, entry.group) for entry, content in zip(pool(), contents, strict=True)
-        }
-        for content in sorted(groups):
-            members[groups[content]].append(content)
-        homes = {}
-        for left in members.values():
-            size = len(left)
-            for split, share in shares.items():
-                for _ in range(min(max(1, int(size * share + 0.5)), len(left) - 1)):
-                    homes[left.pop()] = split
-        for split in (source, *shares):
-            mask = [homes.get(content, source) == split for content in contents]
-            self.pools[split], self.contents[split] = (
-                partial(_masked, pool, mask),
-                list(compress(contents, mask)),
-            )
-        made, whole = " and ".join(reversed(shares)), source if len(shares) == 1 else "the images"
-        labels = f"column {self.columns.label}" if self.columns else "the labels"
-        self.notes.insert(
-            0,
-            f"{MADE} {made.replace('and', 'or')} split, "
-            f"so {'each' if len(shares) > 1 else 'it'} was made "
-            f"from {max(shares.values()):.0%} of {whole} in every group, the same for all seeds. "
-            f"The choice depends on {labels}, whose errors are carried into {made}.",
-        )
+    def annotated(self, indices: np.ndarray) -> Iterator[AnnotatedImage]:
+        """Yield the images at these ascending indices, as an annotator takes them."""
+        is_wanted = np.zeros(len(self), bool)
+        is_wanted[indices] = True
+        start = 0
+        for images in self.by_split.values():
+            mask = is_wanted[start : start + len(images)]
+            start += len(images)
+            if mask.any():
+                for image in compress(images, mask):
+                    yield AnnotatedImage(image.name, _label(image), image.scene, image.table)
+
+    def read_rows(self, title: str) -> ListedRows:
+        """Read every file for its checksum, under a progress bar with this title."""
+        rows = ListedRows()
+        with terminal.progress(title, len(self)) as advance:
+            for split, images in self.by_split.items():
+                for image, checksum in in_threads(_checksum, images):
+                    rows.names.append(image.name)
+                    rows.labels.append(_label(image))
+                    rows.groups.append(image.group)
+                    rows.source_splits.append(split)
+                    rows.checksums.append(checksum)
+                    advance(1)
+        return rows
 
 
-def _content(entry: Entry) -> bytes:
-    return hashlib.sha256(read_bytes(entry.file)).digest()
+def _label(image: ListedImage) -> int:
+    assert image.label is not None, "a Listing is made only of labelled images"
+    return image.label
 
 
-def _masked(pool: Callable[[], Iterator[Entry]], mask: list[bool]) -> Iterator[Entry]:
-    return compress(pool(), mask)
+def _checksum(image: ListedImage) -> bytes:
+    return hashlib.sha256(read_bytes(image.file)).digest()

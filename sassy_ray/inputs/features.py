@@ -1,115 +1,196 @@
-"""What a frozen backbone sees. It runs once for each image and edit, and trials read the result."""
+"""A frozen backbone's features as the input. They are computed before the trials, which only read them.
+
+The features of unedited images are cached in the order of the image store, so they serve any labels and any
+splits of the same images. Those of edited images belong to one dataset, complication and seed.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sassy_ray.common.cache import cache_dir, digest
-from sassy_ray.inputs.base import Chore, Feed, Input, is_stored
+from sassy_ray.data.image_store import ImageStore
+from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input, Precomputation, is_stored
 from sassy_ray.inputs.pixels import network_input
 from sassy_ray.study.settings import FROZEN
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.study.setup import TrialSetup
 from sassy_ray.study.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
-VERSION = 1  # of what the cache's files hold
-SHARD = 64  # images in a file
-CPU_BATCH = 8  # more would not stay in the processor's cache
-_loaded: dict[str, nn.Module] = {}  # the backbone that this process last ran
+VERSION = 2  # of what the cache's files hold
+SHARD = 64  # images in a file, and in a batch on a GPU
+CPU_BATCH = 8  # images in a batch on a CPU; more would not stay in the processor's cache
+
+_loaded: dict[str, nn.Module] = {}  # the backbone that this process ran last
 
 
-def shards(spec: TrialSpec, split: str, chosen: TrainingSet) -> Iterator[tuple[Path, np.ndarray, bool]]:
-    """Each file that the trial reads, its rows, and whether they are edited. Those come last."""
-    folder = cache_dir() / "features" / _key(spec)
-    edited, size = chosen.edited(), spec.dataset.counts[split]
-    for start in np.unique(chosen.rows[~edited] // SHARD) * SHARD:
-        yield folder / f"{split}-{start}.npy", np.arange(start, min(start + SHARD, size)), False
-    changed = np.unique(chosen.rows[edited])
-    for rows in np.split(changed, range(SHARD, len(changed), SHARD)) if len(changed) else ():
-        yield (
-            folder / f"{split}-{digest(spec.dataset.digest, spec.edits, rows.tolist())[:32]}.npy",
-            rows,
-            True,
-        )
+class FeatureShard(NamedTuple):
+    """One file of features."""
+
+    file: Path
+    indices: np.ndarray  # of its images in the image store
+    edited_rows: np.ndarray | None = None  # the same images' rows in their split, if they are edited
 
 
-def _key(spec: TrialSpec) -> str:
-    pixels = spec.dataset.pixels or spec.dataset.digest
-    return digest(VERSION, spec.backbone_key, pixels, spec.training.image_size, spec.prepared_on_gpu)[:32]
+def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> Iterator[FeatureShard]:
+    """Yield the shards that hold a trial's images of one split. Those of edited images come last."""
+    index = setup.dataset.index()
+    in_store = index.splits[split]
+    folder = cache_dir() / "features" / digest(VERSION, _backbone_key(setup), index.store.key)[:32]
+    is_edited = chosen.edited()
+
+    for number in np.unique(in_store[chosen.rows[~is_edited]] // SHARD):
+        start = number * SHARD
+        yield FeatureShard(folder / f"{start}.npy", np.arange(start, min(start + SHARD, index.store.count)))
+    for rows in _batches(np.unique(chosen.rows[is_edited]), SHARD):
+        key = digest(setup.dataset.digest, setup.edits, rows.tolist())[:32]
+        yield FeatureShard(folder / f"{split}-{key}.npy", in_store[rows], rows)
 
 
-def compute(
-    spec: TrialSpec, split: str, rows: np.ndarray, edits: TrainingSet | None, on: device
+def _compute_unedited(
+    setup: TrialSetup, store: ImageStore, indices: np.ndarray, on: device
 ) -> list[np.ndarray]:
+    """Compute the features of images in the store.
+
+    A short batch is filled up with blank images, because kernels round differently for another batch size.
+    So an image's features do not depend on the other images of its dataset.
+    """
+    images = store.images(indices, setup.training.image_size)[:]
+    batch_size = _batch_size(on)
+    blanks = np.zeros((-len(images) % batch_size, *images.shape[1:]), images.dtype)
+    features = _features(setup, _batches(np.concatenate([images, blanks]), batch_size), on)
+    return [features[: len(images)]]
+
+
+def _compute_edited(setup: TrialSetup, split: str, edits: TrainingSet, on: device) -> list[np.ndarray]:
+    """Compute the features of edited images. Their file is named after all of them, so its batches are fixed."""
+    images = setup.dataset.images(split, setup.training.image_size)
+    batches = (
+        np.stack([edits.image(images, row) for row in rows]) for rows in _batches(edits.rows, _batch_size(on))
+    )
+    return [_features(setup, batches, on)]
+
+
+def _features(setup: TrialSetup, batches: Iterable[np.ndarray], on: device) -> np.ndarray:
+    """Run the backbone on each batch of images, and join the results."""
     import torch
 
+    backbone = _backbone(setup, on)
+    parts = []
+    for images in batches:
+        with torch.no_grad():
+            features = backbone(network_input(torch.from_numpy(images).to(on)))
+        parts.append(features.float().cpu().numpy())
+    return np.concatenate(parts)
+
+
+def _backbone(setup: TrialSetup, on: device) -> nn.Module:
+    """Return the trial's backbone, which is built again only if this process ran another since."""
     from sassy_ray.models.backbones import frozen
 
-    size, key = spec.training.image_size, f"{_key(spec)} {on}"
+    key = f"{_backbone_key(setup)} {on}"
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = frozen(spec.architecture.perception, size, spec.backbone).to(on)
-    stored, parts = spec.dataset.images(split, size), []
-    for some in np.split(rows, range(CPU_BATCH, len(rows), CPU_BATCH)) if on.type == "cpu" else [rows]:
-        images = np.stack([edits.image(stored, row) for row in some]) if edits else stored[some]
-        with torch.no_grad():
-            parts.append(_loaded[key](network_input(torch.from_numpy(images).to(on))).float().cpu().numpy())
-    return [np.concatenate(parts)]
+        _loaded[key] = frozen(setup.architecture.perception, setup.training.image_size, setup.backbone).to(on)
+    return _loaded[key]
+
+
+def _backbone_key(setup: TrialSetup) -> str:
+    """Digest all but the image that decides its features."""
+    return digest(setup.backbone_key, setup.training.image_size, setup.prepared_on_gpu)
+
+
+def _batch_size(on: device) -> int:
+    return CPU_BATCH if on.type == "cpu" else SHARD
+
+
+def _batches(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    for start in range(0, len(array), size):
+        yield array[start : start + size]
 
 
 class StoredFeatures(Feed):
+    """Holds the features of a trial's images on the device."""
+
     scoring_batch = 4096
 
     def load(self) -> None:
-        # A user's complication may list a row twice.
-        rows, places = np.unique(self.chosen.rows, return_inverse=True)
-        features = np.empty((len(rows), *self.spec.features), np.float32)
-        for file, held, _ in shards(self.spec, self.split, self.chosen):
-            found = np.searchsorted(rows, held).clip(max=len(rows) - 1)
-            wanted = rows[found] == held
-            features[found[wanted]] = np.load(file)[wanted]
-        self.features, self.places = self.put(features), self.put(places)
+        in_store = self.setup.dataset.index().splits[self.split][self.chosen.rows]
+        # A user's complication may list an image twice, and its features are held once.
+        wanted, index_in_features = np.unique(in_store, return_inverse=True)
+        features = np.empty((len(wanted), *self.setup.features), np.float32)
+        for shard in shards(self.setup, self.split, self.chosen):  # an edited image replaces its original
+            positions = np.searchsorted(wanted, shard.indices).clip(max=len(wanted) - 1)
+            is_wanted = wanted[positions] == shard.indices
+            features[positions[is_wanted]] = np.load(shard.file)[is_wanted]
+        self.features = self.put(features)
+        self.index_in_features = self.put(index_in_features)
 
-    def inputs(self, places: Tensor) -> Tensor:
-        return self.features[self.places[places]]
+    def inputs(self, indices: Tensor) -> Tensor:
+        return self.features[self.index_in_features[indices]]
 
 
 class Features(Input):
-    title, trains_like, image_size, feed = "frozen", FROZEN, None, StoredFeatures
+    """What a frozen timm model, or a user's frozen module, gives for each image."""
+
+    title = "frozen"
+    feed = StoredFeatures
+    trains_like = FROZEN
     preparing = "Computing features"
+    usual_gpu_share = 0.125
 
-    def chores(self, specs: list[TrialSpec]) -> list[Chore]:
-        found: dict[Path, Chore] = {}
-        for spec in {(_key(spec), spec.condition.name, spec.trial.seed): spec for spec in specs}.values():
-            reads = spec.dataset.files(spec.training.image_size) + spec.weight_files()
-            for split in spec.splits:
-                for file, rows, is_edited in shards(spec, split, chosen := spec.chosen(split)):
-                    if file not in found and not is_stored(file):
-                        work = partial(
-                            compute, spec, split, rows, chosen.edits_of(rows) if is_edited else None
-                        )
-                        found[file] = Chore(work, reads, [file], len(rows) * spec.backbone_cost)
-        return list(found.values())
+    def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
+        # Trials that differ only in their method, or in the head on their backbone, read the same files.
+        distinct = {(_backbone_key(each), each.condition.name, each.trial.seed): each for each in setups}
+        seen: set[Path] = set()
+        work = []
+        for setup in distinct.values():
+            for split in setup.splits:
+                work += _precomputations(setup, split, seen)
+        return work
 
-    def files(self, spec: TrialSpec) -> list[Path]:
-        return [file for split in spec.splits for file, *_ in shards(spec, split, spec.chosen(split))]
+    def files(self, setup: TrialSetup) -> list[Path]:
+        files = []
+        for split in setup.splits:
+            files += [shard.file for shard in shards(setup, split, setup.chosen(split))]
+        return list(dict.fromkeys(files))  # a shard may hold images of every split
 
-    def seconds(self, spec: TrialSpec, size: float) -> float:
-        return 2e-6 + 0.0003 * size + 0.0004 / spec.training.batch_size
+    def shape(self, setup: TrialSetup) -> tuple[int, ...]:
+        return setup.features
 
-    def shape(self, spec: TrialSpec) -> tuple[int, ...]:
-        return spec.features
+    def memory(self, setup: TrialSetup) -> float:
+        return FLOAT_BYTES * math.prod(setup.features) * sum(setup.dataset.counts.values())
 
-    def memory(self, spec: TrialSpec) -> float:
-        return 4 * math.prod(spec.features) * sum(spec.dataset.counts.values())
+    def seconds(self, setup: TrialSetup, size: float) -> float:
+        per_image = 2e-6 + 0.0003 * size
+        per_step = 0.0004
+        return per_image + per_step / setup.training.batch_size
 
 
-INPUT = Features()
+def _precomputations(setup: TrialSetup, split: str, seen: set[Path]) -> Iterator[Precomputation]:
+    """Yield the work for each of a split's shards that is neither cached nor in `seen`, and add it there."""
+    chosen = setup.chosen(split)
+    store = setup.dataset.index().store
+    reads = setup.dataset.files(setup.training.image_size) + setup.weight_files()
+    for shard in shards(setup, split, chosen):
+        if shard.file in seen:
+            continue
+        seen.add(shard.file)
+        if is_stored(shard.file):
+            continue
+        if shard.edited_rows is None:
+            compute = partial(_compute_unedited, setup, store, shard.indices)
+        else:
+            compute = partial(_compute_edited, setup, split, chosen.edits_of(shard.edited_rows))
+        yield Precomputation(compute, reads, [shard.file], len(shard.indices) * setup.backbone_cost)
+
+
+INPUTS.register("features", Features())

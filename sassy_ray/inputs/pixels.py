@@ -1,4 +1,4 @@
-"""Images, for a model that learns its own perception."""
+"""Images as the input, for a model that learns its own perception."""
 
 from __future__ import annotations
 
@@ -9,115 +9,135 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sassy_ray.common.seeding import stream
-from sassy_ray.inputs.base import Feed, Input
-from sassy_ray.study.settings import AUGMENTS
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input
+from sassy_ray.study.setup import TrialSetup
 
 if TYPE_CHECKING:
     from torch import Tensor, device
 
-SMALLEST_CROP = 0.7  # of each side
-RESIDENT_BYTES = 10**9
+SMALLEST_CROP = 0.7  # as a share of each side
+RESIDENT_BYTES = 10**9  # the most that a dataset's images may take for a trial to keep them on its GPU
+NOT_EDITED = -1
 
 
 def network_input(images: Tensor) -> Tensor:
-    """(images, height, width, 3), uint8 or float in [0, 1] -> channels-last (images, 3, h, w) in [-1, 1]."""
+    """Turn images into what networks take: floats in [-1, 1], (images, 3, height, width), channels last.
+
+    They come as (images, height, width, 3), either uint8 or floats in [0, 1].
+    """
     unit = images if images.is_floating_point() else images.float().div_(255)
     return unit.mul(2).sub_(1).permute(0, 3, 1, 2)
 
 
-class Images(Feed):
-    """An image's flip and crop depend on the seed, the epoch and its row, and not on the batch."""
+class ImageFeed(Feed):
+    """Augments images. A flip and a crop depend on the seed, the epoch and the image, and not on the batch."""
 
     def start_epoch(self, epoch: int) -> None:
-        if self.spec.training.augment != AUGMENTS[0]:
-            rng = stream(self.spec.trial.seed, "augment", epoch)
-            self.draws = self.put(rng.random((self.spec.dataset.counts[self.split], 5), np.float32))
+        if self.setup.training.augment != "none":
+            rng = stream(self.setup.trial.seed, "augment", epoch)
+            images = self.setup.dataset.counts[self.split]
+            # For each image: one for the flip, two for the crop's sides, and two for its position.
+            self.random_numbers = self.put(rng.random((images, 5), np.float32))
 
-    def augmented(self, places: Tensor) -> Tensor:
-        import torch
-        from torch.nn import functional as F
-
-        images, augment = self.inputs(places), self.spec.training.augment
-        if augment == AUGMENTS[0]:
+    def augmented(self, indices: Tensor) -> Tensor:
+        images = self.inputs(indices)
+        augment = self.setup.training.augment
+        if augment == "none":
             return images
-        flips, sides, shifts = self.draws[self.rows[places]].split([1, 2, 2], 1)
+        flips, sides, positions = self.random_numbers[self.rows[indices]].split([1, 2, 2], 1)
         images = images.flip(3).where(flips[..., None, None] < 0.5, images)
-        if augment == AUGMENTS[1]:
+        if augment == "flip":
             return images
-        sides = SMALLEST_CROP + (1 - SMALLEST_CROP) * sides
-        frames = torch.cat([sides.diag_embed(), ((1 - sides) * (2 * shifts - 1))[..., None]], 2)
-        grid = F.affine_grid(frames, list(images.shape), align_corners=False)
-        cropped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
-        return cropped.contiguous(memory_format=torch.channels_last)
+        return _crop(images, sides, positions)
 
 
-class MappedImages(Images):
-    """For a CPU or a large dataset: reads the shared memory map, and edits images as they are asked for."""
+def _crop(images: Tensor, sides: Tensor, positions: Tensor) -> Tensor:
+    """Crop each image and scale it back to its size, by two random numbers in [0, 1) for each axis."""
+    import torch
+    from torch.nn import functional as F
+
+    scales = SMALLEST_CROP + (1 - SMALLEST_CROP) * sides
+    shifts = (1 - scales) * (2 * positions - 1)
+    transforms = torch.cat([scales.diag_embed(), shifts[..., None]], 2)
+    grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
+    cropped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return cropped.contiguous(memory_format=torch.channels_last)
+
+
+class MappedImages(ImageFeed):
+    """Reads each batch from the shared memory map and edits it then. It suits a CPU or a large dataset."""
 
     scoring_batch = 64
 
-    def load(self) -> None: ...
+    def load(self) -> None:
+        self.index = self.setup.dataset.index()
 
-    def inputs(self, places: Tensor) -> Tensor:
-        # Mapped anew, or the trial would come to count the whole file as its own memory.
-        images, rows = (
-            self.spec.dataset.images(self.split, self.spec.training.image_size),
-            self.rows[places].tolist(),
-        )
-        return network_input(self.put(np.stack([self.chosen.image(images, row) for row in rows])))
+    def inputs(self, indices: Tensor) -> Tensor:
+        # Mapped anew for each batch, or the whole file would come to count as the trial's own memory.
+        images = self.index.store.images(self.index.splits[self.split], self.setup.training.image_size)
+        batch = np.stack([self.chosen.image(images, row) for row in self.rows[indices].tolist()])
+        return network_input(self.put(batch))
 
 
-class ResidentImages(Images):
-    """For a GPU: holds the images there as uint8, and the edited ones, which need more bits, as float32."""
+class ResidentImages(ImageFeed):
+    """Holds the images on a GPU as uint8, and the edited ones, which need more bits, as float32."""
 
     def load(self) -> None:
-        images = self.spec.dataset.images(self.split, self.spec.training.image_size)
-        chosen, edited = self.chosen, self.chosen.edited()
-        self.images = self.put(images[chosen.rows])
-        self.edited = self.images.new_empty((int(edited.sum()), *images.shape[1:])).float()
-        for place, row in enumerate(chosen.rows[edited].tolist()):
-            self.edited[place] = self.put(chosen.image(images, row))
-        self.edits = self.put(np.where(edited, edited.cumsum() - 1, -1))
+        images = self.setup.dataset.images(self.split, self.setup.training.image_size)
+        is_edited = self.chosen.edited()
+        edited_rows = self.chosen.rows[is_edited].tolist()
+        self.images = self.put(images[self.chosen.rows])
+        self.edited = self.images.new_empty((len(edited_rows), *images.shape[1:])).float()
+        for index, row in enumerate(edited_rows):
+            self.edited[index] = self.put(self.chosen.image(images, row))
+        self.index_in_edited = self.put(np.where(is_edited, is_edited.cumsum() - 1, NOT_EDITED))
 
-    def inputs(self, places: Tensor) -> Tensor:
-        images = self.images[places]
+    def inputs(self, indices: Tensor) -> Tensor:
+        images = self.images[indices]
         if len(self.edited):
-            edits = self.edits[places]
-            images = self.edited[edits].where(edits[:, None, None, None] >= 0, images / 255)
+            in_edited = self.index_in_edited[indices]
+            is_edited = in_edited[:, None, None, None] != NOT_EDITED
+            images = self.edited[in_edited].where(is_edited, images / 255)
         return network_input(images)
 
 
 class Pixels(Input):
-    title, trains_like, image_size = "none", "pure_resnet18", None
-    augments, replays = True, False
+    """The image itself, at the size that the settings give."""
 
-    def feed(self, spec: TrialSpec, split: str, device: device) -> Feed:
-        is_resident = device.type != "cpu" and self.resident_bytes(spec)
-        return (ResidentImages if is_resident else MappedImages)(spec, split, device)
+    title = "none"
+    augments = True
+    fits_cuda_graph = False
 
-    def resident_bytes(self, spec: TrialSpec) -> int:
-        """0 if the images are too many to keep on a GPU."""
-        size = sum(spec.dataset.counts.values()) * math.prod(self.shape(spec))
+    def feed(self, setup: TrialSetup, split: str, device: device) -> Feed:
+        """Keep the images on the device if it is a GPU and they are few enough."""
+        if device.type != "cpu" and self.resident_bytes(setup):
+            return ResidentImages(setup, split, device)
+        return MappedImages(setup, split, device)
+
+    def resident_bytes(self, setup: TrialSetup) -> int:
+        """Return the bytes that the images take on a GPU, or 0 if they are too many to keep there."""
+        size = sum(setup.dataset.counts.values()) * math.prod(self.shape(setup))
         return size if size <= RESIDENT_BYTES else 0
 
-    def card_memory(self, spec: TrialSpec) -> float:
-        return self.memory(spec) + 2 * self.resident_bytes(spec)  # a third of them again, edited, as float32
+    def files(self, setup: TrialSetup) -> list[Path]:
+        return setup.dataset.files(setup.training.image_size)
 
-    def files(self, spec: TrialSpec) -> list[Path]:
-        return spec.dataset.files(spec.training.image_size)
+    def shape(self, setup: TrialSetup) -> tuple[int, ...]:
+        return 3, setup.training.image_size, setup.training.image_size
 
-    def shape(self, spec: TrialSpec) -> tuple[int, ...]:
-        return 3, spec.training.image_size, spec.training.image_size
+    def memory(self, setup: TrialSetup) -> float:
+        copies = 3  # of one batch: as read, as stacked, and as fed
+        batch = min(setup.training.batch_size, setup.dataset.counts["train"])
+        return copies * FLOAT_BYTES * math.prod(self.shape(setup)) * batch
 
-    def memory(self, spec: TrialSpec) -> float:
-        return (
-            3 * 4 * math.prod(self.shape(spec)) * min(spec.training.batch_size, spec.dataset.counts["train"])
-        )
+    def gpu_memory(self, setup: TrialSetup) -> float:
+        """Allow for as many bytes again as the images take, for the edited ones in float32."""
+        return self.memory(setup) + 2 * self.resident_bytes(setup)
 
-    def seconds(self, spec: TrialSpec, size: float) -> float:
-        training = spec.training
-        return max(size, 0.1) * (0.03 * (training.image_size / 128) ** 2 + 0.03 / training.batch_size)
+    def seconds(self, setup: TrialSetup, size: float) -> float:
+        per_image = 0.03 * (setup.training.image_size / 128) ** 2
+        per_step = 0.03
+        return max(size, 0.1) * (per_image + per_step / setup.training.batch_size)
 
 
-INPUT = Pixels()
+INPUTS.register("pixels", Pixels())

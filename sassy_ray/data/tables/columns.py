@@ -1,4 +1,4 @@
-"""Which columns of a user's table hold the image, the label, the groups and the split."""
+"""Decides which columns of a user's table hold the image, the label, the groups and the split."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -7,114 +7,149 @@ from dataclasses import replace
 import pandas as pd
 
 from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.data.dataset import NO_GROUP, Columns
+from sassy_ray.data.columns import NO_GROUP, Columns
 from sassy_ray.data.layout import IMAGE_SUFFIXES, SPLIT_WORDS
 from sassy_ray.data.tables.read_table import plain
 
-FILES = ("file_name", "filename", "img_filename", "image_path", "img_path", "file_path", "filepath", "path")
-IMAGES = (
-    *FILES,
-    "file",
-    "image",
-    "img",
-    "image_name",
-    "image_id",
-    "img_id",
-    "id",
-    "name",
-)  # the likeliest first
-LIKE_IMAGES = re.compile("(id|name|file|path|image|img|photo|picture)$")
-LABELS = ("label", "labels", "y", "class", "target", "category", "class_name", "class_id", "label_name")
-GROUPS = ("group", "place", "a")
-LIKE_GROUPS = (*GROUPS, "groups", "attribute", "background", "domain", "env", "environment", "site")
+# The names that columns are known by. Those of the image are in order, the likeliest first.
+IMAGE_COLUMNS = (
+    *("file_name", "filename", "img_filename", "image_path", "img_path", "file_path", "filepath", "path"),
+    *("file", "image", "img", "image_name", "image_id", "img_id", "id", "name"),
+)
+LABEL_COLUMNS = (
+    *("label", "labels", "y", "class", "target", "category"),
+    *("class_name", "class_id", "label_name"),
+)
+GROUP_COLUMNS = ("group", "place", "a")
 SPLIT_COLUMNS = ("split", "partition", "set", "subset")
-KNOWN = (*IMAGES, *LABELS, *SPLIT_COLUMNS)
+KNOWN_COLUMNS = (*IMAGE_COLUMNS, *LABEL_COLUMNS, *SPLIT_COLUMNS)
+
+MAY_NAME_IMAGES = re.compile("(id|name|file|path|image|img|photo|picture)$")
+NEVER_THE_LABEL = (
+    *GROUP_COLUMNS,
+    "groups",
+    "attribute",
+    "background",
+    "domain",
+    "env",
+    "environment",
+    "site",
+)
+IMAGE_SAMPLE = 100  # rows that show whether a column holds images
+SPLIT_SAMPLE = 1000  # rows that show whether a column holds splits
 
 
-def image_column(
-    cells: pd.DataFrame, given: str | None, where: str, find: Callable[[str], object]
+def find_image_column(
+    cells: pd.DataFrame, given: str | None, where: str, find_files: Callable[[str], object]
 ) -> str | None:
-    """None if this is no table of images. `find` gives the files that a cell may stand for."""
+    """Return the column that names the images, or None if this is no table of images.
+
+    `find_files` returns the files that a cell may stand for.
+    """
     if given:
         return plain(given) if plain(given) in cells else None
-    top = cells.head(100).loc[:, ~cells.columns.duplicated()]
-    files = [name for name in top if top[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5]
-    files = [name for name in files if name in IMAGES] or files
-    known = [name for name in IMAGES if name in top]
-    ids = [name for name in top if name not in LABELS and LIKE_IMAGES.search(name)]
-    if known and not files and len(ids) > 1:  # such as a row's id beside its photo_id
-        files = [name for name in ids if sum(bool(find(cell)) for cell in set(top[name])) > len(top) / 2]
-    if len(files) > 1:
-        raise _ambiguous(where, "the image", files, "--image-column")
-    return next(iter(files or known), None)
+    sample = _without_twins(cells.head(IMAGE_SAMPLE))
+    with_suffixes = [
+        name for name in sample if sample[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5
+    ]
+    with_files = [name for name in with_suffixes if name in IMAGE_COLUMNS] or with_suffixes
+    well_named = [name for name in IMAGE_COLUMNS if name in sample]
+    ids = [name for name in sample if name not in LABEL_COLUMNS and MAY_NAME_IMAGES.search(name)]
+    if well_named and not with_files and len(ids) > 1:  # such as a row's id beside its photo_id
+        with_files = [name for name in ids if _mostly_finds_files(sample[name], find_files)]
+    if len(with_files) > 1:
+        raise _ambiguous(where, "the image", with_files, "--image-column")
+    return next(iter(with_files or well_named), None)
 
 
-def split_column(cells: pd.DataFrame, where: str, taken: Iterable[str | None] = ()) -> str | None:
+def find_split_column(cells: pd.DataFrame, where: str, taken: Iterable[str | None] = ()) -> str | None:
+    """Return the column that holds the splits, by its name or else by its cells. It is none of `taken`."""
     free = cells.columns.difference([name for name in taken if name], sort=False)
-    top = cells.head(1000).loc[:, ~cells.columns.duplicated()]
     found = [name for name in free if name in SPLIT_COLUMNS]
-    found = found or [name for name in free if top[name].str.casefold().isin(SPLIT_WORDS).all()]
+    if not found:
+        sample = _without_twins(cells.head(SPLIT_SAMPLE))
+        found = [name for name in free if sample[name].str.casefold().isin(SPLIT_WORDS).all()]
+    if not found:
+        return None
     if len(found) > 1 and "split" not in found:
         raise InputError(f"{where}: the split could be in {' or '.join(found)}. Rename the right one split.")
-    column = "split" if "split" in found else next(iter(found), None)
+    column = "split" if "split" in found else found[0]
     refuse_twins(cells, [column], where)
     return column
 
 
-def group_columns(cells: pd.DataFrame, label: str | None) -> list[str]:
-    """SubpopBench's a is too short a name to mean anything but beside its y."""
-    return [name for name in GROUPS if name in cells and name != label and (name != "a" or label == "y")]
+def find_group_columns(cells: pd.DataFrame, label: str | None) -> list[str]:
+    """Return the columns whose names say that they hold groups."""
+    found = [name for name in GROUP_COLUMNS if name in cells and name != label]
+    if "a" in found and label != "y":  # SubpopBench's a is too short to mean anything but beside its y
+        found.remove("a")
+    return found
 
 
 def refuse_twins(cells: pd.DataFrame, names: Iterable[str | None], where: str) -> None:
+    """Refuse a table that has two columns with one of these names."""
     for name in names:
         if list(cells.columns).count(name) > 1:
             raise InputError(f"{where} has two columns named {name}. Rename one.")
 
 
-def choose(cells: pd.DataFrame, given: Columns, image: str, where: str) -> Columns:
-    """Every role filled, by what was given or else by the columns' names."""
+def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) -> Columns:
+    """Return the column for every role: the one that was given, or else the one whose name fits."""
     names = list(dict.fromkeys(cells.columns))
 
-    def find(option: str, name: str) -> str:
+    def existing(option: str, name: str) -> str:
         if plain(name) not in names:
             raise InputError(f"{option}: {where} has an {unknown('column', name, names)}")
         return plain(name)
 
-    groups = [find("--group", name) for name in given.groups if name != NO_GROUP or name in names]
-    truth = given.true_label and find("--true-label", given.true_label)
-    taken = [
-        image,
-        truth,
-        *(name for name in groups if name not in LABELS),
-        split_column(cells, where, [image, given.label and plain(given.label)]),
-    ]
-    label = (
-        find("--label", given.label)
-        if given.label
-        else _label(cells, [n for n in names if n not in taken], where)
-    )
-    if not given.groups and len(groups := group_columns(cells, label)) > 1:
-        raise _ambiguous(where, "the group", groups, "--group")
+    groups = [existing("--group", name) for name in given.group if name != NO_GROUP or name in names]
+    true_label = existing("--true-label", given.true_label) if given.true_label else None
+    split = find_split_column(cells, where, taken=[image, plain(given.label or "")])
+    if given.label:
+        label = existing("--label", given.label)
+    else:
+        taken = [image, true_label, split, *(name for name in groups if name not in LABEL_COLUMNS)]
+        label = _find_label_column(cells, [name for name in names if name not in taken], where)
+
+    if not given.group:
+        groups = find_group_columns(cells, label)
+        if len(groups) > 1:
+            raise _ambiguous(where, "the group", groups, "--group")
     if label in groups:
         raise InputError(f"--group: {label} is the label, and every group is within one class. Leave it out.")
-    refuse_twins(cells, [image, label, truth, *groups], where)
-    return replace(
-        given, image=image, label=label, groups=list(dict.fromkeys(groups)) or [NO_GROUP], true_label=truth
-    )
+    refuse_twins(cells, [image, label, true_label, *groups], where)
+    group = list(dict.fromkeys(groups)) or [NO_GROUP]
+    return replace(given, image_column=image, label=label, group=group, true_label=true_label)
 
 
-def _label(cells: pd.DataFrame, free: list[str], where: str) -> str:
+def _find_label_column(cells: pd.DataFrame, free: list[str], where: str) -> str:
+    """Choose the label among the columns that have no other role, or refuse if that takes a guess."""
     if "x" in free and "y" in free:  # a point
         free = [name for name in free if name not in ("x", "y")]
-    found = [name for name in free if name in LABELS] or [name for name in free if name not in IMAGES]
-    if not (likely := [name for name in found if name not in LIKE_GROUPS]):
+    candidates = [name for name in free if name in LABEL_COLUMNS]
+    if not candidates:
+        candidates = [name for name in free if name not in IMAGE_COLUMNS]
+    likely = [name for name in candidates if name not in NEVER_THE_LABEL]
+    if not likely:
         raise InputError(f"{where} has no column left for the label. Add one, or name it with --label.")
-    values = cells.loc[:, ~cells.columns.duplicated()][found]
-    # A class's number beside its name leaves no choice to make.
-    if (values.nunique() == len(values.drop_duplicates())).all():
-        return max(likely, key=lambda name: values[name].str.contains(r"[^\d.-]").any())
-    raise _ambiguous(where, "the label", found, "--label")
+
+    # A class's number beside its name leaves no choice to make, and the name reads better.
+    values = _without_twins(cells)[candidates]
+    say_the_same = (values.nunique() == len(values.drop_duplicates())).all()
+    if not say_the_same:
+        raise _ambiguous(where, "the label", candidates, "--label")
+    in_words = [name for name in likely if values[name].str.contains(r"[^\d.-]").any()]
+    return (in_words or likely)[0]
+
+
+def _mostly_finds_files(column: pd.Series, find_files: Callable[[str], object]) -> bool:
+    found = sum(1 for cell in set(column) if find_files(cell))
+    return found > len(column) / 2
+
+
+def _without_twins(cells: pd.DataFrame) -> pd.DataFrame:
+    """Keep the first of any columns that share a name."""
+    return cells.loc[:, ~cells.columns.duplicated()]
 
 
 def _ambiguous(where: str, role: str, names: Sequence[str], option: str) -> InputError:

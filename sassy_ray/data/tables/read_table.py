@@ -1,4 +1,4 @@
-"""A CSV, TSV or Parquet file as people save it, read as text cells under plain column names."""
+"""Reads a CSV, TSV or Parquet file, as people save them, into text cells under plain column names."""
 
 import csv
 import io
@@ -17,68 +17,81 @@ from sassy_ray.data.files import File, read_bytes
 from sassy_ray.data.layout import IMAGE_SUFFIXES
 
 DELIMITERS = ",;\t|"
-TOP = 100  # rows that show the delimiter, the header among them
+SAMPLED_ROWS = 100  # at the top of a file, from which its delimiter and its header are found
+SPARE_COLUMNS = 8  # read beyond the widest of those rows, so that a longer row can be named
+SHOWN_CHARACTERS = 80  # of a cell, in a message
 
 
 def plain(name: str) -> str:
-    """One spelling for a column's name."""
+    """Return one spelling of a column's name: `File Name` and `file-name` are `file_name`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def read_sheet(file: File, names: Collection[str]) -> pd.DataFrame:
-    """Indexed by row as a spreadsheet counts them. `names` are some that the header may hold."""
+def read_cells(file: File, likely_columns: Collection[str]) -> pd.DataFrame:
+    """Return a table's cells as text, indexed by their rows as a spreadsheet numbers them.
+
+    `likely_columns` help to tell the header from any lines above it. Empty rows, repeats of the header and
+    columns with no name are left out.
+    """
     content = read_bytes(file)
     try:
-        cells = _parquet(content) if str(file).lower().endswith(".parquet") else _text(content, names)
+        if str(file).lower().endswith(".parquet"):
+            cells = _read_parquet(content)
+        else:
+            cells = _read_text(content.decode("utf-8-sig"), likely_columns)
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text. Save it again as CSV UTF-8.") from error
     except (ValueError, OSError, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{file} cannot be read as a table: {str(error).strip()}. Repair it.") from error
+
     cells = cells.apply(lambda column: column.str.strip())
-    cells = cells[cells.ne("").any(axis=1) & cells.ne([name.strip() for name in cells.columns]).any(axis=1)]
-    cells.columns = pd.Index(map(plain, cells.columns))
+    is_empty = cells.eq("").all(axis=1)
+    is_header = cells.eq([name.strip() for name in cells.columns]).all(axis=1)
+    cells = cells[~is_empty & ~is_header]
+    cells.columns = pd.Index([plain(name) for name in cells.columns])
     return cells.loc[:, cells.columns != ""]
 
 
 def tidy(cells: pd.Series) -> pd.Series:
-    """A spreadsheet may write 1 as 1.0. Everything else is text, such as NA or 007."""
+    """Undo a spreadsheet's 1.0 for 1. Everything else stays text, such as NA or 007."""
     return cells.str.normalize("NFC").str.replace(r"^(-?\d+)(\.0+|,0)$", r"\1", regex=True)
 
 
-def refuse_rows(where: str, fault: str, rows: pd.Series, shown: pd.Series, advice: str) -> None:
-    if rows.any():
-        cases = first_few(
-            [f"row {row} ({text[:80]})" if text else f"row {row}" for row, text in shown[rows].items()]
-        )
-        raise InputError(f"{where} has {count(int(rows.sum()), 'row')} with {fault}: {cases}. {advice}")
+def refuse_rows(where: str, fault: str, is_faulty: pd.Series, shown: pd.Series, advice: str) -> None:
+    """Refuse a table if any row has a fault, naming the first few by their numbers and their `shown` cells."""
+    if not is_faulty.any():
+        return
+    cases = [
+        f"row {row} ({text[:SHOWN_CHARACTERS]})" if text else f"row {row}"
+        for row, text in shown[is_faulty].items()
+    ]
+    raise InputError(f"{where} has {count(len(cases), 'row')} with {fault}: {first_few(cases)}. {advice}")
 
 
-def _parquet(content: bytes) -> pd.DataFrame:
+def _read_parquet(content: bytes) -> pd.DataFrame:
+    """Read the columns that hold numbers or text."""
     table = pq.read_table(pa.BufferReader(content))
-    simple = [f.name for f in table.schema if not (pa.types.is_nested(f.type) or "binary" in str(f.type))]
+    simple = [
+        column.name
+        for column in table.schema
+        if not pa.types.is_nested(column.type) and "binary" not in str(column.type)
+    ]
     cells = table.select(simple).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    return cells.astype(object).where(cells.notna(), "").astype(str).set_axis(cells.index + 1)
+    text = cells.astype(object).where(cells.notna(), "").astype(str)
+    return text.set_axis(cells.index + 1)
 
 
-def _text(content: bytes, names: Collection[str]) -> pd.DataFrame:
-    text = content.decode("utf-8-sig")
-
-    def top(delimiter: str) -> list[list[str]]:
-        return list(
-            islice(csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True), TOP)
-        )
-
-    def agreement(delimiter: str) -> tuple[int, int]:
-        widths = Counter(len(row) for row in top(delimiter) if len(row) > 1)
-        return max(((rows, width) for width, rows in widths.items()), default=(0, 0))
-
-    rows = top(delimiter := max(DELIMITERS, key=agreement))
-    place = _header(rows, names)
-    width = len(header := rows[place])
+def _read_text(text: str, likely_columns: Collection[str]) -> pd.DataFrame:
+    """Read delimited text, and raise a ValueError for rows that were not saved as they were meant."""
+    delimiter = max(DELIMITERS, key=lambda delimiter: _regularity(_top_rows(text, delimiter)))
+    top_rows = _top_rows(text, delimiter)
+    header_row = _find_header(top_rows, likely_columns)
+    header = top_rows[header_row]
+    width = len(header)
     cells = pd.read_csv(
-        io.StringIO(text, None),
+        io.StringIO(text, newline=None),
         sep=delimiter,
-        names=range(max(map(len, rows)) + 8),
+        names=range(max(map(len, top_rows)) + SPARE_COLUMNS),
         dtype=str,
         na_filter=False,
         skip_blank_lines=False,
@@ -87,33 +100,62 @@ def _text(content: bytes, names: Collection[str]) -> pd.DataFrame:
     cells.index += 1
     if '"' in text:
         _refuse_swallowed_rows(cells, delimiter, width)
-    cells = cells.iloc[place + 1 :]
-    if len(long := cells.index[cells.iloc[:, width:].ne("").any(axis=1)]):
-        raise ValueError(f"row {long[0]} has more cells than the header, as if a {delimiter!r} lacked quotes")
+
+    cells = cells.iloc[header_row + 1 :]
+    long_rows = cells.index[cells.iloc[:, width:].ne("").any(axis=1)]
+    if len(long_rows):
+        raise ValueError(
+            f"row {long_rows[0]} has more cells than the header, as if a {delimiter!r} lacked quotes"
+        )
     return cells.iloc[:, :width].set_axis(header, axis=1)
 
 
+def _top_rows(text: str, delimiter: str) -> list[list[str]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return list(islice(reader, SAMPLED_ROWS))
+
+
+def _regularity(rows: list[list[str]]) -> tuple[int, int]:
+    """Return how many rows have the commonest width above one cell, and that width."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((how_many, width) for width, how_many in widths.items()), default=(0, 0))
+
+
 def _refuse_swallowed_rows(cells: pd.DataFrame, delimiter: str, width: int) -> None:
-    """Two stray quotes make one cell of the rows between them, which shows by its images or its cells."""
-    image = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
-    bare = re.compile(re.escape(delimiter) + "(?! )")  # prose has a space after its commas
+    """Refuse a cell that two stray quotes have made of the rows between them.
+
+    It has several lines, and either names an image or has as many delimiters as those rows would.
+    """
+    image_suffix = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
+    bare_delimiter = re.compile(re.escape(delimiter) + "(?! )")  # prose has a space after its commas
     for row, *texts in cells.itertuples():
         for text in texts:
-            if "\n" in text and (
-                image.search(text) or len(bare.findall(text)) == (width - 1) * text.count("\n")
-            ):
+            if "\n" not in text:
+                continue
+            has_whole_rows = len(bare_delimiter.findall(text)) == (width - 1) * text.count("\n")
+            if has_whole_rows or image_suffix.search(text):
                 raise ValueError(f"a cell in row {row} runs on into the next rows, as after a stray quote")
 
 
-def _header(rows: list[list[str]], names: Collection[str]) -> int:
-    """The last row of several cells before the first image's, or else the first that names a column."""
-    filled = [place for place, row in enumerate(rows) if sum(bool(cell.strip()) for cell in row) > 1]
-    named = [place for place in filled if any(plain(cell) in names for cell in rows[place])]
-    for first, row in enumerate(rows):
-        if any(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in row):
-            if above := [place for place in named if place < first] or [p for p in filled if p < first]:
-                return above[-1]
-            raise ValueError("it has no header, such as filename,label")
-    if not filled:
-        raise ValueError("it has no header with two columns, such as filename,label")
-    return min(named or filled, key=lambda place: -sum(plain(cell) in names for cell in rows[place]))
+def _find_header(rows: list[list[str]], likely_columns: Collection[str]) -> int:
+    """Return the index of the header, which has at least two cells.
+
+    It is the last such row above the first image's, and one with a likely column if there is one. Where no
+    cell looks like an image's file, it is the first of the rows with the most likely columns.
+    """
+    wide = [index for index, row in enumerate(rows) if sum(bool(cell.strip()) for cell in row) > 1]
+    matches = {index: sum(plain(cell) in likely_columns for cell in rows[index]) for index in wide}
+    first_image = next((index for index, row in enumerate(rows) if _names_an_image(row)), None)
+    if first_image is None:
+        if not wide:
+            raise ValueError("it has no header with two columns, such as filename,label")
+        return max(wide, key=matches.__getitem__)
+
+    above = [index for index in wide if index < first_image]
+    if not above:
+        raise ValueError("it has no header, such as filename,label")
+    return max((index for index in above if matches[index]), default=above[-1])
+
+
+def _names_an_image(row: list[str]) -> bool:
+    return any(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in row)

@@ -1,156 +1,202 @@
-"""A dataset that is described by a table of images, labels and groups."""
+"""Lists a dataset that tables describe: each row's image, label, group and split."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from sassy_ray.clevr.scenes.rules import MAX_CLASSES
-from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.common.terminal import warn
-from sassy_ray.data.dataset import NO_GROUP, Columns
+from sassy_ray.common.errors import InputError
+from sassy_ray.data.columns import NO_GROUP, Columns
+from sassy_ray.data.dataset import MAX_CLASSES, UNKNOWN
 from sassy_ray.data.files import Tree
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.listing import Listing, in_order
-from sassy_ray.data.reader import Entry
-from sassy_ray.data.tables import splits as table_splits
-from sassy_ray.data.tables.choice import Table, choose_tables
-from sassy_ray.data.tables.columns import choose, group_columns
-from sassy_ray.data.tables.images import below_shared_folder, spelled
+from sassy_ray.data.listing import ListedImage, Listing
+from sassy_ray.data.tables import given_splits
+from sassy_ray.data.tables.choice import ImageTable, choose_tables
+from sassy_ray.data.tables.columns import choose_columns, find_group_columns
+from sassy_ray.data.tables.images import normal_path
 from sassy_ray.data.tables.read_table import refuse_rows, tidy
+from sassy_ray.data.tables.values import class_folders, distinct_values
 
 MAX_GROUP_VALUES = 1000
-FILL = "Fill them in, or delete the rows."
+FILL_THEM_IN = "Fill them in, or delete the rows."
 
 
-def read_tables(tree: Tree, tables: Mapping[str, str | None], given: Columns) -> Listing | None:
-    """None if no table there lists images."""
-    if not (chosen := choose_tables(tree, tables, given)):
+def list_tables(tree: Tree, tables: Mapping[str, str | None], given: Columns) -> Listing | None:
+    """Read those of the tables that list images, or return None if none does.
+
+    `tables` has each table's path, with the split that its name or folder gives.
+    """
+    chosen = choose_tables(tree, tables, given)
+    if not chosen:
         return None
-    first, parts, columns, notes = chosen[0], dict[Table, pd.DataFrame](), given, list[str]()
-    is_read = dict.fromkeys(tables, False)
+    reader = _TableReader(chosen, given, tables)
     for table in chosen:
-        if parts and not first.split and parts[first].split.eq(table.split).any():
-            continue  # the table of the whole dataset has that split
-        is_read[table.path] = True
-        if parts and columns.label not in table.cells:  # such as a competition's test images
-            notes.append(f"{table.path} has no column {columns.label}, and is left out.")
-            continue
-        columns = choose(table.cells, columns, table.image, table.where)
-        unused = group_columns(table.cells, columns.label)
-        if unused and not given.groups and columns.groups == [NO_GROUP]:
-            notes.append(
-                f"{table.path} has a column {unused[0]} that {first.path} lacks, so there are no groups. "
-                "Add it to every table to score them."
+        reader.add(table)
+    _check_together(reader.rows)
+    return _listing(pd.concat(reader.rows.values()), reader.columns, reader.all_notes(), chosen[0].where)
+
+
+class _TableReader:
+    """Reads the chosen tables in turn. The first settles the columns, which the others must have too."""
+
+    def __init__(self, chosen: list[ImageTable], given: Columns, paths: Iterable[str]) -> None:
+        self.first = chosen[0]
+        self.is_single_table = len(chosen) == 1
+        self.given = given
+        self.columns = given
+        self.rows: dict[ImageTable, pd.DataFrame] = {}  # with name, label, group, truth, file and split
+        self.notes: list[str] = []
+        self.is_read = dict.fromkeys(paths, False)
+
+    def add(self, table: ImageTable) -> None:
+        """Read a table's rows, unless it adds nothing."""
+        if self._is_covered(table):
+            return
+        self.is_read[table.path] = True
+        if table is not self.first and self.columns.label not in table.cells:  # as a competition's test is
+            self.notes.append(f"{table.path} has no column {self.columns.label}, and is left out.")
+            return
+        self.columns = choose_columns(table.cells, self.columns, table.image_column, table.where)
+        unused_groups = find_group_columns(table.cells, self.columns.label)
+        if unused_groups and not self.given.group and not self.columns.has_groups:
+            self.notes.append(
+                f"{table.path} has a column {unused_groups[0]} that {self.first.path} lacks, "
+                "so there are no groups. Add it to every table to score them."
             )
-        parts[table] = _rows(table, columns).join(_placed(table, columns, len(chosen) == 1, is_read))
-    if unread := [path for path, read in is_read.items() if not read]:
-        notes.append(f"Read from {', '.join(table.path for table in parts)}. Left out: {', '.join(unread)}.")
-    _check_together(parts)
-    return _listing(pd.concat(parts.values()), columns, notes, first.where)
+        self.rows[table] = _labelled_rows(table, self.columns).join(self._files_and_splits(table))
+
+    def all_notes(self) -> list[str]:
+        """Return the notes, with one on the tables that were passed over."""
+        unread = [path for path, is_read in self.is_read.items() if not is_read]
+        if not unread:
+            return self.notes
+        read = [table.path for table in self.rows]
+        return [*self.notes, f"Read from {', '.join(read)}. Left out: {', '.join(unread)}."]
+
+    def _is_covered(self, table: ImageTable) -> bool:
+        """Tell whether a table of the whole dataset has already given this table's split."""
+        if table is self.first or self.first.split:
+            return False
+        return bool(self.rows[self.first].split.eq(table.split).any())
+
+    def _files_and_splits(self, table: ImageTable) -> pd.DataFrame:
+        """Return each row's file and split.
+
+        The split comes from the first of these that gives one: a column, a file of splits, the images'
+        folders, and the table's name. It is train if none does.
+        """
+        columns = self.columns
+        taken = [table.image_column, columns.label, columns.true_label, *columns.group]
+        may_hold_all_splits = self.is_single_table or not table.split
+        splits = given_splits.from_column(table.cells, table.where, taken)
+        if splits is None and may_hold_all_splits:
+            splits = self._splits_from_files(table)
+        if splits is not None:
+            return pd.DataFrame({"file": _find_files(table, splits), "split": splits})
+
+        split_by_name = table.split or "train"
+        has_unknown_splits = self.is_single_table and not table.split
+        files = _find_files(table, [None if has_unknown_splits else split_by_name] * len(table.cells))
+        if may_hold_all_splits:
+            splits = given_splits.from_folders(files, table.where)
+        return pd.DataFrame({"file": files, "split": split_by_name if splits is None else splits})
+
+    def _splits_from_files(self, table: ImageTable) -> pd.Series | None:
+        """Return the splits from the first file beside the table that gives them."""
+        paths = given_splits.splits_files(table)
+        for path in paths:
+            self.is_read.setdefault(path, False)
+        for path in paths:
+            splits = given_splits.from_file(table, path)
+            if splits is not None:
+                self.is_read[path] = True
+                return splits
+        return None
 
 
-def _rows(table: Table, columns: Columns) -> pd.DataFrame:
-    cells, where = table.cells, table.where
-    rows = pd.DataFrame({"name": cells[table.image], "label": tidy(cells[columns.label])})
-    rows["group"] = _groups(cells, columns, where)
+def _labelled_rows(table: ImageTable, columns: Columns) -> pd.DataFrame:
+    """Return each row's image name, label, group and true label, as text."""
+    cells = table.cells
+    rows = pd.DataFrame({"name": cells[table.image_column], "label": tidy(cells[columns.label])})
+    rows["group"] = _group_values(table, columns)
     rows["truth"] = tidy(cells[columns.true_label]) if columns.true_label else ""
-    refuse_rows(where, "no image's name", rows.name == "", rows.label, FILL)
-    refuse_rows(where, f"an empty {columns.label}", rows.label == "", rows.name, FILL)
-    return rows.assign(name=rows.name.map(spelled))
+    refuse_rows(table.where, "no image's name", rows.name == "", rows.label, FILL_THEM_IN)
+    refuse_rows(table.where, f"an empty {columns.label}", rows.label == "", rows.name, FILL_THEM_IN)
+    return rows.assign(name=rows.name.map(normal_path))
 
 
-def _groups(cells: pd.DataFrame, columns: Columns, where: str) -> pd.Series:
-    names = pd.Series("", cells.index)
-    for column in columns.groups if columns.groups != [NO_GROUP] else ():
-        advice = f"Fill them in, or pass --group {NO_GROUP}."
-        refuse_rows(where, f"an empty {column}", cells[column] == "", cells[columns.image], advice)
-        names = names + f", {column} " + tidy(cells[column])
-    return names.str.removeprefix(", ")
+def _group_values(table: ImageTable, columns: Columns) -> pd.Series:
+    """Return each row's group within its class, such as `place 0, sex f`. It is empty if there are none."""
+    cells = table.cells
+    values = pd.Series("", cells.index)
+    if not columns.has_groups:
+        return values
+    advice = f"Fill them in, or pass --group {NO_GROUP}."
+    for column in columns.group:
+        refuse_rows(table.where, f"an empty {column}", cells[column] == "", cells[table.image_column], advice)
+        values = values + f", {column} " + tidy(cells[column])
+    return values.str.removeprefix(", ")
 
 
-def _placed(table: Table, columns: Columns, is_alone: bool, is_read: dict[str, bool]) -> pd.DataFrame:
-    """Each row's file and split, which is train if nothing says. Files of splits are noted in `is_read`."""
-    taken = [table.image, columns.label, columns.true_label, *columns.groups]
-    splits = table_splits.from_column(table.cells, table.where, taken)
-    may_hold_all = is_alone or not table.split
-    for path in table_splits.splits_files(table) if splits is None and may_hold_all else ():
-        is_read.setdefault(path, False)
-        if splits is None and (splits := table_splits.from_file(table, path)) is not None:
-            is_read[path] = True
-    named = table.split or (None if is_alone else "train")
-    files = _files(table, [named] * len(table.cells) if splits is None else splits)
-    if splits is None and may_hold_all:
-        splits = table_splits.from_folders(files, table.where)
-    return pd.DataFrame({"file": files, "split": (named or "train") if splits is None else splits})
-
-
-def _files(table: Table, splits: Iterable[str | None]) -> pd.Series:
-    names, where = table.cells[table.image].map(spelled), table.where
-    found = pd.Series(map(table.images.find, names, splits), names.index, object)
+def _find_files(table: ImageTable, splits: Iterable[str | None]) -> pd.Series:
+    """Return each row's file. A row's split, where it is known, tells files of the same name apart."""
+    names = table.cells[table.image_column].map(normal_path)
+    found = pd.Series(map(table.finder.find, names, splits), names.index, object)
+    matches = found.map(len)
     advice = "Paths are relative to the table. Correct them."
-    refuse_rows(where, "no such file", found.map(len) == 0, names, advice)
-    refuse_rows(where, "several files of that name", found.map(len) > 1, names, "Give their folders too.")
+    refuse_rows(table.where, "no such file", matches == 0, names, advice)
+    refuse_rows(table.where, "several files of that name", matches > 1, names, "Give their folders too.")
     return found.str[0]
 
 
-def _check_together(parts: Mapping[Table, pd.DataFrame]) -> None:
-    classes, listed = {label for rows in parts.values() for label in rows.label}, dict[str, str]()
-    for table, rows in parts.items():
-        files, advice = rows.file.map(str), "Keep one row for each image."
+def _check_together(tables: Mapping[ImageTable, pd.DataFrame]) -> None:
+    """Refuse an image that is listed twice, a true label that is no class, and a lack of train rows."""
+    classes = {label for rows in tables.values() for label in rows.label}
+    listed_in: dict[str, str] = {}  # the table that lists each file
+    for table, rows in tables.items():
+        files = rows.file.map(str)
+        advice = "Keep one row for each image."
         refuse_rows(table.where, "an image that an earlier row lists", files.duplicated(), rows.name, advice)
-        if others := [listed[file] for file in files if file in listed]:
-            twice = files.map(listed) == others[0]
-            refuse_rows(table.where, f"an image that {others[0]} lists too", twice, rows.name, advice)
-        listed |= dict.fromkeys(files, table.path)
-        strange = ~rows.truth.isin([*classes, ""])
+        other_table = next((listed_in[file] for file in files if file in listed_in), None)
+        if other_table:
+            is_in_both = files.map(listed_in) == other_table
+            refuse_rows(table.where, f"an image that {other_table} lists too", is_in_both, rows.name, advice)
+        listed_in.update(dict.fromkeys(files, table.path))
+
+        is_no_class = ~rows.truth.isin([*classes, ""])
         advice = "Use the labels' own spelling, or leave them empty."
-        refuse_rows(table.where, "a true label that is no class", strange, rows.truth, advice)
-    if not any(rows.split.eq("train").any() for rows in parts.values()):
+        refuse_rows(table.where, "a true label that is no class", is_no_class, rows.truth, advice)
+
+    if not any(rows.split.eq("train").any() for rows in tables.values()):
+        last = list(tables)[-1]
         raise InputError(
-            f"{table.where} has no train rows. Add some, or remove the split column to have splits made."
+            f"{last.where} has no train rows. Add some, or remove the split column to have splits made."
         )
 
 
 def _listing(rows: pd.DataFrame, columns: Columns, notes: list[str], where: str) -> Listing:
-    classes, groups = in_order(rows.label), in_order(rows.group)
-    for option, values, most in ("--label", classes, MAX_CLASSES), ("--group", groups, MAX_GROUP_VALUES):
-        if len(values) > most:
-            raise InputError(
-                f"{where}: {option} has {len(values):,} values, and the limit is {most:,}. "
-                "Choose another column."
-            )
-        _warn_of_case(values)
-    label, group = ({name: number for number, name in enumerate(each)} for each in (classes, groups))
-    pools: dict[str, list[Entry]] = {}
-    # By name and not by label, so that another column of labels shares the decoded images and their features.
+    """Number the classes and groups, and list each split's images by name."""
+    classes = distinct_values(rows.label, "--label", MAX_CLASSES, where)
+    groups = distinct_values(rows.group, "--group", MAX_GROUP_VALUES, where)
+    class_number = {name: number for number, name in enumerate(classes)}
+    group_number = {name: number for number, name in enumerate(groups)}
+
+    by_split: dict[str, list[ListedImage]] = {split: [] for split in SPLITS}
     for row in rows.sort_values("name").itertuples():
-        entry = Entry(
-            row.name, label[row.label], None, row.file, None, group[row.group], label.get(row.truth, -1)
+        image = ListedImage(
+            name=row.name,
+            label=class_number[row.label],
+            scene=None,
+            file=row.file,
+            group=group_number[row.group],
+            truth=class_number.get(row.truth, UNKNOWN),
         )
-        pools.setdefault(row.split, []).append(entry)
-    listed: dict[str, Callable[[], Iterator[Entry]]] = {
-        split: pools[split].__iter__ for split in SPLITS if split in pools
-    }
-    values = groups if groups != [""] else []
-    return Listing(listed, classes, values, columns, notes, class_folders=_class_folders(rows, classes))
-
-
-def _class_folders(rows: pd.DataFrame, classes: list[str]) -> list[str]:
-    """Names for classes that are only numbered, if each has a top folder of its own, named in words."""
-    if not all(name.lstrip("-").isdecimal() for name in classes):
-        return []
-    tops = (path[: path.find("/") + 1] for path in below_shared_folder(rows.file))
-    pairs = set(zip(rows.label, tops, strict=True))
-    folders = {label: top[:-1] for label, top in pairs if any(map(str.isalpha, top))}
-    is_one_to_one = len(pairs) == len(set(folders.values())) == len(classes)
-    return [folders[name] for name in classes] if is_one_to_one else []
-
-
-def _warn_of_case(values: Iterable[str]) -> None:
-    alike = Counter(value.casefold() for value in values)
-    if twins := [value for value in values if alike[value.casefold()] > 1]:
-        warn(
-            f"these differ only in case, and are kept apart: {first_few(twins)}. If that is a slip, "
-            "correct it."
-        )
+        by_split[row.split].append(image)
+    return Listing(
+        by_split={split: images for split, images in by_split.items() if images},
+        class_names=classes,
+        group_values=groups if columns.has_groups else [],
+        columns=columns,
+        notes=notes,
+        class_folders=class_folders(rows.label, rows.file, classes),
+    )

@@ -1,0 +1,52 @@
+"""Numbers the values of a table's label and group columns, and finds names for classes that have none."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import pandas as pd
+
+from sassy_ray.common.errors import InputError, first_few
+from sassy_ray.common.terminal import warn
+from sassy_ray.data.tables.images import below_shared_folder
+
+NUMBER = re.compile(r"-?\d+(\.\d+)?")
+TEXT_THEN_NUMBER = re.compile(r"(\D*?)((?<= )-\d+|\d+|\Z)")  # a minus as in `male -1`, but not `room-1`
+
+
+def in_order(values: Iterable[str]) -> list[str]:
+    """Sort the distinct values, with the numbers in them compared as numbers."""
+
+    def key(value: str) -> tuple[list[tuple[str, float]], str]:
+        if NUMBER.fullmatch(value):
+            return [("", float(value))], value
+        return [(text, float(digits or 0)) for text, digits in TEXT_THEN_NUMBER.findall(value)], value
+
+    return sorted(set(values), key=key)
+
+
+def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -> list[str]:
+    """Return the values of the column that `option` names, in order, or refuse more than `limit`."""
+    values = in_order(cells)
+    if len(values) > limit:
+        raise InputError(
+            f"{where}: {option} has {len(values):,} values, and the limit is {limit:,}. Choose another column."
+        )
+    spellings = Counter(value.casefold() for value in values)
+    if twins := [value for value in values if spellings[value.casefold()] > 1]:
+        warn(
+            f"these differ only in case, and are kept apart: {first_few(twins)}. "
+            "If that is a slip, correct it."
+        )
+    return values
+
+
+def class_folders(labels: pd.Series, files: pd.Series, classes: list[str]) -> list[str]:
+    """Name classes that are only numbered after their folders, if each has its own, named in words."""
+    if not all(name.lstrip("-").isdecimal() for name in classes):
+        return []
+    top_folders = (path.partition("/")[0] if "/" in path else "" for path in below_shared_folder(files))
+    pairs = set(zip(labels, top_folders, strict=True))
+    folder_of = {label: folder for label, folder in pairs if any(map(str.isalpha, folder))}
+    is_one_to_one = len(pairs) == len(set(folder_of.values())) == len(classes)
+    return [folder_of[name] for name in classes] if is_one_to_one else []
