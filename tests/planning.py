@@ -7,7 +7,7 @@ import torch
 from sassy_ray import Grid
 from sassy_ray.config.options import Options
 from sassy_ray.runs import migrations
-from sassy_ray.runs.results import write_results
+from sassy_ray.runs.gathering import write_results
 from sassy_ray.runs.storage import Storage
 from sassy_ray.sweep.opening import open_request
 from sassy_ray.sweep.planning import make_plan

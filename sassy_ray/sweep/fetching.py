@@ -48,9 +48,9 @@ def fetch_dataset(request: Request, run: Run | None) -> Dataset:
     if not isinstance(data, str) and columns not in (Columns(), own_columns):
         raise InputError("--label and --group name columns of a table. Give its path with --data.")
 
-    if run:
+    if isinstance(data, Dataset):  # the run's own, which only the cache can give
+        assert run is not None
         migrations.recover_data(run.manifest)
-    if isinstance(data, Dataset):
         if data.absent(sorted(request.image_sizes)):
             raise InputError(f"the run's data, {data.name}, is not in the cache. Give its path with --data.")
         dataset = data

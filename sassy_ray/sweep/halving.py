@@ -86,7 +86,7 @@ class HalvingSearch:
         return read_score(self.storage.within(sample.folder))
 
     def heats(self) -> Generator[Heat, list[Score], SearchResult | None]:
-        """Yield each heat in turn, and be sent its scores. Return None if all of a round's samples diverge."""
+        """Yield each heat, and be sent its scores. Return the result, or None if a whole round diverges."""
         ranking = yield from self._first_round()
         for round_ in range(1, len(self.rounds)):
             ranking = yield from self._later_round(round_, ranking)
@@ -210,7 +210,7 @@ class HalvingSearch:
                 searcher.add_evaluated_point(self.samples[number], score)
 
     def _suggested_before(self) -> list[dict[str, Any]]:
-        """Return the samples that a searcher gave an earlier sweep. Empty if their file is lost or damaged."""
+        """Return the samples that a searcher gave an earlier sweep. Empty if their file is damaged."""
         stored = read_json(self.storage, f"{self.folder}/{SUGGESTED}")
         return stored["samples"] if stored else []
 

@@ -51,7 +51,7 @@ class Precomputer:
         self._smallest_gpu = smallest_gpu
 
     def run(self, resources: dict[str, Resources]) -> Precomputed:
-        """Compute all that the cache lacks. An input is computed on a GPU if any row that takes it has one."""
+        """Compute all that the cache lacks. An input is made on a GPU if any row that takes it has one."""
         specs = dict(self._assignment.specs)
         failures: dict[Trial, Failure] = {}
         for preparer in dict.fromkeys(spec.input.preparer for spec in specs.values()):
@@ -77,7 +77,9 @@ class Precomputer:
         failures = {}
         if lost_files:
             for trial, spec in specs.items():
-                failures |= {trial: lost_files[file] for file in spec.files() if file in lost_files}
+                lacking = [file for file in spec.files() if file in lost_files]
+                if lacking:
+                    failures[trial] = lost_files[lacking[0]]
         return Precomputed(specs, failures)
 
     def _resources(self, preparer: Input, on_gpu: bool) -> Resources:
@@ -112,7 +114,7 @@ class Precomputer:
     def _send(
         self, precomputations: list[Precomputation], resources: Resources
     ) -> dict[ray.ObjectRef, tuple[list[Precomputation], Resources]]:
-        """Start Ray tasks. Return each one's batch of precomputations, and the resources that it asked for."""
+        """Start Ray tasks. Return each one's batch of precomputations, and what it asked for."""
         if resources.gpus:
             batch_size = BATCH_ON_GPU
             max_calls = 1  # only a process that ends gives its GPU back

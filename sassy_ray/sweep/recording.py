@@ -38,12 +38,12 @@ def fingerprints_of(request: Request) -> RequestFingerprints:
         *request.conditions.values(),
         *(row.method for row in rows if row.method),
     )
-    for module in sorted(reached.unseen):
+    for module in sorted(reached.unfollowed_imports):
         warn(
             f"your code imports {module} inside a function. It cannot be found from here, "
             "so a change to it would go unseen."
         )
-    return RequestFingerprints(models, methods, complications, reached.late)
+    return RequestFingerprints(models, methods, complications, reached.late_imports)
 
 
 def _complication_info(condition: Condition) -> ComplicationInfo:

@@ -1,4 +1,4 @@
-"""Guesses how long each trial takes, to put the trials in order and to start the estimate of the time left."""
+"""Guesses how long each trial takes, to order the trials and to start the estimate of the time left."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

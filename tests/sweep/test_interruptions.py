@@ -13,9 +13,8 @@ from planning import undisturbed
 from small_study import assert_curves_match_parquet, assert_same_numbers, start, wait_until
 
 from sassy_ray import main
-from sassy_ray.runs.opening import read_manifest
+from sassy_ray.runs.opening import find_run, open_run
 from sassy_ray.runs.status import trial_statuses
-from sassy_ray.runs.storage import Storage
 
 
 def arguments(data, out):
@@ -30,8 +29,10 @@ def calm(toy, tmp_path_factory):
 
 
 def running_epoch(run):
-    storage = Storage(run)
-    statuses = trial_statuses(storage, manifest).values() if (manifest := read_manifest(storage)) else ()
+    found = find_run(run)
+    if found is None:
+        return 0
+    statuses = trial_statuses(*found).values()
     return max((status.epoch for status in statuses if status.state == "running"), default=0)
 
 
@@ -53,7 +54,7 @@ def test_the_same_command_continues_after_each_signal(toy, calm, local_ray, kill
         output = sweep.communicate(timeout=600)[0]
         assert sweep.returncode == status and "Traceback" not in output, output
         assert stop == signal.SIGKILL or "same command again" in output, output
-        statuses = trial_statuses(Storage(run), read_manifest(Storage(run))).values()
+        statuses = trial_statuses(*open_run(run)).values()
         assert {status.state for status in statuses} == {"waiting"}
         assert max(status.epoch for status in statuses) > reached
         reached = max(status.epoch for status in statuses)

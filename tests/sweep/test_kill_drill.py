@@ -11,14 +11,14 @@ from planning import undisturbed
 from small_study import assert_curves_match_parquet, assert_same_numbers, start, wait_until
 
 from sassy_ray import Grid
-from sassy_ray.study.methods import METHODS
+from sassy_ray.methods.base import METHODS
 
 SCRIPT = Path(__file__).parents[2] / "sweeps" / "full_grid.py"
 GRID = Grid(["concept_learner", "reasoning_resnet18"], ["noise", "skew"])
 OPTIONS = ["--preset=smoke", "--models", *GRID.models, "--complications", *GRID.complications]
 OPTIONS += ["--epochs=12", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
 # Where a kill lands: on a write in that folder, or with None at any time. Early ones hit the preparation.
-EARLY = ["cache/scenes", "cache/datasets-1", None, "cache/bank"]
+EARLY = ["cache/scenes", "cache/datasets-2", None, "cache/bank"]
 LATER = ["run/trials", None, "run/trials", "run"]
 
 
@@ -27,7 +27,7 @@ def sweep(folder, options=OPTIONS):
 
 
 def writes_in(folder):
-    """Files and folders that are being written, or were when the last kill came."""
+    """Return the files and folders that are being written, or were when the last kill came."""
     return {
         (root, name)
         for root, folders, files in os.walk(folder)
@@ -37,12 +37,15 @@ def writes_in(folder):
 
 
 def kill_at_random(process, folder, rng):
-    """Returns False if the sweep ended first."""
+    """Kill a sweep in a write to a folder, or at any time. Return False if it ended first."""
     deadline = time.monotonic() + (rng.uniform(0.5, 20) if folder is None else 30)
     stale = writes_in(folder) if folder else set()
-    wanted, seen = 1 if folder is None or "cache" in folder.parts[-2] else rng.randint(1, 6), set()
+    is_early = folder is None or "cache" in folder.parts[-2]
+    wanted = 1 if is_early else rng.randint(1, 6)  # writes to see before the kill
+    seen = set()
     while process.poll() is None and time.monotonic() < deadline and len(seen) < wanted:
-        seen |= writes_in(folder) - stale if folder else set()
+        if folder:
+            seen |= writes_in(folder) - stale
         time.sleep(0.002)
     process.kill()
     output = process.communicate()[0]
@@ -60,7 +63,8 @@ def test_kills_at_random_moments_change_nothing(killed, tmp_path):
     kills = int(os.environ.get("SASSY_DRILL_KILLS", 5))
     calm = undisturbed(GRID, preset="smoke", epochs=12, out=tmp_path / "calm")
     while kills:
-        folder, records = tmp_path / f"{kills} kills to go", {}
+        folder = tmp_path / f"{kills} kills to go"
+        records = {}
         for place in EARLY + LATER * 2:
             if not kills:
                 break
@@ -80,7 +84,8 @@ def test_kills_at_random_moments_change_nothing(killed, tmp_path):
 
 @pytest.mark.slow
 def test_nor_do_they_under_any_method(killed, tmp_path):
-    grid, rng = Grid(["oracle_concept_learner"], ["shortcut@0.5"], methods=METHODS), random.Random(0)
+    grid = Grid(["oracle_concept_learner"], ["shortcut@0.5"], methods=list(METHODS))
+    rng = random.Random(0)
     options = ["--preset=smoke", "--epochs=8", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
     options += ["--models", *grid.models, "--complications", *grid.complications, "--methods", *METHODS]
     for done in 1, 3, 5, 7:  # some way into the next trial. The last is DFR's, which waits for the others.
@@ -96,7 +101,8 @@ def test_nor_do_they_under_any_method(killed, tmp_path):
 def test_nor_do_they_during_a_search(killed, tmp_path):
     options = ["--preset=smoke", "--epochs=12", "--checkpoint-seconds=0", "--gpus-per-trial=0", "--search=9"]
     options += ["--models=oracle_concept_learner", "--complications=small"]
-    rng, scores = random.Random(0), {}
+    rng = random.Random(0)
+    scores = {}
     for done in 2, 10:  # in the first round, and in a later one
         killed.append(sweep(tmp_path, options))
         wait_until(lambda: len(list(tmp_path.glob("run/search/*/*/score.json"))) >= done, killed[-1])  # noqa: B023

@@ -8,6 +8,7 @@ import pytest
 from fake_runs import Page
 from hypothesis import given
 from hypothesis import strategies as st
+from planning import without_tune
 from ray import tune
 from small_study import colours, logged
 from toy_data import write_photos, write_table
@@ -15,13 +16,15 @@ from toy_data import write_photos, write_table
 import sassy_ray
 from sassy_ray import Grid, InputError, Method
 from sassy_ray.cli import main as sassy
-from sassy_ray.config.request import Options, make_request
-from sassy_ray.runs.results import write_results
-from sassy_ray.runs.searches import Draw, Tuning, search_table
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
+from sassy_ray.config.search import rounds
+from sassy_ray.runs.gathering import write_results
+from sassy_ray.runs.searches import Sample, SearchResult, search_table
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.spaces import rounds
-from sassy_ray.sweep.halving import Search
+from sassy_ray.sweep.halving import HalvingSearch
 from sassy_ray.sweep.notices import describe
+from sassy_ray.sweep.opening import open_request
 from sassy_ray.sweep.planning import make_plan
 
 
@@ -46,16 +49,16 @@ def tuned(local_ray, photos, tmp_path_factory):
 
 
 def test_the_winner_by_validation_runs_on_the_grids_seeds(tuned):
-    draws, results = (pd.read_parquet(tuned / f"{name}.parquet") for name in ("search", "results"))
-    assert not any("test" in column for column in draws) and len(results) == 8
-    for model, own in draws.groupby("model"):
+    samples, results = (pd.read_parquet(tuned / f"{name}.parquet") for name in ("search", "results"))
+    assert not any("test" in column for column in samples) and len(results) == 8
+    for model, own in samples.groupby("model"):
         (winner,) = own[own.chosen].itertuples()
         assert len(own) == 6 and own.lr.iloc[0] == 1e-5 and set(own.epochs) == {1, 6}
         assert winner.val_score == own.query("epochs == 6").val_score.min()
         assert set(results[results.model == model].lr) == {winner.lr}
         curve = logged(tuned / f"tensorboard/(search)/{model}/none/draw {winner.draw}, 6 epochs")
         assert min(loss for _, loss in curve) == pytest.approx(winner.val_score)
-    fragile = draws[draws.model == "colours+fragile"]
+    fragile = samples[samples.model == "colours+fragile"]
     assert fragile.val_score.isna().tolist() == fragile.breaks.tolist() and fragile.breaks.iloc[0]
     assert "What the search chose" in Page(tuned).text and "rate tuned" in Page(tuned).text
     assert not Storage(tuned).files("search")
@@ -63,8 +66,8 @@ def test_the_winner_by_validation_runs_on_the_grids_seeds(tuned):
 
 def test_more_seeds_never_search_again_and_another_search_is_refused(tuned, tmp_path, capsys, monkeypatch):
     out = shutil.copytree(tuned, tmp_path / "run")
-    request = make_request(GRID, Options(out=out, search=6, seeds=[7], complications=["noise"], **OPTIONS))
-    assert "(0 of 1 to do)" in describe(request)
+    options = Options(out=out, search=6, seeds=[7], complications=["noise"], **OPTIONS)
+    assert "(0 of 1 to do)" in describe(GRID, options)
     (out / "search.parquet").write_bytes(b"damaged")
     assert not sassy_ray.run(GRID, out=out, seeds=[7], complications=["noise"]).failed
     assert "Searching" not in capsys.readouterr().err
@@ -72,7 +75,7 @@ def test_more_seeds_never_search_again_and_another_search_is_refused(tuned, tmp_
     assert pd.read_parquet(out / "results.parquet").groupby("model").lr.nunique().tolist() == [1, 1]
     with pytest.raises(InputError, match="--search: 6 -> 4"):
         sassy_ray.run(GRID, out=out, search=4)
-    assert sassy(["status", str(out)]) == 0 and "6 draws: 2 finished" in capsys.readouterr().out
+    assert sassy(["status", str(out)]) == 0 and "6 samples: 2 finished" in capsys.readouterr().out
 
 
 def test_the_test_splits_labels_change_no_choice(tuned, tmp_path):
@@ -89,69 +92,105 @@ def test_the_test_splits_labels_change_no_choice(tuned, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_row_whose_draws_all_diverge_fails_alone(local_ray, photos, tmp_path):
+def test_a_row_whose_samples_all_diverge_fails_alone(local_ray, photos, tmp_path):
     grid = replace(GRID, complications=["none"], seeds=[0], space={"breaks": tune.choice([True])})
-    outcome = sassy_ray.run(grid, data=photos, out=tmp_path, search=2, **OPTIONS)
-    assert list(outcome.failed.values()) == ["in its search, every draw that was left diverged."]
-    assert outcome.results.model.tolist() == ["colours"]
+    result = sassy_ray.run(grid, data=photos, out=tmp_path, search=2, **OPTIONS)
+    assert list(result.failed.values()) == ["in its search, every sample that was left diverged."]
+    assert result.results.model.tolist() == ["colours"]
 
 
 @given(st.integers(10, 10_000))
-def test_sixteen_draws_take_at_most_a_third_of_the_epochs(epochs):
+def test_sixteen_samples_take_at_most_a_third_of_the_epochs(epochs):
     plan = rounds(16, epochs)
     assert plan[0][0] == 16 and plan[-1][1] == epochs and sum(n * each for n, each in plan) <= 16 * epochs / 3
 
 
 def searches(photos, out, grid=GRID, **options):
-    request = make_request(grid, Options(data=photos, out=out, **OPTIONS | options))
-    plan = make_plan(request, None, request.axes.trials)
-    specs = {each.trial: each for each in plan.untuned.values()}.values()
+    """Return the searches that a sweep would run."""
+    request, run = open_request(grid, Options(data=photos, out=out, **OPTIONS | options))
+    plan = make_plan(request, run, request.trials)
     return [
-        Search(s, request.spaces[s.trial.model], plan.manifest, grid.searcher, Storage(out)) for s in specs
+        HalvingSearch(spec, request.rows[trial.model].space, plan.manifest, grid.searcher, Storage(out))
+        for trial, spec in plan.searches.items()
     ]
 
 
+def spec_of_sample(search, number, round_):
+    return search.task(number, round_).spec({search.spec.trial: search.spec})
+
+
 def play(search, score, stop=None):
-    steps, scores = search.steps(), None
+    """Score each sample by a function of its Training. Return the result, or None after `stop` heats."""
+    heats = search.heats()
+    scores = None
     try:
         for _ in range(stop or 99):
-            scores = [score(search.spec(*each).training) for each in steps.send(scores)]
+            heat = heats.send(scores)
+            scores = [score(spec_of_sample(search, number, heat.round).training) for number in heat.samples]
     except StopIteration as end:
         return end.value
 
 
-def test_a_draw_has_no_test_split_and_each_cell_can_have_its_own(photos, tmp_path):
+def test_a_sample_has_no_test_split_and_each_cell_can_have_its_own(photos, tmp_path):
     found = searches(photos, tmp_path, search=4, search_each=True)
-    assert [each.untuned.trial.complication for each in found] == ["none", "small@0.5"] * 2
-    assert all(
-        each.spec(1, 0).splits == ("train", "val") and each.untuned.trial.seed >= 2**63 for each in found
-    )
+    assert [each.spec.trial.complication for each in found] == ["none", "small@0.5"] * 2
+    for search in found:
+        assert spec_of_sample(search, 1, 0).splits == ("train", "val") and search.spec.trial.seed >= 2**63
 
 
-def test_the_next_best_stands_in_for_a_draw_that_diverges_late(photos, tmp_path):
+def test_unfinished_samples_are_kept_for_the_same_search_and_no_other(photos, tmp_path, monkeypatch):
+    def folder(model=colours, **changes):
+        grid = replace(GRID, **{"models": [model], "methods": ["gce"]} | changes)
+        return searches(photos, tmp_path, grid, search=4)[0].folder
+
+    first = folder()
+    assert folder(replace(colours, title="Renamed"), seeds=[9]) == first
+    others = [folder(replace(colours, epochs=3)), folder(space={"lr": tune.loguniform(1e-3, 0.2)})]
+    monkeypatch.setattr(type(Method.named("gce")), "algorithm_version", 99)
+    assert len({first, *others, folder()}) == 4
+
+
+def test_an_interrupted_search_trains_no_finished_sample_again(tuned, photos, tmp_path, monkeypatch):
+    trained = []  # the learning rate, method and epochs of each sample that has begun
+
+    def note(job):
+        spec = job.trainer.spec
+        if "test" not in spec.splits and job.trainer.epochs_done == 0:
+            trained.append((spec.training.lr, spec.trial.model, spec.training.epochs))
+            if len(trained) == 8:
+                raise KeyboardInterrupt
+
+    without_tune(monkeypatch, note)
+    grid = replace(GRID, complications=["none"], seeds=[0])
+    with pytest.raises(KeyboardInterrupt):
+        sassy_ray.run(grid, data=photos, out=tmp_path, search=6, **OPTIONS)
+    assert not sassy_ray.run(grid, data=photos, out=tmp_path, search=6, **OPTIONS).failed
+    assert len(set(trained)) == len(trained) - 1  # only the one that was interrupted began twice
+    assert (tmp_path / "search.parquet").read_bytes() == (tuned / "search.parquet").read_bytes()
+
+
+def test_the_next_best_stands_in_for_a_sample_that_diverges_late(photos, tmp_path):
     search = searches(photos, tmp_path, search=16)[0]
-    rates = sorted(draw["lr"] for draw in search.draws)
-    tuning = play(
+    rates = sorted(sample["lr"] for sample in search.samples)
+    result = play(
         search, lambda training: None if training.epochs == 6 and training.lr > rates[-3] else -training.lr
     )
-    assert tuning.settings["lr"] == rates[-3]
+    assert result.hyperparameters["lr"] == rates[-3]
 
 
-def test_a_searcher_of_tunes_gives_the_draws_and_an_interruption_changes_none(photos, tmp_path):
+def test_a_searcher_of_tunes_gives_the_samples_and_an_interruption_changes_none(photos, tmp_path):
     from ray.tune.search.optuna import OptunaSearch
 
     grid = replace(GRID, methods=["erm"], searcher=OptunaSearch(seed=0))
     (first,) = searches(photos, tmp_path, grid, search=12)
     assert play(first, lambda training: abs(training.lr - 0.05), stop=2) is None
     (second,) = searches(photos, tmp_path, grid, search=12)
-    tuning = play(second, lambda training: abs(training.lr - 0.05))
+    result = play(second, lambda training: abs(training.lr - 0.05))
     (calm,) = searches(photos, tmp_path / "calm", grid, search=12)
-    assert play(calm, lambda training: abs(training.lr - 0.05)) == tuning
-    assert len(first.draws) == 8 and [draw.settings for draw in tuning.draws[:8]] == first.draws
-    assert (
-        tuning.settings == min(second.draws, key=lambda draw: abs(draw["lr"] - 0.05))
-        and len(second.draws) == 12
-    )
+    assert play(calm, lambda training: abs(training.lr - 0.05)) == result
+    assert len(first.samples) == 8 and len(second.samples) == 12
+    assert [sample.hyperparameters for sample in result.samples[:8]] == first.samples
+    assert result.hyperparameters == min(second.samples, key=lambda sample: abs(sample["lr"] - 0.05))
 
 
 @pytest.mark.parametrize(
@@ -159,12 +198,12 @@ def test_a_searcher_of_tunes_gives_the_draws_and_an_interruption_changes_none(ph
 )
 def test_a_winner_at_the_edge_is_known(lr, size, edges):
     space = {"lr": {"low": 1e-4, "high": 1e-2, "log": True}, "batch_size": {"choices": [4, 8, 16]}}
-    draws = [
-        Draw({"lr": 1, "batch_size": "all"}, [None], [1]),
-        Draw({"lr": lr, "batch_size": size}, [0.5], [1]),
+    samples = [
+        Sample({"lr": 1, "batch_size": "all"}, [None], [1]),
+        Sample({"lr": lr, "batch_size": size}, [0.5], [1]),
     ]
-    tuning = Tuning("a", "none", space, "val_loss", [1], draws, 1)
-    assert tuning.edges == edges and search_table([tuning])["chosen"].to_pylist() == [False, True]
+    result = SearchResult("a", "none", space, "val_loss", [1], samples, 1)
+    assert result.edges == edges and search_table([result])["chosen"].to_pylist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -201,8 +240,8 @@ def test_a_row_that_trained_untuned_cannot_be_tuned_later(planned):
 
 def test_what_a_row_fixes_is_not_searched():
     grid = Grid([replace(colours, lr=0.1), "rule_learner"], methods=["gce", "gce@q=0.5"])
-    spaces = make_request(grid, Options(search=4)).spaces
-    assert {row: set(space) for row, space in spaces.items()} == {
+    rows = resolve(grid, Options(search=4)).rows
+    assert {name: set(row.space) for name, row in rows.items() if row.space} == {
         "colours+gce": {"weight_decay", "q"},
         "colours+gce@q=0.5": {"weight_decay"},
     }

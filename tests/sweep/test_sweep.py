@@ -28,6 +28,7 @@ import sassy_ray
 from sassy_ray import Architecture, Complication, Grid, InputError, load_model, main
 from sassy_ray.cli import main as sassy
 from sassy_ray.cluster import connection
+from sassy_ray.runs.checksums import json_with_checksum, verified_json
 from sassy_ray.study.settings import Training
 
 ODD = "a_b & <c> 100%"
@@ -52,9 +53,9 @@ def options(toy, slot_file):
 
 @pytest.fixture(scope="module")
 def finished(local_ray, options, tmp_path_factory):
-    outcome = sassy_ray.run(GRID, out=tmp_path_factory.mktemp("runs") / "first run é", **options)
-    assert not outcome.failed
-    return Path(outcome.out)
+    result = sassy_ray.run(GRID, out=tmp_path_factory.mktemp("runs") / "first run é", **options)
+    assert not result.failed
+    return Path(result.out)
 
 
 @pytest.fixture
@@ -77,15 +78,16 @@ def test_a_sweep_writes_every_output(finished):
     for name in (*tables, "figure5.png", "figure5.pdf", "ranking.pdf", "report.html", "manifest.json"):
         assert (finished / name).stat().st_size
     results, epochs, predictions = numbers(finished).values()
-    assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * 3)
+    assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * 4)
     assert set(results.complication) == {"noise", "=1+1+small@2/3"} and ODD in set(results.model)
     assert sorted(set(results.train_images)) == [12, 18]
     best = epochs.loc[epochs.groupby(["model", "complication", "seed"]).val_loss.idxmin()]
     assert results.test_acc.tolist() == best.test_acc.tolist()
     assert results.selected_epoch.tolist() == best.epoch.tolist()
     (launch,) = json.loads((finished / "manifest.json").read_text())["launches"]
-    assert launch["versions"]["ray"] == ray.__version__ and launch["hans3_scenes"] is True
-    assert json.loads((finished / "manifest.json").read_text())["format"] == 1
+    assert launch["versions"]["ray"] == ray.__version__
+    manifest = json.loads((finished / "manifest.json").read_text())
+    assert manifest["format"] == 3 and manifest["data"]["benchmark"] == "clevr-hans3"
     assert not (finished / "leases").exists() and not list(finished.rglob("checkpoint-*"))
 
 
@@ -99,7 +101,8 @@ def test_tensorboard_has_each_trials_settings(finished):
 
 def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(connection, "connected", lambda address: pytest.fail("nothing is left to train"))
-    before, data = stamps(moved), shutil.copytree(options["data"], tmp_path / "other name")
+    before = stamps(moved)
+    data = shutil.copytree(options["data"], tmp_path / "other name")
     for lost in ("results.parquet", "tables/table3.md"):
         (moved / lost).unlink()
     assert main(GRID, words(options | {"out": moved, "data": data})) == 0
@@ -111,8 +114,32 @@ def test_a_moved_run_with_moved_data_is_still_finished(moved, options, tmp_path,
     assert stamps(moved) == before and (moved / "tables/table3.md").exists()
 
 
-def test_the_outcome_names_the_run_as_it_was_given(moved, options):
+def test_the_result_names_the_run_as_it_was_given(moved, options):
     assert sassy_ray.run(GRID, out=moved.as_uri(), **options).out == moved.as_uri()
+
+
+def test_a_run_stores_its_splits_and_stores_them_again_if_they_are_lost(finished, moved, options):
+    splits = pd.read_parquet(finished / "splits.parquet")
+    assert splits.split.value_counts().to_dict() == {"train": 18, "val": 9, "test": 9}
+    (moved / "splits.parquet").write_bytes(b"damaged")
+    sassy_ray.run(GRID, out=moved, **options)
+    pd.testing.assert_frame_equal(pd.read_parquet(moved / "splits.parquet"), splits)
+
+
+def test_planning_never_imports_ray(options, tmp_path):
+    given = {name: str(value) for name, value in options.items()} | {"out": str(tmp_path)}
+    code = f"""
+import sys
+from sassy_ray import Grid
+from sassy_ray.config.options import Options
+from sassy_ray.sweep import driver
+
+grid = Grid(["concept_learner"], methods=["erm", "gce"])
+request, run = driver.open_request(grid, Options(search=2, **{given}))
+plan = driver.make_plan(request, run, request.trials)
+assert plan.specs and plan.searches and "ray" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_finished_sweep_answers_without_torch_or_ray(moved, options):
@@ -130,9 +157,9 @@ def extended(finished, options, tmp_path_factory):
     run = shutil.copytree(finished, tmp_path_factory.mktemp("runs") / "extended")
     redone = run / "trials/concept_learner/noise/0/record.parquet"
     redone.write_bytes(redone.read_bytes()[:-20])
-    manifest = json.loads((run / "manifest.json").read_text())
+    manifest = verified_json((run / "manifest.json").read_bytes())
     manifest["launches"][0]["versions"]["torch"] = "0.1"
-    (run / "manifest.json").write_text(json.dumps(manifest))
+    (run / "manifest.json").write_bytes(json_with_checksum(manifest))
     kept = {path: stamp for path, stamp in stamps(run).items() if path.parent != redone.parent}
     more = Grid(["oracle_concept_learner", "concept_learner"], ["skew", "noise"], [3, 0])
     plan_of(more, out=run.with_name("unused"), **options)  # which spares a worker the bank
@@ -229,12 +256,12 @@ def test_a_refusal_names_only_the_runs_models_and_the_variable_that_chose_it(fin
     ]
 
 
-def test_the_outcome_gives_data_frames_and_shows_as_a_table(moved, options):
-    outcome = sassy_ray.run(GRID, out=moved, **options)
-    assert isinstance(outcome.table, str) and len(outcome.results) == len(outcome.summary) == 6
-    assert outcome.summary.test_acc_mean.sum() == pytest.approx(outcome.results.test_acc.sum())
-    assert (len(outcome.epochs), len(outcome.predictions)) == (12, 6 * 18 * 3)
-    shown = DisplayFormatter().format(outcome)[0]
+def test_the_result_gives_data_frames_and_shows_as_a_table(moved, options):
+    result = sassy_ray.run(GRID, out=moved, **options)
+    assert isinstance(result.table, str) and len(result.results) == len(result.summary) == 6
+    assert result.summary.test_acc_mean.sum() == pytest.approx(result.results.test_acc.sum())
+    assert (len(result.epochs), len(result.predictions)) == (12, 6 * 18 * 4)
+    shown = DisplayFormatter().format(result)[0]
     assert "<table>" in shown["text/html"] and "a_b &amp; &lt;c&gt;" in shown["text/html"]
     assert shown["text/plain"].startswith("Table 3")
 

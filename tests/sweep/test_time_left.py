@@ -7,12 +7,12 @@ import pytest
 
 from sassy_ray.study.trial import Trial
 from sassy_ray.sweep import display
-from sassy_ray.sweep.planning import Work, workload
+from sassy_ray.sweep.workload import Work, workload
 
 
 def test_one_trial_of_each_model_goes_first_and_then_the_heavy_ones(planned):
     plan = planned(models=["pure_resnet18", "oracle_concept_learner"], complications=["confounder", "small"])
-    order = [(trial.model[:4], trial.complication) for trial in workload(plan)]
+    order = [(trial.model[:4], trial.complication) for trial in workload(plan.manifest, plan.specs)]
     assert order == [("orac", "confounder"), ("pure", "confounder"), ("pure", "small"), ("orac", "small")]
 
 
