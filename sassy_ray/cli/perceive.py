@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
     from sassy_ray.clevr.scenes.objects import PRESENCE
     from sassy_ray.common.terminal import progress, say, show
-    from sassy_ray.models.weights import SLOT_WEIGHTS
+    from sassy_ray.clevr.weights import SLOT_WEIGHTS
     from sassy_ray.training.device import limit_threads
 
     limit_threads()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.sources import PUBLISHED_COUNTS
+from sassy_ray.clevr.datasets import PUBLISHED_COUNTS
 
 MOST_THREADS = 1024
 

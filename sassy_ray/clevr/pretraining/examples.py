@@ -11,7 +11,8 @@ from sassy_ray.clevr.scenes.objects import IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import warn
 from sassy_ray.data.images import load_images
-from sassy_ray.data.reader import Entry, read_split
+from sassy_ray.data.reader import read_split
+from sassy_ray.data.listing import ListedImage
 
 BACKGROUND = SLOTS  # the owner of pixels that show no object
 
@@ -55,7 +56,7 @@ def load_examples(source: str, split: str, *, masks: bool = False, limit: int | 
     return Examples([entry.name for entry in entries], images, tables, owners)
 
 
-def _owners(entry: Entry) -> np.ndarray:
+def _owners(entry: ListedImage) -> np.ndarray:
     owners = np.full((IMAGE_SIZE, IMAGE_SIZE), BACKGROUND, np.uint8)
     for row, thing in enumerate(entry.scene["objects"] if entry.scene else ()):
         if "mask" not in thing:
