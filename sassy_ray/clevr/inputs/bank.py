@@ -1,52 +1,49 @@
-"""The slot bank: what frozen Slot Attention sees in each image, for every seed and epoch.
+"""The slot bank: a cache of what frozen Slot Attention sees in each image, for every seed and epoch.
 
-The encoder runs once for an image, and then each seed makes its own draws. A draw's noise is fixed by the
-seed, the image and the epoch, and the shapes that it is computed in are fixed by the dataset and settings.
-So a table is the same, bit for bit, whatever else is in the grid.
+Slot Attention starts its slots from noise. A draw is one such start, and gives one object table. The encoder
+runs once for an image, and then each seed makes its own draws.
+
+A draw's noise is fixed by the seed, the image and the epoch, and the shapes that it is computed in are fixed
+by the dataset and the settings. So a table is the same, bit for bit, whatever else is in the grid.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import product
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sassy_ray.clevr.inputs.packing import PACKED_WIDTH, pack, unpack
 from sassy_ray.clevr.models.slot_attention import WIDTH, SlotAttention, binarise, load_slot_attention
-from sassy_ray.clevr.scenes.objects import (
-    ATTRIBUTES,
-    COLUMNS,
-    FEATURES,
-    IMAGE_SIZE,
-    POSITION,
-    PRESENCE,
-    SLOTS,
-)
+from sassy_ray.clevr.scenes.objects import FEATURES, IMAGE_SIZE, SLOTS
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.inputs.base import Chore, Feed, is_stored
+from sassy_ray.inputs.base import Feed, Precomputation, is_stored
 from sassy_ray.inputs.pixels import network_input
-from sassy_ray.models.weights import SLOT_WEIGHTS, Weights
-from sassy_ray.study.spec import TrialSpec
+from sassy_ray.models.weights import Weights
+from sassy_ray.study.setup import TrialSetup
 from sassy_ray.study.training_set import TrainingSet
 
 VERSION = 1  # of what the cache's files hold
 SHARD = 128  # images in a file
-GPU_TABLES = 4096  # drawn at once on a GPU, which bounds its memory whatever the epochs
+GPU_TABLES = 4096  # computed at once on a GPU, which bounds its memory whatever the epochs
+DRAWS_COST = 0.5  # of one seed's draws for a training image, relative to encoding the image
+
 Wanted = tuple[int, bool]  # a seed, and whether its tables are to be soft
-PACKED = POSITION.stop + 1  # presence, position, and one number for the four attributes
 
 
 @dataclass(frozen=True)
 class Shard:
-    """Some images of one split. Each seed's tables for them are one file, (draws, images, 10, 5).
+    """Some images of one split, whose tables are computed and stored together.
 
-    Its soft tables are another, (1, images, 10, 19): the first draw, not binarised.
+    Each seed's packed tables are one file, (draws, images, 10, 5). Its soft tables are another,
+    (1, images, 10, 19): the first draw, not binarised.
     """
 
     dataset: Dataset
@@ -55,89 +52,129 @@ class Shard:
     split: str
     draws: int
     rows: tuple[int, ...]
-    edits: str  # names the complication that changed these images, if one did
+    edits: str  # a cache key for what a complication did to these images; empty if nothing
 
-    def path(self, seed: int, soft: bool = False) -> Path:
+    def path(self, seed: int, is_soft: bool = False) -> Path:
+        """Return the cache file of one seed's tables."""
         images = {"split": self.split, "rows": self.rows, "edits": self.edits}
-        device = self.on_gpu and "cuda"  # not True, under which a cache may hold a CPU's tables
-        key = digest(VERSION, self.weights.digest, device, self.draws, images, seed)
-        return cache_dir() / "bank" / self.dataset.digest[:16] / f"{key[:32]}{'-soft' * soft}.npy"
+        device = "cuda" if self.on_gpu else False  # not True, under which a cache may hold a CPU's tables
+        key = digest(VERSION, self.weights.digest, device, self.draws, images, seed)[:32]
+        name = f"{key}-soft.npy" if is_soft else f"{key}.npy"
+        return cache_dir() / "bank" / self.dataset.digest[:16] / name
 
-    def chore(
-        self, wanted: list[Wanted], edited_by: TrainingSet | None = None, more: Sequence[Path] = ()
-    ) -> Chore:
-        """One pass of the encoder over these images, and the draws of each seed."""
-        reads = self.dataset.files(IMAGE_SIZE) + self.weights.files + list(more)
-        size = len(self.rows) * (1 + 0.5 * sum(not soft for _, soft in wanted) * (self.split == "train"))
-        writes = [self.path(*each) for each in wanted]
-        return Chore(partial(self._compute, wanted, edited_by), reads, writes, size)
+    def precomputation(
+        self, wanted: list[Wanted], edited_by: TrainingSet | None = None, edits_read: Sequence[Path] = ()
+    ) -> Precomputation:
+        """Return the work of encoding these images once, and making the wanted tables from them.
+
+        `edited_by` edits the images first, and `edits_read` lists the cache files that it needs for that.
+        """
+        size: float = len(self.rows)
+        if self.split == "train":
+            binarised = [seed for seed, is_soft in wanted if not is_soft]
+            size *= 1 + DRAWS_COST * len(binarised)
+        return Precomputation(
+            compute=partial(self._compute, wanted, edited_by),
+            reads=[*self.dataset.files(IMAGE_SIZE), *self.weights.files, *edits_read],
+            writes=[self.path(seed, is_soft) for seed, is_soft in wanted],
+            size=size,
+        )
 
     def _compute(
-        self, wanted: list[Wanted], edited_by: TrainingSet | None, on: torch.device
+        self, wanted: list[Wanted], edited_by: TrainingSet | None, device: torch.device
     ) -> list[np.ndarray]:
-        model, parts = load_slot_attention(self.weights).to(on), []
+        model = load_slot_attention(self.weights).to(device)
         stored = self.dataset.images(self.split, IMAGE_SIZE)
-        for rows in _groups(self.rows, max(1, GPU_TABLES // self.draws) if on.type == "cuda" else 1):
-            images = [edited_by.image(stored, row) if edited_by else stored[row] for row in rows]
-            noises = (slot_noise(seed, self.split, rows, 1 if soft else self.draws) for seed, soft in wanted)
-            parts.append(list(perceive(model, np.stack(images), noises)))
-        tables = (torch.cat(each).transpose(0, 1) for each in zip(*parts, strict=True))
-        return [
-            (each if soft else pack(binarise(each))).cpu().numpy()
-            for each, (_, soft) in zip(tables, wanted, strict=True)
-        ]
+        batch_size = max(1, GPU_TABLES // self.draws) if device.type == "cuda" else 1
+
+        batches_of: list[list[Tensor]] = [[] for _ in wanted]
+        for rows in _batches(self.rows, batch_size):
+            if edited_by is None:
+                images = np.stack([stored[row] for row in rows])
+            else:
+                images = np.stack([edited_by.image(stored, row) for row in rows])
+            noises = (self._noise(seed, is_soft, rows) for seed, is_soft in wanted)
+            for batches, tables in zip(batches_of, perceive(model, images, noises), strict=True):
+                batches.append(tables)
+
+        arrays = []
+        for (_, is_soft), batches in zip(wanted, batches_of, strict=True):
+            tables = torch.cat(batches).transpose(0, 1)
+            if not is_soft:
+                tables = pack(binarise(tables))
+            arrays.append(tables.cpu().numpy())
+        return arrays
+
+    def _noise(self, seed: int, is_soft: bool, rows: Iterable[int]) -> np.ndarray:
+        return slot_noise(seed, self.split, rows, 1 if is_soft else self.draws)
 
 
 class BankTables(Feed):
-    """Training images have a draw of their own for each epoch."""
+    """Holds a trial's tables on the device. A training image has a draw of its own for each epoch."""
+
+    def __init__(self, setup: TrialSetup, split: str, device: torch.device, is_soft: bool = False) -> None:
+        self.is_soft = is_soft
+        super().__init__(setup, split, device)
 
     def load(self) -> None:
-        held, soft = shards(self.spec, self.split, self.chosen), self.spec.architecture.input.is_soft
-        draws, width = (1, FEATURES) if soft else (held[0].draws, PACKED)
-        tables = np.empty((draws, self.spec.dataset.counts[self.split], SLOTS, width), np.float32)
-        for shard in held:  # edited images come last, and replace their clean selves
-            tables[:, shard.rows] = np.load(shard.path(self.spec.trial.seed, soft))
-        self.packed = self.put(tables.take(self.chosen.rows, 1))
+        images = self.setup.dataset.counts[self.split]
+        if self.is_soft:
+            shape = (1, images, SLOTS, FEATURES)
+        else:
+            shape = (_draws(self.setup, self.split), images, SLOTS, PACKED_WIDTH)
+        tables = np.empty(shape, np.float32)
+        for shard in shards(self.setup, self.split, self.chosen):  # an edited image replaces its original
+            tables[:, shard.rows] = np.load(shard.path(self.setup.trial.seed, self.is_soft))
+        self.draws = self.put(tables.take(self.chosen.rows, 1))
 
     def start_epoch(self, epoch: int) -> None:
-        drawn = self.packed[epoch % len(self.packed)]  # a method's stage may outlast the draws
-        self.tables = drawn if self.spec.architecture.input.is_soft else unpack(drawn)
+        draw = self.draws[epoch % len(self.draws)]  # a method's stage may outlast the draws
+        self.tables = draw if self.is_soft else unpack(draw)
 
-    def inputs(self, places: Tensor) -> Tensor:
-        return self.tables[places]
-
-
-def shards(spec: TrialSpec, split: str, chosen: TrainingSet) -> list[Shard]:
-    """The shards that hold a trial's split: all its images as they are, then those that it edits."""
-    draws = spec.draws if split == "train" else 1
-    parts = ("", range(spec.dataset.counts[split])), (spec.edits, chosen.rows[chosen.edited()].tolist())
-    return [
-        Shard(spec.dataset, spec.weights[SLOT_WEIGHTS], spec.prepared_on_gpu, split, draws, group, edits)
-        for edits, rows in parts
-        for group in _groups(tuple(rows), SHARD)
-    ]
+    def inputs(self, indices: Tensor) -> Tensor:
+        return self.tables[indices]
 
 
-def chores(specs: list[TrialSpec]) -> Iterator[Chore]:
-    """The work that the cache lacks. Trials that differ only in their model read the same tables."""
+def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> list[Shard]:
+    """List the shards that hold a trial's split: all its images as they are, then those that it edits."""
+    weights = setup.weights[SLOT_WEIGHTS.setting]
+    shard = partial(Shard, setup.dataset, weights, setup.prepared_on_gpu, split, _draws(setup, split))
+    every_row = range(setup.dataset.counts[split])
+    edited_rows = chosen.rows[chosen.edited()].tolist()
+    originals = [shard(rows, edits="") for rows in _batches(every_row, SHARD)]
+    edited = [shard(rows, edits=setup.edits) for rows in _batches(edited_rows, SHARD)]
+    return originals + edited
+
+
+def precomputations(trials: list[tuple[TrialSetup, bool]]) -> list[Precomputation]:
+    """List the work that the cache lacks. Each trial comes with whether its tables are to be soft."""
+    attack_files = {file for setup, _ in trials if setup.condition.attacks for file in setup.weight_files()}
+    work = []
+    for shard, readers in _readers(trials).items():
+        missing = [wanted for wanted in readers if not is_stored(shard.path(*wanted))]
+        if not missing:
+            continue
+        # Trials that share an edited shard edit its images alike, so any of them serves.
+        edited_by = readers[missing[0]].edits_of(np.array(shard.rows)) if shard.edits else None
+        work.append(shard.precomputation(missing, edited_by, sorted(attack_files)))
+    return work
+
+
+def _readers(trials: list[tuple[TrialSetup, bool]]) -> dict[Shard, dict[Wanted, TrainingSet]]:
+    """Return, for each shard, the tables that are wanted of it, each with a split that reads them."""
+    # Trials that differ only in their model read the same tables.
+    distinct = {(setup.edits, setup.draws, setup.trial.seed, is_soft): setup for setup, is_soft in trials}
     readers: dict[Shard, dict[Wanted, TrainingSet]] = defaultdict(dict)
-    more = list({file for spec in specs if spec.condition.attacks for file in spec.weight_files()})
-    alike = {
-        (spec.edits, spec.draws, spec.trial.seed, spec.architecture.input.is_soft): spec for spec in specs
-    }
-    for (_, _, seed, soft), spec in alike.items():
-        for split in spec.splits:
-            for shard in shards(spec, split, chosen := spec.chosen(split)):
-                readers[shard][seed, soft] = chosen
-    for shard, sets in readers.items():
-        if wanted := [each for each in sets if not is_stored(shard.path(*each))]:
-            yield shard.chore(
-                wanted, sets[wanted[0]].edits_of(np.array(shard.rows)) if shard.edits else None, more
-            )
+    for (_, _, seed, is_soft), setup in distinct.items():
+        for split in setup.splits:
+            chosen = setup.chosen(split)
+            for shard in shards(setup, split, chosen):
+                readers[shard][seed, is_soft] = chosen
+    return readers
 
 
 def slot_noise(seed: int, split: str, rows: Iterable[int], draws: int) -> np.ndarray:
-    """(images, draws, 10, 64), standard normal."""
+    """Return the standard normal noise that these images' slots start from, (images, draws, 10, 64)."""
     shape = (draws, SLOTS, WIDTH)
     return np.stack([stream(seed, "slots", split, row).standard_normal(shape, np.float32) for row in rows])
 
@@ -151,26 +188,9 @@ def perceive(model: SlotAttention, images: np.ndarray, noises: Iterable[np.ndarr
         yield model.decode(keys, values, torch.from_numpy(noise).to(device))
 
 
-def pack(tables: Tensor) -> Tensor:
-    """Binarised (..., 19) -> (..., 5) without loss: the attributes become their row in `_attribute_rows`."""
-    code = torch.zeros_like(tables[..., PRESENCE])
-    for columns in COLUMNS.values():
-        code = code * (columns.stop - columns.start) + tables[..., columns].argmax(-1)
-    code = (code + 1) * (tables[..., PRESENCE] > 0)
-    return torch.cat([tables[..., : POSITION.stop], code[..., None]], -1)
+def _draws(setup: TrialSetup, split: str) -> int:
+    return setup.draws if split == "train" else 1
 
 
-def unpack(packed: Tensor) -> Tensor:
-    return torch.cat([packed[..., :-1], _attribute_rows(packed.device)[packed[..., -1].long()]], -1)
-
-
-@cache
-def _attribute_rows(device: torch.device) -> Tensor:
-    """A row of zeros for no object, then every combination of one-hot attributes: (97, 15)."""
-    one_hots = (torch.eye(len(values)) for values in ATTRIBUTES.values())
-    rows = torch.stack(list(map(torch.cat, product(*one_hots))))
-    return torch.cat([torch.zeros_like(rows[:1]), rows]).to(device)
-
-
-def _groups(rows: tuple[int, ...], size: int) -> list[tuple[int, ...]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def _batches(rows: Sequence[int], size: int) -> list[tuple[int, ...]]:
+    return [tuple(rows[start : start + size]) for start in range(0, len(rows), size)]

@@ -1,65 +1,75 @@
-"""Faster forms of the built-in modules. They give the plain ones' outputs and derivatives.
+"""Swaps built-in networks for faster forms, which give the plain ones' outputs and derivatives.
 
-A fast network's state dict is the same on every device, so a checkpoint moves between a CPU and a GPU.
+A network that has a fast form enters it in `FAST_FORMS`, at the foot of the file that defines it. A fast
+network's state dict is the same on every device, so a checkpoint moves between a CPU and a GPU.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from sassy_ray.clevr.models import fast_set_transformer as set_transformer
-from sassy_ray.clevr.models.set_transformer import SetTransformer
-from sassy_ray.models.fast import resnet
-from sassy_ray.models.resnet import PerceptualResNet18, ReasoningResNet18, ResNet18
+from sassy_ray.models.fast.convolution import FastConv
+
+
+class FastForm(NamedTuple):
+    """How to make one class of network faster. Its last child must be a linear layer."""
+
+    build: Callable[[int], nn.Module]  # a plain one with so many outputs, to tell whether another is altered
+    speed_up: Callable[[Any], None]  # changes one in place
+    # Changes it further, to take only its usual size of input. That is safe if no other part trains with it.
+    specialise: Callable[[Any], None] | None = None
+
+
+FAST_FORMS: dict[type[nn.Module], FastForm] = {}  # by exact class, so that a user's subclass has none
 
 
 def accelerate(plain: nn.Sequential) -> nn.Module:
-    """The network to train in place of `plain`: its built-in parts as fast copies, and any others shared."""
+    """Return the network to train in place of `plain`: built-in parts as fast copies, and any others shared."""
     parts = []
     for part in plain:
-        if _is_built_in(part):
-            part = deepcopy(part)
-            if isinstance(part, ResNet18):
-                resnet.speed_up(part)
-            if isinstance(part, SetTransformer):
-                set_transformer.speed_up(part)
-            # A trained perception before it might give tables of any size.
-            if isinstance(part, ReasoningResNet18) and len(plain) == 1:
-                resnet.prune(part)
-        parts.append(part)
+        form = FAST_FORMS.get(type(part))
+        if form is None or _is_altered(part, form):
+            parts.append(part)
+            continue
+        fast = deepcopy(part)
+        form.speed_up(fast)
+        if form.specialise and len(plain) == 1:
+            form.specialise(fast)
+        parts.append(fast)
     return nn.Sequential(*parts)
 
 
 def write_back(fast: nn.Module, plain: nn.Sequential) -> None:
-    """Put what `fast` has learned into `plain`."""
+    """Put what `fast` has learned into `plain`. Weights that `fast` leaves out keep their values."""
     state = fast.state_dict()
     for name, module in fast.named_modules():
-        if isinstance(module, resnet.FastConv):
-            state[f"{name}.weight"] = whole = plain.get_parameter(f"{name}.weight").detach().clone()
+        if isinstance(module, FastConv):
+            whole = plain.get_parameter(f"{name}.weight").detach().clone()
             whole[*module.live].copy_(module.weight.detach())
+            state[f"{name}.weight"] = whole
     plain.load_state_dict(state)
 
 
-def _is_built_in(module: nn.Module) -> bool:
-    """Whether `module` is one of ours just as its class builds it: no subclass, hook, or changed layer."""
-    kind: Any = type(module)
-    last = [None, *module.children()][-1]
-    if kind not in (ResNet18, PerceptualResNet18, ReasoningResNet18, SetTransformer):
-        return False
-    if not isinstance(last, nn.Linear):
-        return False
+def _is_altered(module: nn.Module, form: FastForm) -> bool:
+    """Tell whether a module differs from what its class builds, by a hook, a setting or a changed layer."""
+    children = list(module.children())
+    if not children or not isinstance(children[-1], nn.Linear):
+        return True
     with torch.device("meta"):
-        built = kind() if kind is PerceptualResNet18 else kind(last.out_features)
-    return _construction(module) == _construction(built)
+        as_built = form.build(children[-1].out_features)
+    return _structure(module) != _structure(as_built)
 
 
-def _construction(module: nn.Module) -> list[object]:
-    """All but the values: the layers with their settings and hooks, and the parameters' shapes."""
+def _structure(module: nn.Module) -> list[object]:
+    """Describe all but a module's values: its layers with their settings and hooks, and its parameters."""
     ignored = ("_modules", "_parameters", "_buffers", "training")
-    layers = [
-        (name, type(layer), {key: value for key, value in vars(layer).items() if key not in ignored})
-        for name, layer in module.named_modules()
-    ]
-    return [layers, [(name, p.shape, p.requires_grad) for name, p in module.named_parameters()]]
+    structure: list[object] = []
+    for name, layer in module.named_modules():
+        settings = {key: value for key, value in vars(layer).items() if key not in ignored}
+        structure.append((name, type(layer), settings))
+    for name, parameter in module.named_parameters():
+        structure.append((name, parameter.shape, parameter.requires_grad))
+    return structure

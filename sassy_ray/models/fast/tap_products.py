@@ -1,13 +1,14 @@
 """Convolutions of small maps as matrix products, none of them spent on padding.
 
-Channels-last, a run of cells in a row of the map is a (batch, cells * channels) matrix, and a run of taps in
-a row of the kernel is an (outputs, taps * channels) one, so nothing is copied.
+A cell is one position in a map, and a tap is one position in a kernel. In the channels-last layout, a run of
+cells in a row of the map is a (batch, cells * channels) matrix, and a run of taps in a row of the kernel is
+an (outputs, taps * channels) one, so nothing is copied.
 """
 
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,59 +22,91 @@ class TapProducts(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, stride: Shape, padding: Shape) -> Tensor:
-        size, ctx.plan = _plan(maps.shape[1:], weight.shape, stride, padding)
+        output_size, products = _plan(maps.shape[1:], weight.shape, stride, padding)
         ctx.save_for_backward(maps, weight)
-        ctx.settings = stride, padding
-        outputs = _zeros((len(maps), len(weight), *size), maps)
+        ctx.products = products
+        ctx.stride = stride
+        ctx.padding = padding
+
+        outputs = _zeros((len(maps), len(weight), *output_size), maps)
         x, w, y = map(_matrix, (maps, weight, outputs))
-        for cells, taps, cell in ctx.plan:
-            y[:, cell].addmm_(x[:, cells], w[:, taps].T)
+        for cells, taps, output_cell in products:
+            y[:, output_cell].addmm_(x[:, cells], w[:, taps].T)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         maps, weight = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return *plain_gradients(gradients[0], maps, weight, *ctx.settings), None, None
-        of_maps, of_weight = _zeros(maps.shape, maps), _zeros(weight.shape, weight)
-        x, w, dx, dw, dy = map(_matrix, (maps, weight, of_maps, of_weight, gradients[0]))
-        for cells, taps, cell in ctx.plan:
-            dx[:, cells].addmm_(dy[:, cell], w[:, taps])
-            dw[:, taps].addmm_(dy[:, cell].T, x[:, cells])
-        return of_maps, of_weight, None, None
+            return *plain_gradients(gradients[0], maps, weight, ctx.stride, ctx.padding), None, None
+
+        maps_gradient = _zeros(maps.shape, maps)
+        weight_gradient = _zeros(weight.shape, weight)
+        x, w = map(_matrix, (maps, weight))
+        dx, dw, dy = map(_matrix, (maps_gradient, weight_gradient, gradients[0]))
+        for cells, taps, output_cell in ctx.products:
+            dx[:, cells].addmm_(dy[:, output_cell], w[:, taps])
+            dw[:, taps].addmm_(dy[:, output_cell].T, x[:, cells])
+        return maps_gradient, weight_gradient, None, None
 
 
-def plain_gradients(gradient: Tensor, maps: Tensor, weight: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-    """PyTorch's own, for a backward pass that must itself be differentiated, as for a gradient penalty."""
-    of_maps = conv2d_input(maps.shape, weight, gradient, *settings)
-    return of_maps, conv2d_weight(maps, weight.shape, gradient, *settings)
+def plain_gradients(
+    gradient: Tensor, maps: Tensor, weight: Tensor, stride: Shape, padding: Shape
+) -> tuple[Tensor, Tensor]:
+    """Return PyTorch's own gradients of the maps and the weight, which can be differentiated again.
+
+    A gradient penalty needs that.
+    """
+    maps_gradient = conv2d_input(maps.shape, weight, gradient, stride, padding)
+    weight_gradient = conv2d_weight(maps, weight.shape, gradient, stride, padding)
+    return maps_gradient, weight_gradient
 
 
-def windows(size: int, kernel: int, stride: int, padding: int) -> Iterator[tuple[range, range]]:
-    """Along one axis, for each output: the cells that it reads, and the taps that it reads them with."""
+class Window(NamedTuple):
+    """Along one axis, the cells that one output reads, and the taps that it reads them with."""
+
+    cells: range
+    taps: range
+
+
+def windows(size: int, kernel: int, stride: int, padding: int) -> Iterator[Window]:
+    """Yield each output's window along one axis, less any part that lies in the padding."""
     for start in range(-padding, size + padding - kernel + 1, stride):
         cells = range(max(start, 0), min(start + kernel, size))
-        yield cells, range(cells.start - start, cells.stop - start)
+        yield Window(cells, taps=range(cells.start - start, cells.stop - start))
+
+
+class _Product(NamedTuple):
+    """One matrix product, as its columns in the matrices of the maps, the weight and the outputs."""
+
+    cells: slice
+    taps: slice
+    output_cell: slice
 
 
 @cache
-def _plan(maps: Shape, weight: Shape, stride: Shape, padding: Shape) -> tuple[Shape, list[tuple[slice, ...]]]:
-    """The output's size, and each product's columns in the matrices of the input, weight and output."""
-    (inputs, _, width), (outputs, _, _, kernel_width) = maps, weight
-    down, across = (list(windows(*axis)) for axis in zip(maps[1:], weight[2:], stride, padding, strict=True))
+def _plan(maps: Shape, weight: Shape, stride: Shape, padding: Shape) -> tuple[Shape, list[_Product]]:
+    """Return the output's height and width, and the products that fill it."""
+    channels, height, width = maps
+    outputs, _, kernel_height, kernel_width = weight
+    down = list(windows(height, kernel_height, stride[0], padding[0]))
+    across = list(windows(width, kernel_width, stride[1], padding[1]))
 
-    def run(start: int, cells: range) -> slice:
-        return slice((start + cells.start) * inputs, (start + cells.stop) * inputs)
+    def columns(row_start: int, run: range) -> slice:
+        return slice((row_start + run.start) * channels, (row_start + run.stop) * channels)
 
-    return (len(down), len(across)), [
-        (run(row * width, cells), run(tap * kernel_width, taps), slice(cell * outputs, (cell + 1) * outputs))
-        for cell, (rows, (cells, taps)) in enumerate(product(down, across))
-        for row, tap in zip(*rows, strict=True)
-    ]
+    products = []
+    for index, (vertical, horizontal) in enumerate(product(down, across)):
+        output_cell = slice(index * outputs, (index + 1) * outputs)
+        for map_row, kernel_row in zip(vertical.cells, vertical.taps, strict=True):
+            cells = columns(map_row * width, horizontal.cells)
+            taps = columns(kernel_row * kernel_width, horizontal.taps)
+            products.append(_Product(cells, taps, output_cell))
+    return (len(down), len(across)), products
 
 
 def _matrix(tensor: Tensor) -> Tensor:
-    """(n, channels, height, width) -> (n, height * width * channels), a view if it is channels-last."""
+    """Flatten (n, channels, height, width) to (n, height * width * channels): a view, if channels-last."""
     return tensor.permute(0, 2, 3, 1).flatten(1)
 
 
