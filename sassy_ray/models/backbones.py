@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.isolation import apart
 from sassy_ray.common.seeding import derive
+from sassy_ray.models.timm_hub import PREFIX
 from sassy_ray.models.weights import Weights
 
 
 class Timm(nn.Module):
-    """Images in [-1, 1] to pooled features, through the model's own normalisation."""
+    """Takes images in [-1, 1] to a timm model's pooled features, through that model's own normalisation."""
 
     scale: Tensor
     shift: Tensor
@@ -22,43 +22,46 @@ class Timm(nn.Module):
         import timm
 
         super().__init__()
-        card = timm.get_pretrained_cfg(name)
-        assert card
-        options: dict[str, Any] = (
-            {"img_size": size} if card.fixed_input_size and size != card.input_size[-1] else {}
-        )
-        if weights:  # through timm, which fits position embeddings to the size
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": weights.load()}}
+        config = timm.get_pretrained_cfg(name)
+        assert config
+        options: dict[str, Any] = {}
+        if config.fixed_input_size and size != config.input_size[-1]:
+            options["img_size"] = size
+        if weights:  # they are loaded by timm, which fits position embeddings to the size
+            options["pretrained"] = True
+            options["pretrained_cfg_overlay"] = {"state_dict": weights.load()}
         self.body = timm.create_model(name, num_classes=0, **options)
-        mean, spread = (torch.tensor(each).view(1, -1, 1, 1) for each in (card.mean, card.std))
-        self.register_buffer("scale", 0.5 / spread, persistent=False)
-        self.register_buffer("shift", (0.5 - mean) / spread, persistent=False)
+
+        mean = torch.tensor(config.mean).view(1, -1, 1, 1)
+        std = torch.tensor(config.std).view(1, -1, 1, 1)
+        self.register_buffer("scale", 0.5 / std, persistent=False)
+        self.register_buffer("shift", (0.5 - mean) / std, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.body(torch.addcmul(self.shift, images, self.scale))
 
 
 def frozen(perception: str | Callable[[], nn.Module], size: int, weights: Weights | None) -> nn.Module:
-    """It is the same for every seed. A user's module takes the weights that it had when the run began."""
+    """Build a frozen backbone, which is the same for every seed.
+
+    For a user's module, `weights` are those that it had when the run began.
+    """
+    module: nn.Module
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(0, "frozen"))
-        module = (
-            Timm(perception.removeprefix("timm/"), size, weights)
-            if isinstance(perception, str)
-            else perception()
-        )
-    if weights and not isinstance(perception, str):
-        module.load_state_dict(weights.load())
+        if isinstance(perception, str):
+            module = Timm(perception.removeprefix(PREFIX), size, weights)
+        else:
+            module = perception()
+            if weights:
+                module.load_state_dict(weights.load())
     return module.eval().requires_grad_(False)
 
 
+@torch.no_grad()
 def feature_shape(module: nn.Module, size: int, name: str) -> list[int]:
-    @torch.no_grad()
-    def measure() -> list[int]:
-        torch.set_num_threads(1)  # a fork has lost the others
-        features = module.eval()(torch.zeros(2, 3, size, size))
-        return list(features.shape) if isinstance(features, Tensor) else []
-
-    if len(shape := apart(measure)) < 2 or shape[0] != 2:
+    """Run the named model's perception on two blank images, and return the shape that it gives for one."""
+    features = module.eval()(torch.zeros(2, 3, size, size))
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
         raise InputError(f"the perception of {name} must give one tensor, with a row for each image.")
-    return shape[1:]
+    return list(features.shape[1:])

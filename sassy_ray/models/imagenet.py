@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from sassy_ray.data.sources import Remote
 from sassy_ray.models.weights import PRETRAINED, Mirror, Pretrained, StateDict, Weights
@@ -46,7 +47,16 @@ def _as_resnet18(tensors: StateDict) -> tuple[StateDict, StateDict]:
     return tensors, body.state_dict()
 
 
-IMAGENET_WEIGHTS = Pretrained(
+class PretrainedResNets(Pretrained):
+    """The weights that every ResNet18 starts from, in a user's model too."""
+
+    def networks_in(self, model: Any) -> list[Any]:
+        from sassy_ray.models.resnet import ResNet18
+
+        return [module for module in model.modules() if isinstance(module, ResNet18)]
+
+
+IMAGENET_WEIGHTS = PretrainedResNets(
     network="ResNet18",
     setting="imagenet_weights",
     title="ImageNet",

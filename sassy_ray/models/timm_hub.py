@@ -1,7 +1,9 @@
-"""timm's models by name: which there are, and their weights in the cache. Known ones need no import."""
+"""Looks up timm's models by name, and fetches their weights into the cache.
+
+A memo in the cache describes each model that was fetched, so that a later look-up need not import timm.
+"""
 
 import json
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -14,54 +16,69 @@ from sassy_ray.common.terminal import phase
 from sassy_ray.models.weights import HUB_FOLDER, Weights, store_tensors
 
 PREFIX = "timm/"
-LARGEST_SIZE = 224  # by default. A model made for larger images is given these.
+LARGEST_SIZE = 224  # in pixels, by default. A model that was made for larger images is given this size.
 
 
-class Card(NamedTuple):
-    size: int
+class ModelCard(NamedTuple):
+    """What is known of a timm model before it is built."""
+
+    size: int  # of its images by default, in pixels
     weights: Weights | None  # None until they are in the cache
 
 
-def card(name: str) -> Card:
-    """Refuses a name that timm has no weights for. This touches no network."""
-    with suppress(OSError, ValueError):
-        size, tensors = json.loads(_memo(name).read_text())
-        return Card(size, weights if (weights := Weights(name, tensors)).is_cached else None)
-    return Card(min(_config(name).input_size[-1], LARGEST_SIZE), None)
+def card(name: str) -> ModelCard:
+    """Describe a model, or refuse a name that timm has no weights for. This touches no network."""
+    try:
+        size, weights_digest = json.loads(_memo(name).read_text())
+    except (OSError, ValueError):
+        return ModelCard(min(_config(name).input_size[-1], LARGEST_SIZE), None)
+    weights = Weights(name, weights_digest)
+    return ModelCard(size, weights if weights.is_cached else None)
 
 
 def fetch(name: str) -> Weights:
+    """Return a model's pre-trained weights, downloading them if the cache lacks them."""
     size, weights = card(name)
     if weights:
         return weights
     with phase(f"Fetching {name} from Hugging Face"):
-        import timm
-
-        try:
-            model = timm.create_model(name.removeprefix(PREFIX), True, cache_dir=cache_dir() / HUB_FOLDER)
-        except Exception as error:  # the hub's client raises many unrelated types
-            cause = " ".join(str(error.__cause__ or error).split())
-            raise InputError(
-                f"cannot download {name}: {cause.rstrip('.')}. Run the command again with a connection."
-            ) from error
-        weights = store_tensors(name, model.state_dict())
+        weights = store_tensors(name, _download(name).state_dict())
     with atomic(_memo(name)) as scratch:
         scratch.write_text(json.dumps([size, weights.digest]))
     return weights
 
 
+def _download(name: str) -> Any:
+    import timm
+
+    try:
+        return timm.create_model(
+            name.removeprefix(PREFIX), pretrained=True, cache_dir=cache_dir() / HUB_FOLDER
+        )
+    except Exception as error:  # the hub's client raises many unrelated types
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise InputError(
+            f"cannot download {name}: {cause.rstrip('.')}. Run the command again with a connection."
+        ) from error
+
+
 @cache
 def _config(name: str) -> Any:
+    """Return timm's own description of a model. The name may leave out the weights' tag, after the dot."""
     with phase(f"Looking up {name}"):
         import_quickly("timm")
     import timm
 
-    known, wanted = timm.list_pretrained(), name.removeprefix(PREFIX)
-    if not any(wanted in (each, each.partition(".")[0]) for each in known):
-        nearest = get_close_matches(wanted.lower(), known, 3, 0.4)
-        hint = f" The nearest are {', '.join(PREFIX + each for each in nearest)}." * bool(nearest)
-        raise InputError(f"unknown model {name!r}: timm has no pre-trained weights of that name.{hint}")
-    return timm.get_pretrained_cfg(wanted)
+    wanted = name.removeprefix(PREFIX)
+    known = timm.list_pretrained()
+    if any(wanted in (each, each.partition(".")[0]) for each in known):
+        return timm.get_pretrained_cfg(wanted)
+
+    message = f"unknown model {name!r}: timm has no pre-trained weights of that name."
+    nearest = get_close_matches(wanted.lower(), known, n=3, cutoff=0.4)
+    if nearest:
+        message += f" The nearest are {', '.join(PREFIX + each for each in nearest)}."
+    raise InputError(message)
 
 
 def _memo(name: str) -> Path:

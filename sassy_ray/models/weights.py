@@ -105,6 +105,13 @@ class Pretrained:
         """List any warnings that a source suits this dataset badly."""
         return []
 
+    def networks_in(self, model: Any) -> list[Any]:
+        """List the modules of a built model that start from these weights, wherever it holds them.
+
+        A frozen perception is not among them: its input loads its weights.
+        """
+        return []
+
     def origin(self, source: str) -> Path | Remote | str | None:
         """Return a source's file, download or Hugging Face name, or None. This touches no network."""
         if source in self.named:

@@ -11,6 +11,8 @@ from sassy_ray.models.resnet import ResNet18
 class PerceptualResNet18(ResNet18):
     """Takes images to raw tables, (batch, 10, 19)."""
 
+    report_title = "ResNet18"
+
     def __init__(self) -> None:
         super().__init__(SLOTS * FEATURES)
 
@@ -20,6 +22,8 @@ class PerceptualResNet18(ResNet18):
 
 class ReasoningResNet18(ResNet18):
     """Takes tables to logits, reading three copies of each table as a 10x19 colour image."""
+
+    report_title = "ResNet18"
 
     def forward(self, tables: Tensor) -> Tensor:
         return super().forward(tables[:, None].expand(-1, 3, -1, -1))

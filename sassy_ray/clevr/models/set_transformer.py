@@ -23,6 +23,8 @@ class SetTransformer(nn.Module):
     torch.Size([2, 3])
     """
 
+    report_title = "Set Transformer"
+
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList([AttentionBlock(FEATURES), AttentionBlock(WIDTH)])

@@ -7,9 +7,9 @@ from torch.nn import functional as F
 from sassy_ray.clevr.scenes.objects import COLUMNS, FEATURES, POSITION, PRESENCE, SLOTS
 from sassy_ray.models.weights import Weights
 
-GRID = 32
-WIDTH = 64
-ITERATIONS = 3
+GRID = 32  # cells along each side of the encoded image
+WIDTH = 64  # of a cell's features, and of a slot
+ITERATIONS = 3  # of attention
 EPSILON = 1e-8
 
 
@@ -18,7 +18,11 @@ def _mlp(hidden: int, outputs: int) -> nn.Sequential:
 
 
 class SlotAttention(nn.Module):
-    """`encode` is the costly, deterministic half; `decode` is cheap and depends on a random draw."""
+    """Takes 128x128 images to object tables.
+
+    `encode` is the costly, deterministic half. `decode` is cheap, and depends on a draw: the noise that the
+    slots start from.
+    """
 
     grid: Tensor
     reinterpret_positions: Tensor
@@ -48,21 +52,22 @@ class SlotAttention(nn.Module):
         steps = torch.linspace(0, 1, GRID)
         cells = torch.cartesian_prod(steps, steps)
         self.register_buffer("grid", torch.cat([cells, 1 - cells], 1), persistent=False)
-        # Saved with the weights: the published ones were trained with this quirk, ours are not.
+        # The published weights were trained with the position table reshaped where it should be transposed.
+        # Ours were not, so this is saved with the weights.
         self.register_buffer("reinterpret_positions", torch.tensor(False))
 
     def positions(self) -> Tensor:
-        """The position embedding of each cell, (1024, 64)."""
+        """Return the position embedding of each cell, (1024, 64)."""
         table = self.position(self.grid)
         return torch.where(self.reinterpret_positions, table.view(WIDTH, -1).T, table)
 
     def keys_and_values(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """(images, cells, 64) features, positions already added -> keys and values of the same shape."""
+        """Turn (images, cells, 64) features, with positions added, into keys and values of that shape."""
         inputs = self.norm_inputs(self.cell_mlp(self.norm_cells(cells)))
         return self.key(inputs), self.value(inputs)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(images, 3, 128, 128) in [-1, 1] -> keys and values, (images, 1024, 64) each."""
+        """Turn images, (images, 3, 128, 128) in [-1, 1], into keys and values, each (images, 1024, 64)."""
         cells = self.convolutions(images).flatten(2).transpose(1, 2)
         return self.keys_and_values(cells + self.positions())
 
@@ -84,18 +89,20 @@ class SlotAttention(nn.Module):
         return slots.view(noise.shape), attention
 
     def decode(self, keys: Tensor, values: Tensor, noise: Tensor) -> Tensor:
-        """One table per image and draw, (images, draws, 10, 19), every value in [0, 1]."""
-        return self.head(self.attend(keys, values, noise)[0]).sigmoid()
+        """Return a table for each image and draw, (images, draws, 10, 19), every value in [0, 1]."""
+        slots, _ = self.attend(keys, values, noise)
+        return self.head(slots).sigmoid()
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
-        """Tables, (images, 10, 19), from one draw: `noise`, (images, 10, 64), or a fresh one."""
+        """Return the tables, (images, 10, 19), from one draw: `noise`, (images, 10, 64), or a fresh one."""
         if noise is None:
             noise = torch.randn(len(images), SLOTS, WIDTH, device=images.device)
-        return self.decode(*self.encode(images), noise[:, None])[:, 0]
+        keys, values = self.encode(images)
+        return self.decode(keys, values, noise[:, None])[:, 0]
 
 
 def load_slot_attention(weights: Weights) -> SlotAttention:
-    """Frozen Slot Attention, ready for images."""
+    """Build a frozen Slot Attention with these weights."""
     with torch.random.fork_rng(devices=[]):
         model = SlotAttention()
     model.load_state_dict(weights.load())
@@ -104,7 +111,10 @@ def load_slot_attention(weights: Weights) -> SlotAttention:
 
 
 def binarise(tables: Tensor) -> Tensor:
-    """One-hot attributes, presence and position unchanged, and zeros where no object is present."""
-    attributes = [F.one_hot(tables[..., c].argmax(-1), c.stop - c.start) for c in COLUMNS.values()]
-    hard = torch.cat([tables[..., : POSITION.stop], *attributes], -1)
-    return hard * (tables[..., PRESENCE, None] >= 0.5)
+    """Make each attribute one-hot, and zero the rows that hold no object. Presence and position are kept."""
+    parts = [tables[..., : POSITION.stop]]
+    for columns in COLUMNS.values():
+        scores = tables[..., columns]
+        parts.append(F.one_hot(scores.argmax(-1), scores.shape[-1]))
+    is_present = tables[..., PRESENCE, None] >= 0.5
+    return torch.cat(parts, -1) * is_present
