@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from html.parser import HTMLParser
 from itertools import product
 from pathlib import Path
@@ -12,39 +12,54 @@ import pyarrow as pa
 from PIL import Image
 
 from sassy_ray.clevr import paper
+from sassy_ray.clevr.weights import PAPERS_SLOTS
 from sassy_ray.common.seeding import stream
-from sassy_ray.data.dataset import Dataset
-from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
-from sassy_ray.runs.manifest import (
-    FILE,
-    ComplicationInfo,
-    Manifest,
-    ModelInfo,
-    PartInfo,
-)
+from sassy_ray.data.dataset import CONFOUNDER_STATES, Dataset
+from sassy_ray.models.imagenet import PAPERS_RESNET
+from sassy_ray.models.weights import Weights
+from sassy_ray.runs.gathering import write_results
+from sassy_ray.runs.launches import Launch
+from sassy_ray.runs.manifest import FILE, ComplicationInfo, Manifest, ModelInfo, PartInfo
 from sassy_ray.runs.parquet import write_parquet
 from sassy_ray.runs.records import Record, write_record
-from sassy_ray.runs.results import EXAMPLES, TRIAL_PREDICTIONS, write_results
+from sassy_ray.runs.schemas import EXAMPLES, TRIAL_PREDICTIONS
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.complications import Complication, as_condition
-from sassy_ray.study.settings import Training
-from sassy_ray.study.trial import FIRST_SELECTIONS, Trial, selected_epoch
+from sassy_ray.study.selection import selected_epoch
+from sassy_ray.study.settings import Settings, Training
+from sassy_ray.study.trial import Trial
 
+SELECTIONS = ("best-val-loss", "best-val-acc", "last")  # the rules that simulated trials keep answers under
+# A model's perception, its reasoner, its parameters and its trainable parameters.
 PARTS = {
     paper.PURE: ("ResNet18", "linear head", 11_178_051, 11_178_051),
     paper.PERCEPTUAL: ("ResNet18", "Set Transformer", 11_432_321, 11_432_321),
     paper.REASONING: ("Slot Attention", "ResNet18", 11_558_998, 11_178_051),
     paper.CONCEPT: ("Slot Attention", "Set Transformer", 539_286, 158_339),
 }
+OWN_MODELS_PARTS = ("Slot Attention", "DeepSets", 420_000, 39_053)
+WEIGHTS_OPTIONS = {"Slot Attention": "slot_weights", "ResNet18": "imagenet_weights"}
+PAPERS_WEIGHTS = {
+    "slot_weights": Weights("published", PAPERS_SLOTS),
+    "imagenet_weights": Weights("torchvision", PAPERS_RESNET),
+}
+LAUNCH = Launch(
+    started="2026-01-05T09:30:00+00:00",
+    versions={"torch": "2.11.0", "ray": "2.61.0"},
+    git_commit=None,
+    hardware={"cpu": "simulated", "cores": 2},
+)
 
 
 class Page(HTMLParser):
-    """A folder's report."""
+    """The text, tags and links of a folder's report."""
 
     def __init__(self, folder):
         super().__init__()
-        self.text, self.tags, self.links = "", set(), []
+        self.text = ""
+        self.tags = set()
+        self.links = []
         self.feed((folder / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -65,84 +80,137 @@ def plan(
     data_name: str = "simulated-clevr-hans3",
     **changes: object,
 ) -> Manifest:
-    """The manifest of a full grid. `changes` replace its fields."""
+    """Return the manifest of a full grid.
+
+    Each of `changes` names a setting such as `precision`, a weights option, or a field of the manifest.
+    Weights of None are left out.
+    """
+    settings = {name: changes.pop(name) for name in asdict(Settings()) if name in changes}
+    weights = {option: changes.pop(option, usual) for option, usual in PAPERS_WEIGHTS.items()}
     training = Training(epochs=epochs)
-    conditions = [as_condition(given) for given in complications]
-
-    def model(name: str) -> ModelInfo:
-        parts = PARTS.get(name, ("Slot Attention", "DeepSets", 420_000, 39_053))
-        title, code = (BUILT_IN_MODELS[name].title, None) if name in PARTS else (name, "c0de" * 16)
-        uses = "Slot Attention" in parts, "ResNet18" in parts
-        return ModelInfo(title, *parts, training, name != paper.PURE, *uses, code)
-
-    launch = {"started": "2026-01-05T09:30:00+00:00", "versions": {"torch": "2.11.0", "ray": "2.61.0"}}
+    conditions = {}
+    for given in complications:
+        condition = as_condition(given)
+        parts = [PartInfo(part.name, strength, part.meaning) for part, strength in condition.parts]
+        conditions[condition.name] = ComplicationInfo(condition.title, parts)
     manifest = Manifest(
         preset="paper",
-        data=Dataset(data_name, "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), False, None),
-        slot_weights=Weights("published", PAPERS_SLOTS),
-        imagenet_weights=Weights("torchvision", PAPERS_RESNET),
-        precision="float32",
+        settings=Settings(**settings),
+        data=Dataset(
+            data_name, "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), rendered=False
+        ),
+        weights={option: given for option, given in weights.items() if given},
         training=dict.fromkeys(paper.MODELS, training),
-        models={name: model(name) for name in models},
-        complications={
-            c.name: ComplicationInfo(c.title, [PartInfo(p.name, s, p.meaning) for p, s in c.parts])
-            for c in conditions
-        },
-        trials=[Trial(*trial) for trial in product(models, [c.name for c in conditions], seeds)],
-        launches=[launch | {"git_commit": None, "hardware": {"cpu": "simulated", "cores": 2}}],
+        models={name: _model_info(name, training) for name in models},
+        complications=conditions,
+        trials=[Trial(*trial) for trial in product(models, conditions, seeds)],
+        selections=SELECTIONS,
+        launches=[LAUNCH],
     )
     return replace(manifest, **changes)
 
 
+def _model_info(name: str, training: Training) -> ModelInfo:
+    """Describe one of the paper's models, or under any other name, a user's."""
+    perception, reasoner, parameters, trainable = PARTS.get(name, OWN_MODELS_PARTS)
+    return ModelInfo(
+        title=MODELS[name].title if name in PARTS else name,
+        perception=perception,
+        reasoner=reasoner,
+        parameters=parameters,
+        trainable_parameters=trainable,
+        training=training,
+        cosine=name != paper.PURE,
+        pretrained=[option for part, option in WEIGHTS_OPTIONS.items() if part in (perception, reasoner)],
+        code=None if name in PARTS else "c0de" * 16,
+    )
+
+
 def like_the_paper(trial: Trial) -> float:
+    """Sample a test accuracy from the paper's mean and spread for the trial's cell."""
     mean, spread = paper.TABLE3.get(trial[:2], {}).get("test_acc", (0.7, 0.02))
     return float(stream(trial.seed, "accuracy", str(trial)).normal(mean, spread))
 
 
 def simulate(manifest: Manifest, trial: Trial, accuracy: float, scene_graphs: bool = True) -> Record:
-    """A trial whose test accuracy is `accuracy`, to the nearest image, at its lowest validation loss.
+    """Simulate a trial that has this test accuracy, to the nearest image, at its lowest validation loss.
 
     With four epochs or more, each rule selects a different one, and test accuracy peaks at none of them.
+    It stores no probabilities.
     """
-    rng, data = stream(trial.seed, "record", str(trial)), manifest.data
-    epochs = manifest.models[trial.model].training.epochs
-    lowest, highest = max(1, epochs // 2), max(1, epochs - 1)
-    history = []
-    for epoch in range(1, epochs + 1):
-        wanted = {
-            "val": 0.95 - 0.3 * abs(epoch - highest) / epochs,
-            "test": accuracy - 0.1 * (epoch - lowest) / epochs,
-        }
-        row = {
-            f"{s}_acc": round(np.clip(a, 0, 1) * data.counts[s]) / data.counts[s] for s, a in wanted.items()
-        }
-        row |= {
-            "train_acc": 1 - rng.uniform(0.4, 0.6) / epoch,
-            "train_loss": 1 / epoch,
-            "test_loss": rng.uniform(0.5, 1),
-        }
-        row |= {"val_loss": 0.2 + 0.1 * (1 - accuracy) + abs(epoch - lowest) / epochs}
-        history.append(row | {"epoch": epoch, "lr": 1e-4, "seconds": 1.0})
-
-    tables = []
-    for selection, split in product(FIRST_SELECTIONS, ("val", "test")):
-        size, epoch = data.counts[split], selected_epoch(history, selection)
-        labels = np.arange(size) % data.classes
-        holds = (np.arange(size) // data.classes % 4 == 0) | (split == "val")
-        unknown = (labels == data.classes - 1) | (not scene_graphs)
-        # Errors fall mostly where the confounder is broken.
-        easiest_first = np.argsort(rng.random(size) + 0.7 * (~holds & ~unknown))
-        wrong = easiest_first[round(history[epoch - 1][f"{split}_acc"] * size) :]
-        predictions = labels.copy()
-        predictions[wrong] = (labels[wrong] + rng.integers(1, data.classes, len(wrong))) % data.classes
-        constant = [pa.DictionaryArray.from_arrays(np.zeros(size, np.int32), [v]) for v in (selection, split)]
-        images = pa.array([f"image_{index:06}.png" for index in range(size)]).dictionary_encode()
-        columns = [constant[0], np.full(size, epoch), constant[1], images, labels, predictions]
-        columns += [rng.uniform(0.5, 1, size).astype(np.float32), pa.array(holds, mask=unknown)]
-        columns.append(pa.nulls(size, TRIAL_PREDICTIONS.field("group").type))  # as the first release left it
-        tables.append(pa.table(columns, schema=TRIAL_PREDICTIONS))
+    rng = stream(trial.seed, "record", str(trial))
+    data = manifest.data
+    history = _history(rng, data, manifest.models[trial.model].training.epochs, accuracy)
+    tables = [
+        _predictions(rng, data, history, selection, split, scene_graphs)
+        for selection, split in product(SELECTIONS, ("val", "test"))
+    ]
     facts = {"train_images": data.counts["train"], "device": "cpu", "threads": 1, "node": "simulated"}
     return Record(facts, history, pa.concat_tables(tables))
+
+
+def _history(rng: np.random.Generator, data: Dataset, epochs: int, accuracy: float) -> list[dict]:
+    def to_nearest_image(share: float, split: str) -> float:
+        return round(np.clip(share, 0, 1) * data.counts[split]) / data.counts[split]
+
+    best_loss_epoch = max(1, epochs // 2)
+    best_accuracy_epoch = max(1, epochs - 1)
+    return [
+        {
+            "epoch": epoch,
+            "train_acc": 1 - rng.uniform(0.4, 0.6) / epoch,
+            "val_acc": to_nearest_image(0.95 - 0.3 * abs(epoch - best_accuracy_epoch) / epochs, "val"),
+            "test_acc": to_nearest_image(accuracy - 0.1 * (epoch - best_loss_epoch) / epochs, "test"),
+            "train_loss": 1 / epoch,
+            "val_loss": 0.2 + 0.1 * (1 - accuracy) + abs(epoch - best_loss_epoch) / epochs,
+            "test_loss": rng.uniform(0.5, 1),
+            "lr": 1e-4,
+            "seconds": 1.0,
+        }
+        for epoch in range(1, epochs + 1)
+    ]
+
+
+def _predictions(
+    rng: np.random.Generator,
+    data: Dataset,
+    history: list[dict],
+    selection: str,
+    split: str,
+    scene_graphs: bool,
+) -> pa.Table:
+    """Simulate answers with the accuracy that the history has. The last class has no confounder."""
+    size = data.counts[split]
+    epoch = selected_epoch(history, selection)
+    labels = np.arange(size) % data.classes
+    holds = (np.arange(size) // data.classes % 4 == 0) | (split == "val")
+    is_unknown = (labels == data.classes - 1) | (not scene_graphs)
+    states = np.where(holds, CONFOUNDER_STATES.index("holds"), CONFOUNDER_STATES.index("broken"))
+    states[is_unknown] = CONFOUNDER_STATES.index("")
+
+    # Errors fall mostly where the confounder is broken.
+    easiest_first = np.argsort(rng.random(size) + 0.7 * (~holds & ~is_unknown))
+    wrong = easiest_first[round(history[epoch - 1][f"{split}_acc"] * size) :]
+    predictions = labels.copy()
+    predictions[wrong] = (labels[wrong] + rng.integers(1, data.classes, len(wrong))) % data.classes
+
+    columns = {
+        "selection": _categories(np.zeros(size), [selection]),
+        "epoch": np.full(size, epoch),
+        "split": _categories(np.zeros(size), [split]),
+        "image": _categories(np.arange(size), [f"image_{index:06}.png" for index in range(size)]),
+        "label": labels,
+        "prediction": predictions,
+        "confidence": rng.uniform(0.5, 1, size).astype(np.float32),
+        "confounder_holds": pa.array(holds, mask=is_unknown),
+        "group": _categories(labels * len(CONFOUNDER_STATES) + states, data.group_names(CONFOUNDER_STATES)),
+        "probabilities": pa.nulls(size, TRIAL_PREDICTIONS.field("probabilities").type),
+    }
+    return pa.table(columns, schema=TRIAL_PREDICTIONS)
+
+
+def _categories(indices: np.ndarray, names: list[str]) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(indices.astype(np.int32), names)
 
 
 def write_run(
@@ -152,21 +220,32 @@ def write_run(
     scene_graphs: bool = True,
     gathered: bool = True,
 ) -> Path:
-    """Trials whose accuracy is None stay unfinished. Unless `gathered`, the sweep is still under way."""
+    """Write a run. Trials whose accuracy is None stay unfinished. Unless `gathered`, it is under way."""
     storage = Storage(folder)
     storage.write(FILE, manifest.to_json())
     for trial in manifest.trials:
-        if (wanted := accuracy(trial)) is not None:
+        wanted = accuracy(trial)
+        if wanted is not None:
             write_record(storage, trial, simulate(manifest, trial, wanted, scene_graphs))
-    png = io.BytesIO()
-    Image.linear_gradient("L").resize((32, 32)).save(png, "PNG")
-    counts = [manifest.data.counts["train"] // manifest.data.classes] * manifest.data.classes
-    examples = [
-        {"complication": name, "image": f"image_{label}.png", "png": png.getvalue(), "class_counts": counts}
-        | {"true_label": label, "label": (label + (name == "mislabel")) % 2}
-        for name, label in product(manifest.complications, range(2))
-    ]
-    write_parquet(storage, "examples.parquet", pa.Table.from_pylist(examples, EXAMPLES))
+    write_parquet(storage, "examples.parquet", _examples(manifest))
     if gathered:
         write_results(storage, manifest)
     return folder
+
+
+def _examples(manifest: Manifest) -> pa.Table:
+    png = io.BytesIO()
+    Image.linear_gradient("L").resize((32, 32)).save(png, "PNG")
+    data = manifest.data
+    rows = [
+        {
+            "complication": name,
+            "image": f"image_{label}.png",
+            "label": 1 - label if name == "mislabel" else label,
+            "true_label": label,
+            "png": png.getvalue(),
+            "class_counts": [data.counts["train"] // data.classes] * data.classes,
+        }
+        for name, label in product(manifest.complications, range(2))
+    ]
+    return pa.Table.from_pylist(rows, EXAMPLES)

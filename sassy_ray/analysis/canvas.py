@@ -1,4 +1,4 @@
-"""What the figures share: style, colours, a grid of panels under a legend, and labels that stay text."""
+"""What the figures share: their style and fonts, each model's look, and a grid of panels under a legend."""
 
 import io
 import math
@@ -17,15 +17,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
+from sassy_ray.analysis.published import PUBLISHED
 from sassy_ray.analysis.study import Study
-from sassy_ray.clevr import paper
 from sassy_ray.common.terminal import warn
 
 WIDTH = 9.5  # inches, as are all lengths here
 LINE = 0.16  # the height of a line of text
+CHARACTERS_PER_INCH = 13
+LEFT_OF_PANEL = 0.72  # room for the labels of its y axis
+MOST_PIXELS = 30_000  # in a picture's height
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
 COLOURS = ("#D55E00", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#56B4E9", "#333333", "#8C6D31", "#7B4FB5")
 MARKERS = "sD^ovPX*<>h"
+DEFAULT_FONT = "DejaVu Sans"  # which comes with matplotlib
 STYLE = {
     "text.parse_math": False,  # so that a name such as $x$ is not a formula
     "font.size": 9,
@@ -43,95 +47,135 @@ STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sassy",  # the same results give the same bytes
 }
+_WITHOUT_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}  # a file's metadata, by its format
+
+Look = dict[str, Any]  # a model's `color` and `marker`, as arguments of `plot`
 
 
 @contextmanager
 def style(study: Study) -> Iterator[None]:
-    """Our style whatever the user's matplotlibrc says, with fonts for the characters in the study's names."""
-    parts = [part for info in study.manifest.complications.values() for part in info.parts]
+    """Draw in the report's style, whatever matplotlibrc says, with fonts that can show the study's names."""
     names = [*study.models.values(), *study.complications.values(), study.manifest.data.name]
-    fonts = _fonts("".join([*names, *(part.name + part.meaning for part in parts)]))
+    for condition in study.manifest.complications.values():
+        names += [part.name + part.meaning for part in condition.parts]
+    fonts = _fonts("".join(names))
     with matplotlib.style.context(["default", STYLE | {"font.family": fonts}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
-def looks(study: Study) -> dict[str, dict[str, Any]]:
-    """Each model's colour and marker. The paper's four look the same in every run."""
-    order = dict.fromkeys([*paper.MODELS, *study.models])
-    every = zip(order, cycle(COLOURS), cycle(MARKERS))
-    return {model: {"color": colour, "marker": marker} for model, colour, marker in every}
+def looks(study: Study) -> dict[str, Look]:
+    """Return each model's colour and marker. The models of a published study look the same in every run."""
+    published_models = [model for published in PUBLISHED.values() for model in published.models]
+    models = dict.fromkeys([*published_models, *study.models])
+    return {
+        model: {"color": colour, "marker": marker}
+        for model, colour, marker in zip(models, cycle(COLOURS), cycle(MARKERS))
+    }
 
 
 def wrapped(text: str, inches: float) -> str:
-    return textwrap.fill(text, max(int(inches * 13), 8), break_on_hyphens=False)
+    """Break a label into lines of about this width."""
+    return textwrap.fill(text, max(int(inches * CHARACTERS_PER_INCH), 8), break_on_hyphens=False)
+
+
+def line_count(text: str) -> int:
+    """Count a label's lines. An empty label takes one."""
+    return text.count("\n") + 1
 
 
 def panels(
     study: Study, titles: list[str], columns: int, height: float, below: float = 0.55
 ) -> tuple[Figure, list[Axes]]:
-    """A panel for each title, with `below` inches under each for its labels.
+    """Make a figure with a legend of the models and a panel for each title, with `below` inches under each.
 
-    Placed by arithmetic, because matplotlib's layout engines take longer than all the drawing.
+    The panels are placed by arithmetic, because matplotlib's layout engines take longer than all the drawing.
     """
     names = [wrapped(title, 4) for title in study.models.values()]
     longest = max(len(line) for name in names for line in name.splitlines())
-    across = min(len(names), int(WIDTH / (0.7 + longest / 13)))
-    legend = 0.15 + math.ceil(len(names) / across) * (0.06 + LINE * max(n.count("\n") + 1 for n in names))
-    step = (WIDTH - 0.15) / columns
-    titles = [wrapped(title, step - 0.5) for title in titles]
-    above = 0.1 + LINE * max(len(title.splitlines()) for title in titles)
-    total = legend + math.ceil(len(titles) / columns) * (above + height + below)
+    legend_columns = min(len(names), int(WIDTH / (0.7 + longest / CHARACTERS_PER_INCH)))
+    legend_rows = math.ceil(len(names) / legend_columns)
+    legend_height = 0.15 + legend_rows * (0.06 + LINE * max(line_count(name) for name in names))
 
-    figure, axes, look = Figure((WIDTH, total)), [], looks(study)
+    column_width = (WIDTH - 0.15) / columns
+    titles = [wrapped(title, column_width - 0.5) for title in titles]
+    above = 0.1 + LINE * max(len(title.splitlines()) for title in titles)
+    total_height = legend_height + math.ceil(len(titles) / columns) * (above + height + below)
+
+    figure = Figure((WIDTH, total_height))
+    axes = []
     for index, title in enumerate(titles):
         row, column = divmod(index, columns)
-        bottom = total - legend - (row + 1) * (above + height) - row * below
-        box = ((0.72 + column * step) / WIDTH, bottom / total, (step - 0.72) / WIDTH, height / total)
+        left = LEFT_OF_PANEL + column * column_width
+        bottom = total_height - legend_height - (row + 1) * (above + height) - row * below
+        box = (
+            left / WIDTH,
+            bottom / total_height,
+            (column_width - LEFT_OF_PANEL) / WIDTH,
+            height / total_height,
+        )
         axes.append(figure.add_axes(box, title=title))
+    look = looks(study)
     handles = [Line2D([], [], **look[model]) for model in study.models]
-    figure.legend(handles, names, loc="upper center", ncols=across, frameon=False)
+    figure.legend(handles, names, loc="upper center", ncols=legend_columns, frameon=False)
     return figure, axes
 
 
 def add_caption(figure: Figure, caption: str) -> None:
-    """Under the figure, which `saved` then extends to hold it."""
+    """Put a caption under a figure, which `saved` then extends to hold it."""
     width = figure.get_figwidth()
     lines = textwrap.fill(caption, int((width - 0.3) * 17), break_on_hyphens=False)
     figure.text(0.15 / width, 0, lines, fontsize=7.5, color="#444444", va="top", gid="caption")
 
 
-def saved(figure: Figure, kind: str) -> bytes:
-    sink = io.BytesIO()
-    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+def saved(figure: Figure, file_format: str) -> bytes:
+    """Return a figure as the content of a `png`, `pdf` or `svg` file."""
     width, height = figure.get_size_inches()
-    lines = sum(text.get_text().count("\n") + 2 for text in figure.texts if text.get_gid() == "caption")
-    box = Bbox.from_extents(0, -0.125 * lines, width, height) if lines else None
-    figure.savefig(sink, format=kind, dpi=min(200, 30_000 / height), metadata=undated, bbox_inches=box)
-    return sink.getvalue()
+    box = None
+    for text in figure.texts:
+        if text.get_gid() == "caption":
+            caption_height = 0.125 * (line_count(text.get_text()) + 1)
+            box = Bbox.from_extents(0, -caption_height, width, height)
+    file = io.BytesIO()
+    dpi = min(200, MOST_PIXELS / height)
+    figure.savefig(
+        file, format=file_format, dpi=dpi, metadata=_WITHOUT_DATE.get(file_format), bbox_inches=box
+    )
+    return file.getvalue()
 
 
 @cache
 def _fonts(text: str) -> list[str]:
-    """Matplotlib's own font, then any installed ones that have characters it lacks."""
-    families = ["DejaVu Sans"]
-    wanted = (
-        set(map(ord, text)) - font_manager.get_font(font_manager.findfont(families[0])).get_charmap().keys()
-    )
-    if wanted:  # matplotlib lists the fonts once, and misses any that are installed later
-        known = {font.fname for font in font_manager.fontManager.ttflist}
-        for file in sorted(set(font_manager.findSystemFonts()) - known):
-            with suppress(OSError, RuntimeError):  # not scalable
-                font_manager.fontManager.addfont(file)
+    """Choose the font families for a text: matplotlib's own, then any that have characters which it lacks."""
+    families = [DEFAULT_FONT]
+    lacking = {ord(char) for char in text} - _characters_in(font_manager.findfont(DEFAULT_FONT))
+    if lacking:
+        _list_new_fonts()
     for font in font_manager.fontManager.ttflist:
-        if wanted and font.style == "normal" and not font.name.startswith("Last Resort"):
-            with suppress(OSError, RuntimeError):  # removed since it was listed
-                found = wanted & font_manager.get_font(font.fname).get_charmap().keys()
-                families += [font.name] * bool(found)
-                wanted -= found
-    if wanted:
+        if not lacking:
+            break
+        if font.style != "normal" or font.name.startswith("Last Resort"):
+            continue
+        with suppress(OSError, RuntimeError):  # it was removed since it was listed
+            if found := lacking & _characters_in(font.fname):
+                families.append(font.name)
+                lacking -= found
+    if lacking:
+        characters = " ".join(chr(code) for code in sorted(lacking)[:8])
         warn(
-            f"no installed font has {' '.join(map(chr, sorted(wanted)[:8]))}, so the figures show boxes. "
+            f"no installed font has {characters}, so the figures show boxes. "
             "Install one that does, such as Noto Sans CJK, and run `sassy report` again."
         )
     return [*families, "sans-serif"]
+
+
+def _characters_in(font_file: str) -> set[int]:
+    return set(font_manager.get_font(font_file).get_charmap())
+
+
+def _list_new_fonts() -> None:
+    """Tell matplotlib of the fonts that were installed after it listed them, which it does only once."""
+    known = {font.fname for font in font_manager.fontManager.ttflist}
+    for file in sorted(set(font_manager.findSystemFonts()) - known):
+        with suppress(OSError, RuntimeError):  # it is not scalable
+            font_manager.fontManager.addfont(file)

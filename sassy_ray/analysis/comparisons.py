@@ -1,24 +1,26 @@
 """Paired tests between models, under one complication or ranked over several."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, holm, paired_p, seeds_needed
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, has_spread, holm, paired_p, seeds_needed
 from sassy_ray.analysis.study import Study
 
 Key = TypeVar("Key")
-Pair = tuple[str, str, str]  # first model, second model, complication
+Pair = tuple[str, str, str]  # the first model, the second model, and the complication
 
 
 @dataclass(frozen=True)
 class Comparison:
-    differences: np.ndarray  # (seeds that both models finished,): the score of the first less the second
+    """A paired t-test of one model against another."""
+
+    differences: np.ndarray  # the first's score less the second's, for each seed that both have finished
     p: float  # NaN with too few seeds
-    adjusted: float  # by Holm, within its family
+    adjusted: float  # p after Holm's correction, within its family of tests
 
     @property
     def sign(self) -> int:
@@ -30,35 +32,55 @@ class Comparison:
         """Whether the first is better with no correction, which is enough where all of a set must hold."""
         return bool(self.p < ALPHA and self.differences.mean() > 0)
 
+    @property
+    def shown_p(self) -> float | None:
+        """The adjusted p for a table, or None if the differences allow no test."""
+        return self.adjusted if has_spread(self.differences) else None
+
 
 def family(differences: Mapping[Key, np.ndarray]) -> dict[Key, Comparison]:
+    """Test each set of paired differences, with Holm's correction over all of them."""
     p = np.array([paired_p(values) for values in differences.values()])
-    return dict(zip(differences, map(Comparison, differences.values(), p, holm(p)), strict=True))
+    adjusted = holm(p)
+    return {
+        key: Comparison(values, p[index], adjusted[index])
+        for index, (key, values) in enumerate(differences.items())
+    }
 
 
 def pairs(study: Study) -> list[Pair]:
-    """Each pair of models planned under each complication, once."""
-    return [(a, b, c) for c in study.complications for a, b in combinations(study.models_under(c), 2)]
+    """Return each pair of models that is planned under each complication, once."""
+    return [
+        (first, second, complication)
+        for complication in study.complications
+        for first, second in combinations(study.models_under(complication), 2)
+    ]
 
 
 def compare(study: Study, among: Sequence[Pair]) -> dict[Pair, Comparison]:
-    """These comparisons as one family, each in both orders."""
-    found = family({(a, b, c): study.differences((a, c), (b, c)) for a, b, c in among})
-    return found | {(b, a, c): replace(one, differences=-one.differences) for (a, b, c), one in found.items()}
+    """Test these pairs as one family, and return each comparison in both orders."""
+    differences = {
+        (first, second, complication): study.differences((first, complication), (second, complication))
+        for first, second, complication in among
+    }
+    comparisons = family(differences)
+    for (first, second, complication), comparison in list(comparisons.items()):
+        comparisons[second, first, complication] = replace(comparison, differences=-comparison.differences)
+    return comparisons
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """A seed gives each model one score, its mean over the complications.
+    """Models in order of their scores. A seed gives each model one score, its mean over the complications.
 
-    A lucky seed may lift a model under every complication alike, so these are not separate observations.
+    A lucky seed may lift a model under every complication alike, so those are not separate observations.
     """
 
     complications: list[str]
     seeds: list[int]
-    scores: dict[str, np.ndarray]  # (seeds,) for each model, the highest mean first
+    scores: dict[str, np.ndarray]  # each model's by seed, the highest mean first
     leads: dict[tuple[str, str], Comparison]  # of each model over each below it, as one family
-    lapses: list[str]  # the complications under which the leader did not learn. Then it cannot be best.
+    leader_failures: list[str]  # the complications under which the leader did not learn
 
     @property
     def leader(self) -> str:
@@ -71,62 +93,107 @@ class Ranking:
 
     @property
     def p(self) -> float:
-        """That the leader is best: an intersection-union test, as strong as its weakest comparison."""
-        p = [lead.p for lead in self.rivals.values() if not self.lapses]
-        return float(np.max(p)) if p else np.nan
+        """The p of the test that the leader is best, which is that of its weakest lead.
+
+        This is an intersection-union test. It is NaN if the leader has no rival, or somewhere did not learn.
+        """
+        if self.leader_failures or not self.rivals:
+            return np.nan
+        return float(np.max([lead.p for lead in self.rivals.values()]))
 
     def is_established(self, first: str, second: str) -> bool:
-        """On its own, or as part of the leader's being best."""
+        """Tell whether a lead passes its own test, or is part of the leader's being best."""
         return self.leads[first, second].sign > 0 or (first == self.leader and self.p < ALPHA)
 
-    def seeds_for_leader(self) -> int | None:
-        return seeds_needed([lead.differences for lead in self.rivals.values()])
+    def seeds_for_leader(self, alpha: float = ALPHA) -> int | None:
+        """Return the seeds that would show the leader to be best, or None if that takes too many."""
+        return seeds_needed([lead.differences for lead in self.rivals.values()], alpha)
+
+
+class _Block(NamedTuple):
+    """A part of the grid in which every trial has finished."""
+
+    complications: list[str]
+    models: list[str]
+    seeds: list[int]
+
+    def merit(self) -> tuple[bool, int, int, int]:
+        """Prefer enough seeds for a test, and then the most complications, models and seeds."""
+        return len(self.seeds) >= FEWEST_SEEDS, len(self.complications), len(self.models), len(self.seeds)
 
 
 def rank(study: Study, complications: Sequence[str]) -> Ranking | None:
-    """Of a block that is whole: the most complications, then models, then seeds, with seeds enough to test.
+    """Rank the models on the largest finished block of the grid. None if they have no trial in common."""
+    blocks = []
+    for models in _sets_of_models(study, complications):
+        blocks += _blocks(study, models, complications)
+    if not blocks:
+        return None
+    block = max(blocks, key=_Block.merit)
+    unordered = {model: _mean_over_complications(study, model, block) for model in block.models}
+    scores = dict(sorted(unordered.items(), key=lambda item: -item[1].mean()))
+    leads = family({(high, low): scores[high] - scores[low] for high, low in combinations(scores, 2)})
+    leader = next(iter(scores))
+    leader_failures = [name for name in block.complications if study.has_failed((leader, name))]
+    return Ranking(block.complications, block.seeds, scores, leads, leader_failures)
+
+
+def _sets_of_models(study: Study, complications: Sequence[str]) -> list[list[str]]:
+    """Return the sets of models that could be ranked: all, and then without those that have finished least.
 
     A model that learned nowhere is left out, since on unequal classes it could still score highest.
     """
-    cells = {m: [(m, c) for c in complications if study.finished((m, c))] for m in study.models}
-    learned = {model: done for model, done in cells.items() if not all(map(study.has_failed, done))}
-    trials = {m: sum(len(study.finished(cell)) for cell in done) for m, done in (learned or cells).items()}
-    teams = [
-        [model for model in trials if trials[model] >= least] for least in sorted({*trials.values()} - {0})
-    ]
-    blocks = [
-        block
-        for team in teams
-        if len(team) > 1 or len(teams[0]) == 1
-        for block in _blocks(study, team, complications)
-    ]
-    if not blocks:
-        return None
-    names, models, seeds = max(
-        blocks, key=lambda b: (len(b[2]) >= FEWEST_SEEDS, len(b[0]), len(b[1]), len(b[2]))
-    )
-    scores = {}
-    for model in models:
-        rows = (study.finished((model, name)) for name in names)
-        scores[model] = np.mean([[row[seed][study.metric] for seed in seeds] for row in rows], axis=0)
-    scores = dict(sorted(scores.items(), key=lambda item: -item[1].mean()))
-    leads = family({(a, b): scores[a] - scores[b] for a, b in combinations(scores, 2)})
-    lapses = [name for name in names if study.has_failed((next(iter(scores)), name))]
-    return Ranking(names, seeds, scores, leads, lapses)
+    finished_trials = {}
+    learned = []
+    for model in study.models:
+        cells = [(model, name) for name in complications if study.finished((model, name))]
+        if cells:
+            finished_trials[model] = sum(len(study.finished(cell)) for cell in cells)
+        if not all(study.has_failed(cell) for cell in cells):
+            learned.append(model)
+    candidates = learned or list(finished_trials)
+    if len(candidates) == 1:
+        return [candidates]
+    sets = []
+    for least in sorted({finished_trials[model] for model in candidates}):
+        models = [model for model in candidates if finished_trials[model] >= least]
+        if len(models) > 1:
+            sets.append(models)
+    return sets
 
 
-def _blocks(
-    study: Study, models: list[str], complications: Sequence[str]
-) -> Iterator[tuple[list[str], list[str], list[int]]]:
-    """(complications, models, seeds), for each complication's seeds and for those that all have."""
-    shared = {c: set.intersection(*(set(study.finished((m, c))) for m in models)) for c in complications}
-    if choices := [seeds for seeds in shared.values() if seeds]:
-        for seeds in dict.fromkeys(map(frozenset, filter(None, [*choices, set.intersection(*choices)]))):
-            yield [c for c in complications if shared[c] >= seeds], models, sorted(seeds)
+def _blocks(study: Study, models: list[str], complications: Sequence[str]) -> list[_Block]:
+    """Return these models' blocks: one for each complication's seeds, and one for the seeds that all have."""
+    shared_seeds = {}
+    for name in complications:
+        seeds = frozenset.intersection(*(frozenset(study.finished((model, name))) for model in models))
+        if seeds:
+            shared_seeds[name] = seeds
+    if not shared_seeds:
+        return []
+    choices = [*shared_seeds.values(), frozenset.intersection(*shared_seeds.values())]
+    blocks = []
+    for seeds in dict.fromkeys(choices):
+        if seeds:
+            covered = [name for name, finished in shared_seeds.items() if finished >= seeds]
+            blocks.append(_Block(covered, models, sorted(seeds)))
+    return blocks
+
+
+def _mean_over_complications(study: Study, model: str, block: _Block) -> np.ndarray:
+    """Return a model's score for each of the block's seeds."""
+    rows = []
+    for name in block.complications:
+        results = study.finished((model, name))
+        rows.append([results[seed].score(study.score_column) for seed in block.seeds])
+    return np.mean(rows, axis=0)
 
 
 def winners(study: Study) -> dict[str, tuple[Ranking, bool]]:
-    """Each complication's own ranking, and whether its leader is best, with Holm over the complications."""
-    rankings = {name: found for name in study.complications if (found := rank(study, [name]))}
+    """Return each complication's own ranking, and whether its leader is best after Holm's correction."""
+    rankings = {}
+    for name in study.complications:
+        if ranking := rank(study, [name]):
+            rankings[name] = ranking
     adjusted = holm(np.array([ranking.p for ranking in rankings.values()]))
     return {name: (rankings[name], bool(p < ALPHA)) for name, p in zip(rankings, adjusted, strict=True)}

@@ -1,44 +1,49 @@
-"""A table, and how it is written as Markdown, LaTeX, CSV and terminal text. Users' names stay text."""
+"""A report's table, and how it is written as Markdown, CSV and terminal text. Users' names stay text."""
 
 import csv
 import io
 import re
 import textwrap
-import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
+import rich.box
+import rich.console
+import rich.table
 
 from sassy_ray.common.terminal import visible
 
-TERMINAL_WIDTH = 100
-ROWS_ON_A_PAGE = 36  # a LaTeX float cannot break across pages
+TERMINAL_WIDTH = 100  # characters
+FLAG_HEADING = "Flag"  # of the column that says which cells did not learn
+FLAG_WIDTH = 21  # characters of that column in a terminal, enough for "no better than chance"
 
 
 class Entry(NamedTuple):
+    """What a table shows in one row and column."""
+
     text: str
     bold: bool = False
-    aside: str = ""  # small print under the text, in the report only
+    aside: str = ""  # small print under the text, in report.html only
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table with its caption, in no format yet."""
+
     title: str
     caption: str
     header: list[str]
     rows: list[list[Entry]]
-    labels: int = 1  # leading columns that hold words; the others hold numbers
+    labels: int = 1  # how many leading columns hold words; the others hold numbers
     grouped: bool = False  # whether the first column is a heading that neighbouring rows share
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)  # the rows, unrounded, for CSV
-    # A table in a file or a terminal stands alone. The report says these once for all its tables.
+    # A table in a file or a terminal stands alone, so it has these two. report.html says them only once.
     protocol: str = ""
     warnings: list[str] = field(default_factory=list)
-    width: int = TERMINAL_WIDTH  # in a terminal, past which its cells fold
+    width: int = TERMINAL_WIDTH  # characters in a terminal, past which its entries fold
 
     @property
     def full_caption(self) -> str:
@@ -50,140 +55,107 @@ class Table:
 
     @property
     def columns(self) -> list[tuple[str, bool]]:
-        """(heading, whether it holds numbers), less the column that `sections` turns into headings."""
-        return [(text, index >= self.labels) for index, text in enumerate(self.header)][self.grouped :]
+        """Each column's heading and whether it holds numbers, less a grouped table's first column."""
+        columns = [(heading, index >= self.labels) for index, heading in enumerate(self.header)]
+        return columns[1:] if self.grouped else columns
 
     @property
-    def sections(self) -> list[tuple[str, list[list[Entry]]]]:
+    def row_groups(self) -> list[tuple[str, list[list[Entry]]]]:
+        """The rows under each heading of a grouped table. Any other table has one group, with no heading."""
         if not self.grouped:
             return [("", self.rows)]
-        return [(key.text, [row[1:] for row in rows]) for key, rows in groupby(self.rows, lambda row: row[0])]
+        groups = []
+        for heading, rows in groupby(self.rows, key=lambda row: row[0]):
+            groups.append((heading.text, [row[1:] for row in rows]))
+        return groups
+
+
+def entries(*texts: str) -> list[Entry]:
+    """Make a plain entry of each text."""
+    return [Entry(text) for text in texts]
 
 
 def as_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", text)
+    """Write a table as Markdown, with its caption above and its notes below."""
+    alignments = [":--" if index < table.labels else "--:" for index in range(len(table.header))]
+    lines = [_markdown_line(entries(*table.header)), f"| {' | '.join(alignments)} |"]
+    lines += [_markdown_line(row) for row in table.rows]
+    caption = _escape_markdown(f"{table.title}. {table.full_caption}")
+    notes = [_escape_markdown(note) for note in table.all_notes]
+    return "\n\n".join([caption, "\n".join(lines), *notes]) + "\n"
 
-    lines = [
-        [escape(text) for text in table.header],
-        [":--" if index < table.labels else "--:" for index in range(len(table.header))],
-        *([f"**{escape(e.text)}**" if e.bold else escape(e.text) for e in row] for row in table.rows),
-    ]
-    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    caption = escape(f"{table.title}. {table.full_caption}")
-    return "\n\n".join([caption, grid, *map(escape, table.all_notes)]) + "\n"
+
+def _markdown_line(row: Iterable[Entry]) -> str:
+    texts = []
+    for entry in row:
+        text = _escape_markdown(entry.text)
+        texts.append(f"**{text}**" if entry.bold else text)
+    return f"| {' | '.join(texts)} |"
+
+
+def _escape_markdown(text: str) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", text)
 
 
 def as_csv(table: Table) -> str:
-    caption = " ".join([f"{table.title}. {table.full_caption}", *table.all_notes])
-    return records_as_csv([record | {"caption": caption * (not n)} for n, record in enumerate(table.records)])
+    """Write a table's records as CSV. The first row has the caption and notes, in a last column."""
+    records = [record | {"caption": ""} for record in table.records]
+    records[0]["caption"] = " ".join([f"{table.title}. {table.full_caption}", *table.all_notes])
+    return records_as_csv(records)
 
 
 def records_as_csv(records: list[dict[str, Any]]) -> str:
-    def safe(value: object) -> object:
-        """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
-        if not isinstance(value, str):
-            return value
-        return "'" * value.lstrip().startswith(tuple("=+-@")) + visible(value)
-
-    sink = io.StringIO()
-    writer = csv.DictWriter(sink, list(records[0]), lineterminator="\n")
+    """Write records as CSV, with the first one's keys as the header."""
+    output = io.StringIO()
+    writer = csv.DictWriter(output, list(records[0]), lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: safe(value) for key, value in record.items()} for record in records)
-    return sink.getvalue()
+    for record in records:
+        writer.writerow({key: _safe_in_a_spreadsheet(value) for key, value in record.items()})
+    return output.getvalue()
+
+
+def _safe_in_a_spreadsheet(value: object) -> object:
+    """Put a quote before text that starts like a formula, which a spreadsheet would run."""
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + visible(value)
+    return visible(value)
 
 
 def as_text(table: Table) -> str:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for text, numeric in table.columns:
+    """Write a table for a terminal, where a star stands for bold."""
+    caption = f"{table.title}. {table.caption}".replace("Bold marks", "* marks", 1)
+    notes = [_paragraph(note) for note in (*table.notes, table.protocol, *table.warnings) if note]
+    return "\n\n".join([_paragraph(caption), _text_grid(table), *notes])
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, TERMINAL_WIDTH, break_on_hyphens=False)
+
+
+def _text_grid(table: Table) -> str:
+    """Lay a table's header and rows out in columns."""
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading, is_numeric in table.columns:
         grid.add_column(
-            text,
-            justify="right" if numeric else "left",
+            heading,
+            justify="right" if is_numeric else "left",
             overflow="fold",
-            max_width=21 if text == "Flag" else None,
+            max_width=FLAG_WIDTH if heading == FLAG_HEADING else None,
         )
-    for heading, rows in table.sections:
+    for heading, rows in table.row_groups:
+        indent = ""
         if heading:
             grid.add_row(heading)
+            indent = "  "
         for first, *others in rows:
-            grid.add_row("  " * bool(heading) + first.text, *("* " * e.bold + e.text for e in others))
-    sink = io.StringIO()
-    plain = Console(
-        file=sink, width=table.width, color_system=None, markup=False, emoji=False, force_jupyter=False
+            texts = [f"* {entry.text}" if entry.bold else entry.text for entry in others]
+            grid.add_row(indent + first.text, *texts)
+    output = io.StringIO()
+    console = rich.console.Console(
+        file=output, width=table.width, color_system=None, markup=False, emoji=False, force_jupyter=False
     )
-    plain.print(grid)
-    body = "\n".join(line.rstrip() for line in sink.getvalue().splitlines())
-    caption = f"{table.title}. {table.caption}".replace("Bold marks", "* marks", 1)
-    texts = filter(None, [caption, *table.notes, table.protocol, *table.warnings])
-    above, *below = (textwrap.fill(text, TERMINAL_WIDTH, break_on_hyphens=False) for text in texts)
-    return "\n\n".join([above, body, *below])
-
-
-def as_latex(table: Table, label: str) -> str:
-    def line(entries: list[Entry]) -> str:
-        cells = (rf"\textbf{{{_tex(e.text)}}}" if e.bold else _tex(e.text) for e in entries)
-        return " & ".join(cells) + r" \\"
-
-    layout = "".join("r" if numeric else "l" for _, numeric in table.columns)
-    head = [r"\toprule", line([Entry(text) for text, _ in table.columns])]
-    body = []
-    for heading, rows in table.sections:
-        body.append(r"\midrule")
-        if heading:
-            body.append(rf"\multicolumn{{{len(layout)}}}{{l}}{{\textit{{{_tex(heading)}}}}} \\*")
-        body += map(line, rows)
-    body.append(r"\bottomrule")
-    caption = rf"\caption{{{_tex(table.full_caption)}}}\label{{tab:{label}}}"
-    notes = [
-        rf"\par\smallskip{{\footnotesize\raggedright\noindent {_tex(note)}\par}}" for note in table.all_notes
-    ]
-    if len(body) <= ROWS_ON_A_PAGE:
-        lines = [
-            r"% Needs \usepackage{booktabs,graphicx}",
-            *(r"\begin{table}[tp]", r"\centering\small", caption, r"\smallskip"),
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *(rf"\begin{{tabular}}{{{layout}}}", *head, *body, r"\end{tabular}}", *notes, r"\end{table}"),
-        ]
-    else:
-        lines = [
-            r"% Needs \usepackage{booktabs,longtable}",
-            *(rf"{{\small\begin{{longtable}}{{{layout}}}", caption + r" \\"),
-            *(*head, r"\endfirsthead", *head, r"\midrule\endhead", *body, r"\end{longtable}}", *notes),
-        ]
-    return "\n".join(lines) + "\n"
-
-
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi psi omega"
-_TEX = {
-    **{char: f"\\{char}" for char in "&%#_{}"},
-    "$": r"$\$$",  # the text dollar needs a font that small installations have only as a bitmap
-    **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row they would be arguments of `\\`
-    **{char: rf"$\{name}$" for char, name in zip("αβγδεζηθκλμνξπρστφψω", _GREEK.split(), strict=True)},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"\`{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-    "–": r"\textendash{}",
-    "†": r"$\dagger$",
-    "−": "$-$",
-    "×": r"$\times$",
-}
-_ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]|[ßøØæÆœŒłŁ]")
-
-
-def _tex(text: str) -> str:
-    def escape(char: str) -> str:
-        if char in _TEX or char.isascii():
-            return _TEX.get(char, char)
-        if ord(char) < 0x180 and _ACCENTED.fullmatch(unicodedata.normalize("NFD", char)):
-            return char
-        # pdfLaTeX stops at a character that it has no font for; XeLaTeX and LuaLaTeX take it as it is.
-        return rf"\ifdefined\Umathcode {char}\else(U+{ord(char):04X})\fi{{}}"
-
-    return re.sub(r"([-'])(?=\1)", r"\1{}", "".join(map(escape, unicodedata.normalize("NFC", text))))
+    console.print(grid)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

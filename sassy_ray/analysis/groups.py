@@ -2,107 +2,143 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sassy_ray.analysis import captions
-from sassy_ray.analysis.comparisons import compare, pairs
-from sassy_ray.analysis.evidence import over_seeds, p_text, signed
-from sassy_ray.analysis.formats import Entry, Table
-from sassy_ray.analysis.outcomes import WORST
-from sassy_ray.analysis.statistics import has_spread, t_interval
+from sassy_ray.analysis import captions, caveats
+from sassy_ray.analysis.comparisons import Comparison, compare, pairs
+from sassy_ray.analysis.formats import Entry, Table, entries
+from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.tables import (
-    NOTHING,
-    SPREAD,
-    leaders,
-    mean_and_spread,
-    record_of,
-    seed_count,
-)
+from sassy_ray.analysis.tables import cell_record, leaders, seed_count
+from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP
+from sassy_ray.analysis.wording import NOTHING, SPREAD, interval_text, mean_and_spread, p_text, signed
+from sassy_ray.metrics import WORST_GROUP
 
 
-def usual_worst(study: Study, cell: Cell) -> tuple[str, int, int]:
-    """The group that is worst for most seeds, its test images, and for how many."""
-    outcomes = study.finished(cell).values()
-    times = Counter(
-        name for o in outcomes for name, (right, size) in o.groups.items() if right / size == o[WORST]
-    )
-    ((name, seeds),) = times.most_common(1)
-    return name, next(o.groups[name][1] for o in outcomes if name in o.groups), seeds
+class UsualWorst(NamedTuple):
+    """The group that is the worst for most of a cell's seeds."""
+
+    name: str
+    images: int  # of test
+    seeds: int  # for which it is the worst
+
+
+def usual_worst(study: Study, cell: Cell) -> UsualWorst:
+    """Find the group that is most often the worst in a cell, which must have a finished trial."""
+    times = Counter[str]()
+    images: dict[str, int] = {}
+    for result in study.finished(cell).values():
+        lowest = min(group.accuracy for group in result.groups.values())
+        for name, group in result.groups.items():
+            images.setdefault(name, group.images)
+            if group.accuracy == lowest:
+                times[name] += 1
+    name, seeds = times.most_common(1)[0]
+    return UsualWorst(name, images[name], seeds)
 
 
 def worst_group(study: Study) -> Table:
-    study, kind, rows, records = replace(study, metric=WORST), study.group_word, [], []
-    tests = compare(study, pairs(study))
-    for complication, heading in study.complications.items():
+    """Tabulate each cell's worst-group accuracy, and test it against the best under its complication."""
+    study = replace(study, metric=WORST_GROUP)
+    comparisons = compare(study, pairs(study))
+    rows = []
+    records = []
+    for complication in study.complications:
         best = leaders(study, complication)
         for model in study.models_under(complication):
-            scores = study.scores(cell := (model, complication))
-            where, lead = "", tests.get((model, best[0], complication)) if best else None
-            if len(scores):
-                name, size, seeds = usual_worst(study, cell)
-                where = f"{name} ({size:,})" + f" in {seeds} of {len(scores)} seeds" * (seeds < len(scores))
-            gap = lead.differences if lead else np.zeros(0)
-            p = lead.adjusted if lead and has_spread(gap) else None
-            numbers = [
-                over_seeds(scores, ".3f") if len(scores) else NOTHING,
-                mean_and_spread(study.scores(cell, "test_acc")),
-                signed(gap.mean()) if len(gap) else NOTHING,
-                NOTHING if p is None else p_text(p),
-                seed_count(study, cell),
-            ]
-            score = Entry(mean_and_spread(scores), model in best)
-            rows.append(
-                [Entry(heading), Entry(study.models[model]), Entry(where), score, *map(Entry, numbers)]
-            )
-            low, high = t_interval(scores) or (None, None)
-            records.append(
-                {"model": model, "complication": complication, "best": model in best, f"worst_{kind}": where}
-                | record_of(study, cell, (WORST, "test_acc"))
-                | {"low": low, "high": high, "from_best": gap.mean() if len(gap) else None, "p_holm": p}
-            )
+            against_best = comparisons.get((model, best[0], complication)) if best else None
+            record = _record(study, (model, complication), model in best, against_best)
+            records.append(record)
+            rows.append(_row(study, (model, complication), record))
+    worst = f"Worst {study.group_word}"
     return Table(
-        f"The worst {kind}",
-        f"Test accuracy in each seed's worst {kind}, and on all images, as the {SPREAD}. "
+        f"The worst {study.group_word}",
+        f"Test accuracy in each seed's worst {study.group_word}, and on all images, as the {SPREAD}. "
         "Brackets count test images. "
         "Bold marks the highest under each complication. The others are tested against it, paired by seed, "
         "with Holm's correction over all pairs of models and all complications.",
-        [
-            "Complication",
-            "Model",
-            "Usually",
-            f"Worst {kind}",
-            "95% over seeds",
-            "All images",
-            "From best",
-            "p",
-            "n",
-        ],
+        ["Complication", "Model", "Usually", worst, "95% over seeds", "All images", "From best", "p", "n"],
         rows,
         labels=3,
         grouped=True,
         records=records,
         protocol=captions.provenance(study),
-        warnings=captions.warnings(study),
+        warnings=caveats.warnings(study),
     )
 
 
-def by_group(study: Study) -> Table:
-    cells = [(m, c) for c in study.complications for m in study.models if study.finished((m, c))]
-    sizes = {
-        name: size
-        for cell in cells
-        for o in study.finished(cell).values()
-        for name, (_, size) in o.groups.items()
+def _record(study: Study, cell: Cell, is_best: bool, against_best: Comparison | None) -> dict[str, Any]:
+    model, complication = cell
+    low, high = t_interval(study.scores(cell)) or (None, None)
+    record = {
+        "model": model,
+        "complication": complication,
+        "best": is_best,
+        f"worst_{study.group_word}": _usual_worst_text(study, cell),
+        **cell_record(study, cell, [TEST_WORST_GROUP, TEST_ACCURACY]),
+        "low": low,
+        "high": high,
+        "from_best": None,
+        "p_holm": None,
     }
+    if against_best and len(against_best.differences):
+        record["from_best"] = against_best.differences.mean()
+        record["p_holm"] = against_best.shown_p
+    return record
+
+
+def _row(study: Study, cell: Cell, record: dict[str, Any]) -> list[Entry]:
+    model, complication = cell
+    scores = study.scores(cell)
+    return [
+        Entry(study.complications[complication]),
+        Entry(study.models[model]),
+        Entry(_usual_worst_text(study, cell)),
+        Entry(mean_and_spread(scores), bold=record["best"]),
+        Entry(interval_text(scores, ".3f") if len(scores) else NOTHING),
+        Entry(mean_and_spread(study.scores(cell, TEST_ACCURACY))),
+        Entry(NOTHING if record["from_best"] is None else signed(record["from_best"])),
+        Entry(p_text(record["p_holm"])),
+        Entry(seed_count(study, cell)),
+    ]
+
+
+def _usual_worst_text(study: Study, cell: Cell) -> str:
+    finished = len(study.finished(cell))
+    if not finished:
+        return ""
+    worst = usual_worst(study, cell)
+    text = f"{worst.name} ({worst.images:,})"
+    if worst.seeds < finished:
+        text += f" in {worst.seeds} of {finished} seeds"
+    return text
+
+
+def by_group(study: Study) -> Table:
+    """Tabulate each cell's test accuracy in every group."""
+    images = {}
+    for cell in study.finished_cells():
+        for result in study.finished(cell).values():
+            images |= {name: group.images for name, group in result.groups.items()}
     rows = []
-    for cell in cells:
-        found = [outcome.groups for outcome in study.finished(cell).values()]
-        scores = (
-            np.array([each[name][0] / each[name][1] for each in found if name in each]) for name in sizes
-        )
-        words = study.complications[cell[1]], study.models[cell[0]], *map(mean_and_spread, scores)
-        rows.append(list(map(Entry, words)))
-    header = ["Complication", "Model", *(f"{name} ({size:,})" for name, size in sizes.items())]
-    return Table("", "", header, rows, labels=2, grouped=True)
+    for model, complication in study.finished_cells():
+        results = study.finished((model, complication)).values()
+        row = entries(study.complications[complication], study.models[model])
+        for name in images:
+            accuracies = [result.groups[name].accuracy for result in results if name in result.groups]
+            row.append(Entry(mean_and_spread(np.array(accuracies))))
+        rows.append(row)
+    headings = [f"{name} ({size:,})" for name, size in images.items()]
+    return Table("", "", ["Complication", "Model", *headings], rows, labels=2, grouped=True)
+
+
+def confusion(study: Study, cell: Cell) -> np.ndarray:
+    """Return a cell's confusion matrix over all its seeds, as shares of each true class (a row).
+
+    The row of a class that has no test image is NaN.
+    """
+    counts = np.sum([result.confusion for result in study.finished(cell).values()], axis=0)
+    with np.errstate(invalid="ignore"):
+        return counts / counts.sum(axis=1, keepdims=True)

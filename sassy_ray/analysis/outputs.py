@@ -1,34 +1,52 @@
-"""Write the tables, figures and report.html for one run or several."""
+"""Writes the tables, the figures and report.html, for one run or several."""
 
 import errno
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
 from itertools import product
-from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.analysis import findings, formats, groups, remedies, searches, tables
-from sassy_ray.analysis.formats import Table
-from sassy_ray.analysis.study import Study, studies_of
+from sassy_ray.analysis import groups, remedies, searches, tables
+from sassy_ray.analysis.findings import findings, findings_text
+from sassy_ray.analysis.formats import Table, as_csv, as_markdown, as_text
+from sassy_ray.analysis.latex import as_latex
+from sassy_ray.analysis.pooling import Location, studies_of
+from sassy_ray.analysis.sections import SECTIONS, ordered_sections
+from sassy_ray.analysis.side_by_side import algorithm_note, side_by_side
+from sassy_ray.analysis.study import Study
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.terminal import visible, warn
-from sassy_ray.runs.checksums import seal
-from sassy_ray.runs.diagnoses import AUDIT
+from sassy_ray.runs.checksums import embedded_checksum
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.trial import SELECTIONS, folder_name
+from sassy_ray.study.selection import SELECTIONS
+from sassy_ray.study.trial import folder_name
 
-Location = str | PathLike[str]
 REPORT = "report.html"
-FIGURES, FIGURE_KINDS = ("ranking", "figure5"), ("png", "pdf")
-OWN_FILE = re.compile(
-    r"(study-\d+/)?(tables/(table[123]|worst_group|methods|audit|search|tuning|side_by_side)\.(md|tex|csv)|(figure5|ranking)\.(png|pdf))"
-)
+FIGURES = ("ranking", "figure5")  # the functions of figures.py whose figures are also written as files
+FIGURE_FORMATS = ("png", "pdf")
+TABLE_FORMATS = ("md", "tex", "csv")
+LONGEST_RUN_NAMES = 150  # characters, in the name of the folder for a report on several runs
+
+# Each study's tables, by the name of their files. One that has no rows is left out.
+STUDY_TABLES = {
+    "table1": tables.table1,
+    "table3": tables.table3,
+    "metrics": tables.all_metrics,
+    "worst_group": groups.worst_group,
+    "methods": remedies.methods,
+    "search": searches.chosen,
+}
+SIDE_BY_SIDE = "side_by_side"  # the names of the tables that compare studies
+TUNING = "tuning"
 
 
 class Written(NamedTuple):
+    """What a command shows once its report is written."""
+
     table: str  # Table 3 of each study, for a terminal
     findings: str  # likewise
     report: str  # where report.html is
@@ -46,22 +64,43 @@ def write_report(
     out: Location | None = None,
     keep_current: bool = False,
 ) -> Written:
-    """Report on runs. Unless `out` says otherwise, only a run's own default report goes at its top level."""
+    """Write the report on one run or several. Like runs are pooled, and others are set side by side.
+
+    Parameters
+    ----------
+    locations
+        The runs' folders or URIs. They may be read-only if `out` is given.
+    selection
+        The rule that picks each trial's epoch. By default, each run's own.
+    out
+        The folder to write to. By default, the run for its own report, and its `reports/` for any other.
+    keep_current
+        Draw nothing if the report there is whole, and was made from the same results.
+
+    Example
+    -------
+    >>> written = write_report(["runs/first", "runs/second"], out="report")
+    >>> print(written.findings)
+    """
     if selection and selection not in SELECTIONS:
         raise unknown("selection rule", selection, SELECTIONS)
     distinct = list({_identity(Storage(location)): location for location in locations}.values())
-    runs = [Storage(location) for location in distinct]
     found = studies_of(distinct, selection)
     studies = {f"Study {number}": study for number, study in enumerate(found, 1)}
+    for label in studies:
+        if note := algorithm_note(studies, label):
+            warn(note)
 
-    variant = _variant(runs, selection if selection != found[0].manifest.selection else None)
-    storage, folder = (runs[0], variant) if out is None else (Storage(out), "")
+    runs = [Storage(location) for location in distinct]
+    other_selection = None if selection == found[0].manifest.settings.select else selection
+    storage = runs[0] if out is None else Storage(out)
+    folder = _default_folder(runs, other_selection)
     try:
-        if out is not None and (variant or _identity(storage) != _identity(runs[0])) and storage.read(FILE):
-            warn(
-                f"{storage} is a run, and this report replaces its own. "
-                f"`sassy report {storage.quoted()}` restores it."
-            )
+        if out is not None:
+            is_its_own_report = not folder and _identity(storage) == _identity(runs[0])
+            if not is_its_own_report:
+                _warn_if_a_run(storage)
+            folder = ""
         _write(storage, folder, studies, keep_current)
     except OSError as error:
         if error.errno == errno.ENOSPC:  # a failure of the disk, and not of the command
@@ -69,116 +108,157 @@ def write_report(
         raise InputError(
             f"cannot write the report to {storage}: {error}. Name another folder with `sassy report --out`."
         ) from error
-
-    texts = list(map(formats.as_text, main := [tables.table3(study) for study in found]))
-    said = [findings.as_text(findings.findings(study)) for study in found]
-    if len(studies) > 1:
-        said = [f"{label}: {text}" for label, text in zip(studies, said, strict=True)]
-        texts = [
-            f"{label}: {', '.join(s.runs)}\n\n{t}"
-            for (label, s), t in zip(studies.items(), texts, strict=True)
-        ]
-        texts.append(formats.as_text(tables.side_by_side(studies)))
-        said += [formats.as_text(table) for table in [searches.survival(studies)] if table]
-    return Written("\n\n".join(texts), "\n\n".join(said), f"{storage}/{folder}{REPORT}", main[0])
+    return _for_the_terminal(studies, f"{storage}/{folder}{REPORT}")
 
 
 def tables_of(study: Study) -> dict[str, Table]:
-    """By file name. Table 2 sets the study beside published ones, so only the paper's own has it."""
-    builders = tables.table1, *[tables.table2] * study.is_the_papers, tables.table3, groups.worst_group
-    built = {build.__name__: build(study) for build in builders}
-    more = {"methods": remedies.methods(study), "search": searches.chosen(study)}
-    return built | {name: table for name, table in more.items() if table.rows}
+    """Return a study's tables and those that sections add, by the name of their files."""
+    built = {name: build(study) for name, build in STUDY_TABLES.items()}
+    for section in ordered_sections():
+        built.update(section.tables(study))
+    return {name: table for name, table in built.items() if table.rows}
 
 
 def _identity(storage: Storage) -> str:
-    """The same for every spelling of one folder."""
+    """Return what is the same for every spelling of one folder."""
     return str(storage) if storage.is_remote else str(Path(storage.location).resolve())
 
 
-def _variant(runs: list[Storage], selection: str | None) -> str:
-    """The folder, within the first run, for a report that is not that run's own."""
-    others = "+".join(folder_name(visible(Path(_identity(run)).name)) for run in runs[1:])[:150]
-    words = [f"with-{others}"] * bool(runs[1:]) + ([selection] if selection else [])
+def _default_folder(runs: list[Storage], other_selection: str | None) -> str:
+    """Name a report's folder within the first run. It is empty only for that run's own report."""
+    words = []
+    if len(runs) > 1:
+        others = "+".join(folder_name(visible(Path(_identity(run)).name)) for run in runs[1:])
+        words.append(f"with-{others[:LONGEST_RUN_NAMES]}")
+    if other_selection:
+        words.append(other_selection)
     return f"reports/{'-'.join(words)}/" if words else ""
 
 
-def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_current: bool) -> None:
-    homes = {label: folder + f"study-{n}/" * (len(studies) > 1) for n, label in enumerate(studies, 1)}
-    files: dict[str, bytes] = {}
-    built = {label: tables_of(study) for label, study in studies.items()}
-    for label in studies:
-        for name, table in built[label].items():
-            files |= _table_files(homes[label], name, table)
-        audits = [each for each in studies[label].insights if each.kind == AUDIT]
-        if rows := [each.trial._asdict() | row for each in audits for row in each.content["images"]]:
-            files[f"{homes[label]}tables/audit.csv"] = formats.records_as_csv(rows).encode()
-    if len(studies) > 1:
-        files |= _table_files(folder, "side_by_side", tables.side_by_side(studies))
-    if survival := searches.survival(studies):
-        files |= _table_files(folder, "tuning", survival)
+def _warn_if_a_run(storage: Storage) -> None:
+    if storage.read(FILE):
+        warn(
+            f"{storage} is a run, and this report replaces its own. "
+            f"`sassy report {storage.quoted()}` restores it."
+        )
 
-    # The page ends in a checksum of itself, the figures, and all that they were made from.
-    fingerprint = _fingerprint(studies).encode()
-    pictures = {
-        f"{homes[label]}{name}.{kind}": b"" for label, name, kind in product(studies, FIGURES, FIGURE_KINDS)
-    }
-    earlier = storage.read(folder + REPORT)
-    if keep_current and earlier and all(storage.read(name) == content for name, content in files.items()):
-        page = earlier.rpartition(b"<!--")[0]
-        if earlier == _vouching(page, fingerprint, [storage.read(name) or b"" for name in pictures]):
+
+def _for_the_terminal(studies: Mapping[str, Study], report: str) -> Written:
+    main_tables = [tables.table3(study) for study in studies.values()]
+    table_texts = []
+    findings_texts = []
+    for (label, study), table in zip(studies.items(), main_tables, strict=True):
+        table_text = as_text(table)
+        found = findings_text(findings(study))
+        if len(studies) > 1:
+            table_text = f"{label}: {', '.join(study.runs)}\n\n{table_text}"
+            found = f"{label}: {found}"
+        table_texts.append(table_text)
+        findings_texts.append(found)
+    if len(studies) > 1:
+        table_texts.append(as_text(side_by_side(studies)))
+    if survival := searches.survival(studies):
+        findings_texts.append(as_text(survival))
+    return Written("\n\n".join(table_texts), "\n\n".join(findings_texts), report, main_tables[0])
+
+
+def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_current: bool) -> None:
+    """Write all of a report's files, and delete those of an earlier one that it does not have."""
+    study_folders = dict.fromkeys(studies, folder)
+    if len(studies) > 1:
+        study_folders = {label: f"{folder}study-{number}/" for number, label in enumerate(studies, 1)}
+    built = {label: tables_of(study) for label, study in studies.items()}
+    files = {}
+    for label, study in studies.items():
+        files |= _table_files(study_folders[label], built[label])
+        files |= _section_files(study_folders[label], study)
+    files |= _table_files(folder, _tables_between(studies))
+
+    fingerprint = _fingerprint(studies)
+    earlier_page = storage.read(folder + REPORT)
+    if keep_current and earlier_page and _holds(storage, files):
+        stored_figures = [storage.read(name) or b"" for name in _figure_names(study_folders.values())]
+        if earlier_page == _stamped(earlier_page.rpartition(b"<!--")[0], fingerprint, stored_figures):
             return
 
-    from sassy_ray.analysis import canvas, figures, report  # matplotlib takes a second to import
+    from sassy_ray.analysis import report  # matplotlib takes a second to import
 
-    for (label, study), name in product(studies.items(), FIGURES):
-        with canvas.style(study):
-            figure = getattr(figures, name)(study)
-            canvas.add_caption(figure, figures.caption(study, name))
-            pictures |= {f"{homes[label]}{name}.{kind}": canvas.saved(figure, kind) for kind in FIGURE_KINDS}
-    files |= pictures | {
-        folder + REPORT: _vouching(report.page(studies, built).encode(), fingerprint, pictures.values())
-    }
+    figure_files = {}
+    for label, study in studies.items():
+        for name in FIGURES:
+            for suffix, content in report.figure_files(study, name, FIGURE_FORMATS).items():
+                figure_files[f"{study_folders[label]}{name}.{suffix}"] = content
+    files |= figure_files
+    files[folder + REPORT] = _stamped(
+        report.page(studies, built).encode(), fingerprint, figure_files.values()
+    )
     for name, content in files.items():
         storage.write(name, content)
-    for name in storage.files(folder) if earlier is not None else ():  # of more or fewer studies, perhaps
-        if OWN_FILE.fullmatch(name.removeprefix(folder)) and name not in files:
+    if earlier_page is not None:
+        _delete_stale(storage, folder, files)
+
+
+def _tables_between(studies: Mapping[str, Study]) -> dict[str, Table]:
+    between = {}
+    if len(studies) > 1:
+        between[SIDE_BY_SIDE] = side_by_side(studies)
+    if survival := searches.survival(studies):
+        between[TUNING] = survival
+    return between
+
+
+def _table_files(folder: str, built: Mapping[str, Table]) -> dict[str, bytes]:
+    files = {}
+    for name, table in built.items():
+        files[f"{folder}tables/{name}.md"] = as_markdown(table).encode()
+        files[f"{folder}tables/{name}.tex"] = as_latex(table, name).encode()
+        files[f"{folder}tables/{name}.csv"] = as_csv(table).encode()
+    return files
+
+
+def _section_files(folder: str, study: Study) -> dict[str, bytes]:
+    files = {}
+    for section in ordered_sections():
+        for name, content in section.files(study).items():
+            files[f"{folder}tables/{name}"] = content
+    return files
+
+
+def _figure_names(folders: Iterable[str]) -> list[str]:
+    return [f"{folder}{name}.{suffix}" for folder, name, suffix in product(folders, FIGURES, FIGURE_FORMATS)]
+
+
+def _holds(storage: Storage, files: Mapping[str, bytes]) -> bool:
+    return all(storage.read(name) == content for name, content in files.items())
+
+
+def _delete_stale(storage: Storage, folder: str, written: Mapping[str, bytes]) -> None:
+    """Delete what an earlier report left, perhaps of more or fewer studies. Any other file stays."""
+    table_names = [*STUDY_TABLES, SIDE_BY_SIDE, TUNING]
+    own_names = {f"tables/{name}.{suffix}" for name, suffix in product(table_names, TABLE_FORMATS)}
+    own_names.update(_figure_names([""]))
+    for section in SECTIONS.values():
+        own_names.update(f"tables/{name}" for name in section.file_names)
+    for name in storage.files(folder):
+        within_study = re.sub(r"^study-\d+/", "", name.removeprefix(folder))
+        if within_study in own_names and name not in written:
             storage.delete(name)
 
 
-def _vouching(page: bytes, fingerprint: bytes, pictures: Iterable[bytes]) -> bytes:
-    return page + b"<!-- %s %s -->\n" % (fingerprint, seal(page, *pictures))
-
-
-def _table_files(home: str, name: str, table: Table) -> dict[str, bytes]:
-    texts = {
-        "md": formats.as_markdown(table),
-        "tex": formats.as_latex(table, name),
-        "csv": formats.as_csv(table),
-    }
-    return {f"{home}tables/{name}.{kind}": text.encode() for kind, text in texts.items()}
+def _stamped(page: bytes, fingerprint: str, figure_files: Iterable[bytes]) -> bytes:
+    """End a page with a comment that holds the fingerprint, and a checksum of the page and the figures."""
+    return page + b"<!-- %s %s -->\n" % (fingerprint.encode(), embedded_checksum([page, *figure_files]))
 
 
 def _fingerprint(studies: Mapping[str, Study]) -> str:
-    """A hash of all that the figures and the page depend on, this package's code included."""
-    hasher, package = hashlib.sha256(), Path(__file__).parent
-    for source in sorted([*package.glob("*.py"), *package.glob("templates/*.*")]):
-        hasher.update(source.read_bytes())
+    """Hash what the page and the figures are made from: the results, the sections and this release."""
+    hasher = hashlib.sha256(repr([version("sassy-ray"), sorted(SECTIONS)]).encode())
     for study in studies.values():
         hasher.update(study.manifest.to_json())
-        hasher.update(
-            repr(
-                (
-                    study.runs,
-                    study.can_continue,
-                    study.selection,
-                    study.insights,
-                    study.examples.to_dict("list"),
-                )
-            ).encode()
-        )
-        for trial, outcome in study.outcomes.items():
-            hasher.update(repr((trial, outcome.groups)).encode())
-            for values in (*outcome.history.values(), outcome.answers, outcome.confusion):
+        facts = [study.runs, study.can_continue, study.selection, study.pooled_diagnoses, study.examples]
+        hasher.update(repr(facts).encode())
+        for trial, result in study.results.items():
+            hasher.update(repr([trial, result.test_scores, result.groups]).encode())
+            for values in (*result.history.values(), *result.by_confounder, result.confusion):
                 hasher.update(values.tobytes())
     return hasher.hexdigest()

@@ -1,83 +1,106 @@
-"""Each method against plain training, on the same architecture, complication and seed."""
+"""Tests each method against plain training, on the same architecture, complication and seed."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sassy_ray.analysis import captions
+from sassy_ray.analysis import captions, caveats
 from sassy_ray.analysis.comparisons import Comparison, family
-from sassy_ray.analysis.evidence import over_seeds, p_text, signed
 from sassy_ray.analysis.formats import Entry, Table
-from sassy_ray.analysis.statistics import has_spread, t_interval
+from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.tables import NOTHING
+from sassy_ray.analysis.wording import SIGNED, interval_text, p_text, signed
+from sassy_ray.metrics import ACCURACY
+
+VERDICTS = {1: "helped", -1: "hurt", 0: "undecided"}  # by a comparison's sign
 
 
 class Effect(NamedTuple):
-    gain: Comparison  # in the study's metric
-    mean_change: np.ndarray  # (seeds,), in test accuracy
+    """What a method changed, compared with plain training."""
+
+    gain: Comparison  # in the score that the study ranks by
+    accuracy_change: np.ndarray  # in test accuracy, for each seed
 
 
 def effects(study: Study) -> dict[Cell, Effect]:
-    """By the method's cell. They are one family of tests."""
-    infos = study.manifest.models
-    cells = [
-        (row, name) for name in study.complications for row in study.models_under(name) if infos[row].method
-    ]
-    plain = {cell: (infos[cell[0]].architecture, cell[1]) for cell in cells}
-    gains = {cell: found for cell in cells if len(found := study.differences(cell, plain[cell]))}
-    on_all = replace(study, metric="test_acc")
-    return {cell: Effect(gain, on_all.differences(cell, plain[cell])) for cell, gain in family(gains).items()}
+    """Return each method's effect, by its cell. They are one family of tests."""
+    by_accuracy = replace(study, metric=ACCURACY)
+    gains = {}
+    accuracy_changes = {}
+    for row, complication in study.finished_cells():
+        model = study.manifest.models[row]
+        if not model.method:
+            continue
+        cell = (row, complication)
+        plain_cell = (model.architecture, complication)
+        gain = study.differences(cell, plain_cell)
+        if len(gain):
+            gains[cell] = gain
+            accuracy_changes[cell] = by_accuracy.differences(cell, plain_cell)
+    return {cell: Effect(gain, accuracy_changes[cell]) for cell, gain in family(gains).items()}
 
 
 def methods(study: Study) -> Table:
-    rows, records, is_worst = [], [], study.metric != "test_acc"
-    for (row, complication), (gain, mean_change) in effects(study).items():
-        values, verdict = gain.differences, {1: "helped", -1: "hurt", 0: "undecided"}[gain.sign]
-        p = gain.adjusted if has_spread(values) else None
-        words = [
-            Entry(study.complications[complication]),
-            Entry(study.models[row]),
-            Entry(verdict, gain.sign > 0),
-        ]
-        numbers = [signed(values.mean()), over_seeds(values, "+z.3f"), NOTHING if p is None else p_text(p)]
-        rows.append(
-            words + list(map(Entry, [*numbers, *[signed(mean_change.mean())] * is_worst, str(len(values))]))
-        )
-        low, high = t_interval(values) or (None, None)
-        records.append(
-            {"model": row, "complication": complication, "verdict": verdict, "metric": study.metric}
-            | {"change": values.mean(), "low": low, "high": high, "p_holm": p}
-            | {"test_acc_change": mean_change.mean(), "n": len(values)}
-        )
-    infos = study.manifest.models
-    told = {infos[row].method: infos[row].told or "nothing" for row in study.models if infos[row].method}
+    """Tabulate each method's effect. The table has no rows if no method can be compared."""
+    found = effects(study)
+    header = ["Complication", "Model", "Verdict", "Change", "95% over seeds", "p"]
+    if study.metric != ACCURACY:
+        header.append("All images")
     return Table(
         "Methods",
-        f"The change in {study.measure} from plain training of the same architecture, paired by seed, "
+        f"The change in {study.score_title} from plain training of the same architecture, paired by seed, "
         "with Holm's correction over this table.",
-        [
-            "Complication",
-            "Model",
-            "Verdict",
-            "Change",
-            "95% over seeds",
-            "p",
-            *["All images"] * is_worst,
-            "n",
-        ],
-        rows,
+        [*header, "n"],
+        [_row(study, cell, effect) for cell, effect in found.items()],
         labels=3,
         grouped=True,
-        notes=[
-            "Given besides the training labels: "
-            + "; ".join(f"{name}, {what}" for name, what in told.items())
-            + "."
-            + " Every row, plain ones too, used val's groups to pick its epoch."
-            * (study.selection == "best-val-worst-group")
-        ],
-        records=records,
+        notes=[_what_methods_were_given(study)],
+        records=[_record(study, cell, effect) for cell, effect in found.items()],
         protocol=captions.provenance(study),
-        warnings=captions.warnings(study),
+        warnings=caveats.warnings(study),
     )
+
+
+def _row(study: Study, cell: Cell, effect: Effect) -> list[Entry]:
+    model, complication = cell
+    gain = effect.gain
+    row = [
+        Entry(study.complications[complication]),
+        Entry(study.models[model]),
+        Entry(VERDICTS[gain.sign], bold=gain.sign > 0),
+        Entry(signed(gain.differences.mean())),
+        Entry(interval_text(gain.differences, SIGNED)),
+        Entry(p_text(gain.shown_p)),
+    ]
+    if study.metric != ACCURACY:
+        row.append(Entry(signed(effect.accuracy_change.mean())))
+    return [*row, Entry(str(len(gain.differences)))]
+
+
+def _record(study: Study, cell: Cell, effect: Effect) -> dict[str, Any]:
+    model, complication = cell
+    gain = effect.gain
+    low, high = t_interval(gain.differences) or (None, None)
+    return {
+        "model": model,
+        "complication": complication,
+        "verdict": VERDICTS[gain.sign],
+        "metric": study.score_column,
+        "change": gain.differences.mean(),
+        "low": low,
+        "high": high,
+        "p_holm": gain.shown_p,
+        "test_acc_change": effect.accuracy_change.mean(),
+        "n": len(gain.differences),
+    }
+
+
+def _what_methods_were_given(study: Study) -> str:
+    models = [study.manifest.models[row] for row in study.models]
+    given = {model.method: model.told or "nothing" for model in models if model.method}
+    clauses = [f"{method}, {what}" for method, what in given.items()]
+    note = f"Given besides the training labels: {'; '.join(clauses)}."
+    if study.selection == "best-val-worst-group":
+        note += " Every row, plain ones too, used val's groups to pick its epoch."
+    return note

@@ -1,98 +1,124 @@
-"""report.html: one self-contained page."""
+"""Puts report.html together: one page that needs no other file."""
 
-from base64 import b64encode
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from sassy_ray.analysis import (
     canvas,
     captions,
+    caveats,
     evidence,
     figures,
-    findings,
     groups,
     searches,
     shortcut,
-    tables,
+    wording,
 )
 from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import Table
-from sassy_ray.analysis.outcomes import MOST_CONFUSED
+from sassy_ray.analysis.sections import ordered_sections
+from sassy_ray.analysis.side_by_side import algorithm_note, changes_from_first, side_by_side
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import Study
-from sassy_ray.clevr.claims import Claim, claims
-from sassy_ray.clevr.diagnoses import learned_rules as learned
-from sassy_ray.clevr.logic import rule_text as telling
-from sassy_ray.common.terminal import visible_lines
-from sassy_ray.runs import diagnoses as insights
+from sassy_ray.analysis.templating import render
+from sassy_ray.analysis.trial_results import MOST_CONFUSED
+from sassy_ray.common.terminal import count
 
-FIRST_EXAMPLES = 6  # beside the ranking
+FIRST_EXAMPLES = 6  # the training images beside the ranking
 
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("sassy_ray.analysis"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: visible_lines(value) if type(value) is str else value,
-    )
-    environment.filters["base64"] = lambda content: b64encode(content).decode()
-    return environment
+Example = dict[str, Any]  # a row of examples.parquet
 
 
-def fragment(table: Table, said: str) -> str:
-    """A table and the findings under it, for a notebook."""
-    return _environment().get_template("notebook.html").render(table=table, said=said)
+class Block(NamedTuple):
+    """What one section adds to the page's body."""
+
+    heading: str  # empty if it goes on under the one before
+    html: Markup
 
 
-def page(studies: Mapping[str, Study], built: Mapping[str, dict[str, Table]]) -> str:
-    """The page for studies by label."""
-    return (
-        _environment()
-        .get_template("report.html")
-        .render(
-            parts=[
-                _part(study) | {"label": label, "tables": built[label]} for label, study in studies.items()
-            ],
-            side_by_side=tables.side_by_side(studies) if len(studies) > 1 else None,
-            survival=searches.survival(studies),
-            fewest_seeds=FEWEST_SEEDS,
-            captions=captions,
-            insights=insights,
-            telling=telling,
-            figure_caption=figures.caption,
-        )
+def page(studies: Mapping[str, Study], tables: Mapping[str, Mapping[str, Table]]) -> str:
+    """Return report.html for some studies and their tables, both by the study's label."""
+    parts = []
+    for label, study in studies.items():
+        part = {
+            "label": label,
+            "tables": tables[label],
+            "changes": changes_from_first(studies, label),
+            "algorithm_note": algorithm_note(studies, label),
+        }
+        parts.append(part | _values_for(study))
+    return render(
+        "sassy_ray.analysis",
+        "report.html",
+        parts=parts,
+        side_by_side=side_by_side(studies) if len(studies) > 1 else None,
+        survival=searches.survival(studies),
+        fewest_seeds=FEWEST_SEEDS,
+        captions=captions,
+        caveats=caveats,
+        wording=wording,
+        count=count,
+        figure_caption=figures.caption,
     )
 
 
-def _part(study: Study) -> dict[str, Any]:
-    examples = {
-        title: rows
-        for name, title in study.complications.items()
-        if (rows := study.examples[study.examples["complication"] == name].to_dict("records"))
-    }
-    part: dict[str, Any] = {
+def fragment(table: Table, findings_text: str) -> str:
+    """Return the HTML of a table and the findings under it, for a notebook."""
+    return render("sassy_ray.analysis", "notebook.html", table=table, findings=findings_text)
+
+
+def figure_files(study: Study, name: str, formats: Iterable[str]) -> dict[str, bytes]:
+    """Draw the figure of this name in `figures.py`, with its caption, and return its file in each format."""
+    with canvas.style(study):
+        figure = getattr(figures, name)(study)
+        canvas.add_caption(figure, figures.caption(study, name))
+        return {suffix: canvas.saved(figure, suffix) for suffix in formats}
+
+
+def _values_for(study: Study) -> dict[str, Any]:
+    """Return what the templates show of one study."""
+    examples = _examples_by_title(study)
+    values = {
         "study": study,
-        "findings": findings.findings(study),
-        "claims": [_claim(study, claim) for claim in claims(study)],
-        "rules": (rules := learned.usual_rules(study)),
-        "rules_table": learned.table(study, rules),
+        "findings": findings(study),
         "edge_note": searches.edge_note(study),
         "examples": examples,
         "first_examples": _first_examples(examples),
+        **_from_sections(study),
     }
-    if not study.outcomes:
-        return part
-    drawings = figures.ranking, figures.figure5, figures.severity, figures.against_parameters
-    with canvas.style(study):
-        for draw in (*drawings, figures.learning_curves, figures.draws):
-            part[draw.__name__] = (figure := draw(study)) and canvas.saved(figure, "svg")
+    if study.results:
+        values |= _evidence(study)
+        values["figures"] = _svg_figures(study)
+    return values
+
+
+def _from_sections(study: Study) -> dict[str, Any]:
+    """Ask every section what it adds to each place on the page."""
+    sections = ordered_sections()
+    blocks = []
+    last_heading = ""
+    for section in sections:
+        if html := section.html(study):
+            heading = "" if section.heading == last_heading else section.heading
+            blocks.append(Block(heading, Markup(html)))
+            last_heading = section.heading
+    beside_ranking = [html for section in sections if (html := section.html_beside_ranking(study))]
+    return {
+        "blocks": blocks,
+        "beside_ranking": Markup(beside_ranking[0] if beside_ranking else ""),
+        "under_findings": Markup("".join(section.html_under_findings(study) for section in sections)),
+        "in_details": Markup("".join(section.html_in_details(study) for section in sections)),
+        "method_note": wording.spaced(*(section.method_note(study) for section in sections)),
+    }
+
+
+def _evidence(study: Study) -> dict[str, Any]:
+    """Return the tables that only the page has."""
     ranking = rank(study, list(study.complications))
-    return part | {
+    return {
         "leads": evidence.leads(study, ranking) if ranking and ranking.leads else None,
         "standings": evidence.standings(study),
         "intervals": evidence.intervals(study),
@@ -100,32 +126,55 @@ def _part(study: Study) -> dict[str, Any]:
         "drops": evidence.drops(study),
         "by_confounder": shortcut.by_confounder(study),
         "by_group": groups.by_group(study),
-        "confusions": {
-            heading: {
-                title: shortcut.confusion(study, (model, complication)).tolist()
-                for model, title in study.models.items()
-                if study.finished((model, complication))
-            }
-            for complication, heading in study.complications.items()
-            if study.manifest.data.classes <= MOST_CONFUSED
-        },
+        "confusions": _confusions(study),
     }
 
 
-def _claim(study: Study, claim: Claim) -> dict[str, Any]:
-    advice, command = "", ""
-    if claim.verdict == "undecided" and not claim.lacks_trials:
-        cells = [(model, key[2]) for key in claim.comparisons for model in key[:2]]
-        seeds = set.intersection(*(set(study.finished(cell)) for cell in cells))
-        advice, command = findings.more_seeds(study, claim.seeds_to_decide(), sorted(seeds))
-    table = evidence.tests(study, claim.comparisons, of_a_claim=True)
-    return {"claim": claim, "table": table, "advice": advice, "command": command}
+def _svg_figures(study: Study) -> dict[str, bytes | None]:
+    """Draw the page's figures, by name. One that has nothing to show is None."""
+    drawers = {
+        "ranking": figures.ranking,
+        "figure5": figures.figure5,
+        "severity": figures.severity,
+        "against_parameters": figures.against_parameters,
+        "learning_curves": figures.learning_curves,
+        "search_samples": figures.search_samples,
+    }
+    svgs = {}
+    with canvas.style(study):
+        for name, draw in drawers.items():
+            figure = draw(study)
+            svgs[name] = None if figure is None else canvas.saved(figure, "svg")
+    return svgs
 
 
-def _first_examples(examples: Mapping[str, list[dict[str, Any]]]) -> list[tuple[str, dict[str, Any]]]:
-    """The complications in turn, each time with another image."""
-    titles, chosen = list(examples), {}
-    for place in range(FIRST_EXAMPLES if titles else 0):
-        rows = examples[title := titles[place % len(titles)]]
-        chosen[title, place % len(rows)] = title, rows[place % len(rows)]
+def _confusions(study: Study) -> dict[str, dict[str, list[list[float]]]]:
+    """Return each cell's confusion matrix, by the titles of its complication and its model."""
+    matrices: dict[str, dict[str, list[list[float]]]] = {}
+    if study.manifest.data.classes <= MOST_CONFUSED:
+        for model, complication in study.finished_cells():
+            by_model = matrices.setdefault(study.complications[complication], {})
+            by_model[study.models[model]] = groups.confusion(study, (model, complication)).tolist()
+    return matrices
+
+
+def _examples_by_title(study: Study) -> dict[str, list[Example]]:
+    """Return the example images of each complication that has some."""
+    examples = {}
+    for name, title in study.complications.items():
+        if rows := [example for example in study.examples if example["complication"] == name]:
+            examples[title] = rows
+    return examples
+
+
+def _first_examples(examples: Mapping[str, list[Example]]) -> list[tuple[str, Example]]:
+    """Choose a few examples with their titles, from each complication in turn and each time a later image."""
+    titles = list(examples)
+    if not titles:
+        return []
+    chosen = {}
+    for turn in range(FIRST_EXAMPLES):
+        title = titles[turn % len(titles)]
+        index = turn % len(examples[title])
+        chosen[title, index] = (title, examples[title][index])
     return sorted(chosen.values(), key=lambda item: titles.index(item[0]))

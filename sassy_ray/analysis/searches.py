@@ -4,45 +4,61 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 
-import numpy as np
-
 from sassy_ray.analysis import captions
 from sassy_ray.analysis.comparisons import rank
-from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.formats import Table, entries
 from sassy_ray.analysis.remedies import effects
+from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
-from sassy_ray.clevr.claims import claims
+from sassy_ray.analysis.wording import column_title, listed
 from sassy_ray.common.terminal import count
-from sassy_ray.runs.searches import Tuning, settings_text
+from sassy_ray.runs.comparison import differences
+from sassy_ray.runs.searches import SearchResult, hyperparameters_text
 from sassy_ray.study.trial import Trial
 
-METRICS = {"val_loss": "Val loss", "val_acc": "Val accuracy", "val_worst_group_acc": "Val worst group"}
 
-
-def title(study: Study, tuning: Tuning) -> str:
-    under = study.complications.get(tuning.complication, tuning.complication)
-    return study.models[tuning.model] + f", {under}" * study.manifest.search_each
+def search_title(study: Study, search: SearchResult) -> str:
+    """Name a search by its row, and by its complication if each has a search of its own."""
+    title = study.models[search.model]
+    if study.manifest.settings.search_each:
+        title += f", {study.complications.get(search.complication, search.complication)}"
+    return title
 
 
 def chosen(study: Study) -> Table:
-    run, rows, records = study.manifest, [], []
-    for tuning in run.tunings:
-        score, edges = tuning.draws[tuning.chosen].scores[-1], ", ".join(tuning.edges)
-        texts = settings_text(tuning.settings) + " (as untuned)" * (not tuning.chosen), edges
-        lost = sum(None in draw.scores for draw in tuning.draws)
-        rows.append([Entry(text) for text in (title(study, tuning), *texts, f"{score:.3f}", str(lost))])
-        names = {"model": tuning.model, "complication": tuning.complication, "settings": texts[0]}
-        records.append(
-            names | {"at_edge": edges, "metric": tuning.metric, "val_score": score, "diverged": lost}
+    """Tabulate the hyperparameters that each search chose. The table has no rows if none has ended."""
+    searches = study.manifest.searches
+    rows = []
+    records = []
+    for search in searches:
+        hyperparameters = hyperparameters_text(search.hyperparameters)
+        if search.chosen == 0:
+            hyperparameters += " (as untuned)"
+        edges = ", ".join(search.edges)
+        score = search.samples[search.chosen].scores[-1]
+        diverged = sum(None in sample.scores for sample in search.samples)
+        rows.append(
+            entries(search_title(study, search), hyperparameters, edges, f"{score:.3f}", str(diverged))
         )
-    metric = METRICS[run.tunings[0].metric] if run.tunings else ""
+        records.append(
+            {
+                "model": search.model,
+                "complication": search.complication,
+                "settings": hyperparameters,
+                "at_edge": edges,
+                "metric": search.metric,
+                "val_score": score,
+                "diverged": diverged,
+            }
+        )
+    score_heading = column_title(searches[0].metric) if searches else ""
     return Table(
         "Chosen settings",
-        f"The best of {run.search} draws for each {'cell' if run.search_each else 'row'}, "
+        f"The best of {captions.search_size(study)}, "
         "judged on validation alone, with a seed that the grid does not use. "
         "As the best of several, its score is flattered.",
-        ["Model", "Settings", "At the edge of its range", metric, "Diverged"],
+        ["Model", "Settings", "At the edge of its range", score_heading, "Diverged"],
         rows,
         labels=3,
         records=records,
@@ -51,69 +67,81 @@ def chosen(study: Study) -> Table:
 
 
 def edge_note(study: Study) -> str:
+    """Name the chosen hyperparameters that lie at the edge of their range. Empty if none does."""
     cases = [
-        f"{title(study, each)} ({', '.join(each.edges)})" for each in study.manifest.tunings if each.edges
+        f"{search_title(study, search)} ({', '.join(search.edges)})"
+        for search in study.manifest.searches
+        if search.edges
     ]
-    where = captions.listed(cases, 6, "; ")
-    return (
-        where and f"A chosen setting lies at the edge of its range, so a better one may lie beyond: {where}."
-    )
+    if not cases:
+        return ""
+    where = listed(cases, 6, "; ")
+    return f"A chosen setting lies at the edge of its range, so a better one may lie beyond: {where}."
 
 
 def survival(studies: Mapping[str, Study]) -> Table | None:
-    """For each untuned study and each tuned one that differs in nothing else."""
-    rows, records = [], []
-    for (first, before), (second, after) in product(studies.items(), repeat=2):
-        if before.manifest.search or not after.manifest.search:
+    """Tabulate which findings survive tuning. None unless two studies differ only in a search."""
+    rows = []
+    records = []
+    for (untuned_label, untuned), (tuned_label, tuned) in product(studies.items(), repeat=2):
+        if not _differ_only_by_a_search(untuned, tuned):
             continue
-        if any(not each.startswith("--search") for each in before.manifest.differences(after.manifest)):
-            continue
-        shared = [trial for trial in before.outcomes if trial in after.outcomes]
-        then, now = (_statements(_only(each, shared)) for each in (before, after))
-        verdicts = {text: "survives" if text in now else "does not survive" for text in then}
-        verdicts |= {text: "appears only when tuned" for text in now if text not in then}
-        for text, verdict in (verdicts or {"Neither establishes any": ""}).items():
-            rows.append(
-                [
-                    Entry(f"From {first} to {second}, on {count(len(shared), 'shared trial')}"),
-                    Entry(text),
-                    Entry(verdict),
-                ]
+        shared = [trial for trial in untuned.results if trial in tuned.results]
+        heading = f"From {untuned_label} to {tuned_label}, on {count(len(shared), 'shared trial')}"
+        for finding, verdict in _verdicts(_narrowed(untuned, shared), _narrowed(tuned, shared)).items():
+            rows.append(entries(heading, finding, verdict))
+            records.append(
+                {"untuned": untuned_label, "tuned": tuned_label, "finding": finding, "verdict": verdict}
             )
-            records.append({"untuned": first, "tuned": second, "finding": text, "verdict": verdict})
-    caption = (
+    if not rows:
+        return None
+    return Table(
+        "Tuning",
         "Findings that pass their test, before and after tuning. "
-        "One that does not survive is no longer shown, which is not to say that it is false."
-    )
-    return (
-        Table(
-            "Tuning",
-            caption,
-            ["Studies", "Finding", "Under tuning"],
-            rows,
-            labels=3,
-            grouped=True,
-            records=records,
-        )
-        if rows
-        else None
+        "One that does not survive is no longer shown, which is not to say that it is false.",
+        ["Studies", "Finding", "Under tuning"],
+        rows,
+        labels=3,
+        grouped=True,
+        records=records,
     )
 
 
-def _only(study: Study, trials: list[Trial]) -> Study:
-    outcomes = {trial: study.outcomes[trial] for trial in trials}
-    return replace(study, manifest=replace(study.manifest, trials=trials), outcomes=outcomes)
+def _differ_only_by_a_search(untuned: Study, tuned: Study) -> bool:
+    if untuned.manifest.settings.search or not tuned.manifest.settings.search:
+        return False
+    return all(line.startswith("--search") for line in differences(untuned.manifest, tuned.manifest))
 
 
-def _statements(study: Study) -> list[str]:
-    found, names = [], study.models
+def _narrowed(study: Study, trials: list[Trial]) -> Study:
+    """Return the study as if it had planned only these trials, all of which have finished."""
+    results = {trial: study.results[trial] for trial in trials}
+    return replace(study, manifest=replace(study.manifest, trials=trials), results=results)
+
+
+def _verdicts(untuned: Study, tuned: Study) -> dict[str, str]:
+    """Return what tuning does to each statement that either study establishes."""
+    before = _established(untuned)
+    after = _established(tuned)
+    verdicts = {text: "survives" if text in after else "does not survive" for text in before}
+    verdicts |= {text: "appears only when tuned" for text in after if text not in before}
+    return verdicts or {"Neither establishes any": ""}
+
+
+def _established(study: Study) -> list[str]:
+    """Return the statements that pass their test in a study."""
+    titles = study.models
+    statements = []
     if ranking := rank(study, list(study.complications)):
-        is_best = np.less(ranking.p, ALPHA)
-        found += [f"{names[ranking.leader]} is best"] * bool(is_best)
-        found += [
-            f"{names[a]} is ahead of {names[b]}" for a, b in ranking.leads if ranking.is_established(a, b)
-        ]
+        if ranking.p < ALPHA:
+            statements.append(f"{titles[ranking.leader]} is best")
+        for first, second in ranking.leads:
+            if ranking.is_established(first, second):
+                statements.append(f"{titles[first]} is ahead of {titles[second]}")
     for (row, complication), effect in effects(study).items():
-        verb = {1: "helps", -1: "hurts"}.get(effect.gain.sign)
-        found += [f"{names[row]} {verb} under {study.complications[complication]}"] * bool(verb)
-    return found + [f"“{c.text}” is {c.verdict}" for c in claims(study) if c.verdict != "undecided"]
+        if effect.gain.sign != 0:
+            verb = "helps" if effect.gain.sign > 0 else "hurts"
+            statements.append(f"{titles[row]} {verb} under {study.complications[complication]}")
+    for section in ordered_sections():
+        statements += section.established(study)
+    return statements

@@ -38,7 +38,7 @@ class Section:
 
     heading = ""  # above its `html`; neighbours with the same heading share it
     order = 100  # sections are shown from the lowest to the highest, and then as they were registered
-    is_headline = False  # whether its findings follow the report's first one, in place of its last
+    is_headline = False  # whether its findings come right after the report's first one, and not at the end
     file_names: tuple[str, ...] = ()  # all that it can write in tables/, so that stale ones are deleted
 
     def findings(self, study: Study) -> list[Finding]:
@@ -64,6 +64,18 @@ class Section:
     def method_note(self, study: Study) -> str:
         """Return the sentences that it adds to the page's account of the statistical tests."""
         return ""
+
+    def warnings(self, study: Study) -> list[str]:
+        """Return what a reader must know of any table that stands alone, in a file or a terminal."""
+        return []
+
+    def main_table_notes(self, study: Study) -> list[str]:
+        """Return notes for Table 3."""
+        return []
+
+    def established(self, study: Study) -> list[str]:
+        """Return its statements that pass a test, so that a report can say which survive tuning."""
+        return []
 
     def tables(self, study: Study) -> Mapping[str, Table]:
         """Return tables by name. Each is written in tables/ as NAME.md, NAME.tex and NAME.csv."""

@@ -1,47 +1,46 @@
-"""Test accuracy by whether a scene's confounder holds, where that is known, and confusion between classes."""
+"""Test accuracy by whether an image's confounder holds, in data where that is known."""
 
 import numpy as np
 
-from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.formats import Table, entries
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.tables import NOTHING, mean_and_spread
+from sassy_ray.analysis.trial_results import BROKEN, HOLDS
+from sassy_ray.analysis.wording import NOTHING, mean_and_spread
 
 
-def group_sizes(study: Study) -> np.ndarray:
-    """Test images, (confounder holds / is broken, class). Every trial of a study sees the same ones."""
-    return next(iter(study.outcomes.values())).answers[:2].sum(axis=2)
-
-
-def confusion(study: Study, cell: Cell) -> np.ndarray:
-    """(true class, predicted class): shares of each true class over all seeds. NaN for an absent class."""
-    counts = np.sum([outcome.confusion for outcome in study.finished(cell).values()], axis=0)
-    with np.errstate(invalid="ignore"):
-        return counts / counts.sum(axis=1, keepdims=True)
-
-
-def can_split(study: Study) -> bool:
-    """Whether some class has test images both with and without its confounder."""
-    return bool(group_sizes(study).all(axis=0).any())
+def can_compare(study: Study) -> bool:
+    """Tell whether some class has test images both with and without its confounder."""
+    return bool(_test_images(study).all(axis=0).any())
 
 
 def change_when_broken(study: Study, cell: Cell) -> np.ndarray:
-    """(seeds,): accuracy where the confounder is broken less where it holds, as a mean over classes."""
-    both = (sizes := group_sizes(study)).all(axis=0)
-    scores = np.array([o.answers[:2, both, 1] for o in study.finished(cell).values()]) / sizes[:, both]
-    return (scores[:, 1] - scores[:, 0]).mean(axis=1)
+    """Return each seed's accuracy where the confounder is broken less where it holds, as a class mean."""
+    images = _test_images(study)
+    has_both = images.all(axis=0)
+    accuracies = _right_answers(study, cell)[:, :, has_both] / images[:, has_both]
+    return (accuracies[:, BROKEN] - accuracies[:, HOLDS]).mean(axis=1)
 
 
 def by_confounder(study: Study) -> Table:
-    """All classes with a confounder together."""
-    sizes, rows = group_sizes(study).sum(axis=1), []
-    for complication, heading in study.complications.items():
-        for model, title in study.models.items():
-            if outcomes := study.finished((model, complication)).values():
-                right = np.array([outcome.answers[:2, :, 1].sum(axis=1) for outcome in outcomes]).T
-                pooled = [
-                    mean_and_spread(r / size) if size else NOTHING
-                    for r, size in zip(right, sizes, strict=True)
-                ]
-                rows.append([Entry(text) for text in (heading, title, *pooled, str(len(outcomes)))])
-    names = f"Confounder holds ({sizes[0]:,})", f"Confounder broken ({sizes[1]:,})"
-    return Table("", "", ["Complication", "Model", *names, "n"], rows, labels=2, grouped=True)
+    """Tabulate test accuracy where the confounder holds and where it is broken, over all classes."""
+    images = _test_images(study).sum(axis=1)
+    rows = []
+    for model, complication in study.finished_cells():
+        right = _right_answers(study, (model, complication)).sum(axis=2)
+        scores = [
+            mean_and_spread(right[:, state] / images[state]) if images[state] else NOTHING
+            for state in (HOLDS, BROKEN)
+        ]
+        rows.append(entries(study.complications[complication], study.models[model], *scores, str(len(right))))
+    headings = [f"Confounder holds ({images[HOLDS]:,})", f"Confounder broken ({images[BROKEN]:,})"]
+    return Table("", "", ["Complication", "Model", *headings, "n"], rows, labels=2, grouped=True)
+
+
+def _test_images(study: Study) -> np.ndarray:
+    """Count the test images, as (holds or broken, class). Every trial of a study has the same ones."""
+    return next(iter(study.results.values())).by_confounder.images
+
+
+def _right_answers(study: Study, cell: Cell) -> np.ndarray:
+    """Count a cell's right answers, as (seed, holds or broken, class)."""
+    return np.array([result.by_confounder.right for result in study.finished(cell).values()])

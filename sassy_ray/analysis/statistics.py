@@ -1,4 +1,4 @@
-"""Intervals and tests, as functions of small arrays."""
+"""Intervals and tests, as functions of small arrays. Most take one value for each seed."""
 
 import math
 from collections.abc import Sequence
@@ -7,20 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special  # scipy.stats wraps the same functions, and takes a second longer to import
 
-ALPHA = 0.05
-FEWEST_SEEDS, MOST_SEEDS = 3, 100
-POWER = 0.8
-# Accuracies are ratios of image counts, so values closer than this differ only by rounding.
-_ROUNDING = 1e-9
+ALPHA = 0.05  # the significance level of every test
+POWER = 0.8  # the probability with which the advised number of seeds should decide a question
+FEWEST_SEEDS = 3  # for a test
+MOST_SEEDS = 100  # that a report would advise
+_ROUNDING = 1e-9  # accuracies are ratios of image counts, so closer values differ only by rounding
 
 
 class Interval(NamedTuple):
+    """A 95% confidence interval."""
+
     low: float
     high: float
 
 
 def has_spread(values: np.ndarray) -> bool:
-    """Whether (seeds,) is enough for t statistics.
+    """Tell whether there are enough values for t statistics, and whether they vary.
 
     On a small test set, every seed can give the same value by chance, which t would take for certainty.
     """
@@ -28,68 +30,80 @@ def has_spread(values: np.ndarray) -> bool:
 
 
 def t_interval(values: np.ndarray) -> Interval | None:
-    """The 95% t interval for the mean of (seeds,)."""
+    """Return the 95% t interval of the mean, or None if the values have no spread."""
     if not has_spread(values):
         return None
-    half = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * _standard_error(values)
-    return Interval(values.mean() - half, values.mean() + half)
+    half_width = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * _standard_error(values)
+    return Interval(values.mean() - half_width, values.mean() + half_width)
 
 
 def paired_p(differences: np.ndarray) -> float:
-    """The two-sided p of a paired t-test on (seeds,) differences: NaN for too few, 1 if all are equal."""
+    """Return the two-sided p of a paired t-test: NaN for too few differences, and 1 if all are equal."""
+    if len(differences) < FEWEST_SEEDS:
+        return math.nan
     if not has_spread(differences):
-        return 1.0 if len(differences) >= FEWEST_SEEDS else math.nan
+        return 1.0
     t = differences.mean() / _standard_error(differences)
     return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
-    """Holm's adjusted p values, (tests,). A NaN is no test: it stays NaN and does not count."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    """Adjust a family of p values by Holm's method. A NaN is no test: it stays NaN and does not count."""
+    tests = np.count_nonzero(~np.isnan(p))
+    smallest_first = np.argsort(p)[:tests]
+    scaled = p[smallest_first] * np.arange(tests, 0, -1)
     adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    adjusted[smallest_first] = np.minimum(1, np.maximum.accumulate(scaled))
     return adjusted
 
 
 def seeds_needed(
     differences: Sequence[np.ndarray], alpha: float = ALPHA, least_spread: float = 0
 ) -> int | None:
-    """The seeds, more than there are, at which all these t-tests would succeed four times in five.
+    """Return the fewest seeds, more than there are, at which all these t-tests would succeed with POWER.
 
     It takes each mean and spread as measured, and the tests as independent. None if MOST_SEEDS are too few.
     """
-    have = min(map(len, differences))
-    if have < FEWEST_SEEDS:
+    finished = min(len(values) for values in differences)
+    if finished < FEWEST_SEEDS:
         return FEWEST_SEEDS
-    seeds = np.arange(have + 1, MOST_SEEDS + 1)
-    bar, power = special.stdtrit(seeds - 1, 1 - alpha / 2), np.ones(len(seeds))
+    candidates = np.arange(finished + 1, MOST_SEEDS + 1)
+    critical_t = special.stdtrit(candidates - 1, 1 - alpha / 2)
+    power = np.ones(len(candidates))
     for values in differences:
-        effect = abs(values.mean()) / max(values.std(ddof=1), least_spread, _ROUNDING)
+        effect_size = abs(values.mean()) / max(values.std(ddof=1), least_spread, _ROUNDING)
+        noncentrality = np.minimum(effect_size * np.sqrt(candidates), 1e3)
         # Far out in its tail, where the test is sure to succeed, the function gives NaN.
-        power *= 1 - np.nan_to_num(special.nctdtr(seeds - 1, np.minimum(effect * np.sqrt(seeds), 1e3), bar))
-    return next(map(int, seeds[power >= POWER]), None)
+        power *= 1 - np.nan_to_num(special.nctdtr(candidates - 1, noncentrality, critical_t))
+    enough = candidates[power >= POWER]
+    return int(enough[0]) if len(enough) else None
 
 
 def at_chance(labels: np.ndarray, predictions: np.ndarray) -> bool:
-    """Whether the right answers are within two standard deviations of what shuffled answers get, or fewer.
+    """Tell whether the right answers are within two standard deviations of shuffled answers', or fewer.
 
     So naming the commonest class earns nothing, and a rare class cannot outweigh the others.
     """
-    if (right := np.sum(labels == predictions)) == len(labels) or not np.ptp(labels):
+    images = len(labels)
+    right = np.sum(labels == predictions)
+    if right == images or np.ptp(labels) == 0:
         return False
-    n, classes = len(labels), max(labels.max(), predictions.max()) + 1
-    true, said = (np.bincount(each, minlength=classes).astype(float) for each in (labels, predictions))
-    mean = true @ said / n
-    variance = (n * mean + mean**2 - true * said @ (true + said) / n) / (n - 1)
+    classes = max(labels.max(), predictions.max()) + 1
+    true_counts = np.bincount(labels, minlength=classes).astype(float)
+    predicted_counts = np.bincount(predictions, minlength=classes).astype(float)
+    # The mean and variance of the number of right answers, over all orders of the predictions.
+    mean = true_counts @ predicted_counts / images
+    overlap = true_counts * predicted_counts @ (true_counts + predicted_counts) / images
+    variance = (images * mean + mean**2 - overlap) / (images - 1)
     return bool(right <= mean + 2 * math.sqrt(max(variance, 0)) + _ROUNDING)
 
 
 def wilson_interval(accuracy: float, images: int) -> Interval:
-    """The 95% Wilson interval for one model's accuracy on a sample of this many images."""
-    k = special.ndtri(1 - ALPHA / 2) ** 2 / images
+    """Return the 95% Wilson interval for one model's accuracy on a sample of this many images."""
+    k = special.ndtri(1 - ALPHA / 2) ** 2 / images  # z² / n
     centre = (accuracy + k / 2) / (1 + k)
-    half = math.sqrt(k * accuracy * (1 - accuracy) + k**2 / 4) / (1 + k)
-    return Interval(max(0, centre - half), min(1, centre + half))
+    half_width = math.sqrt(k * accuracy * (1 - accuracy) + k**2 / 4) / (1 + k)
+    return Interval(max(0, centre - half_width), min(1, centre + half_width))
 
 
 def _standard_error(values: np.ndarray) -> float:

@@ -1,221 +1,205 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from sassy_ray.analysis.outcomes import WORST, Outcome, read_outcomes
-from sassy_ray.clevr import paper
-from sassy_ray.runs.diagnoses import RULES, Insight, read_insights
-from sassy_ray.runs.manifest import FILE, Manifest
-from sassy_ray.runs.opening import require_manifest
-from sassy_ray.runs.results import read_table
-from sassy_ray.runs.storage import Storage
+from sassy_ray.analysis.published import PUBLISHED, PublishedStudy
+from sassy_ray.analysis.trial_results import TrialResult
+from sassy_ray.metrics import ACCURACY, WORST_GROUP, Metric
+from sassy_ray.runs.diagnoses import StoredDiagnosis
+from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.complications import BASE
-from sassy_ray.study.settings import BUILT_IN_SCENES
 from sassy_ray.study.trial import Trial
 
-Cell = tuple[str, str]  # model, complication
+Cell = tuple[str, str]  # a model and a complication. Its trials differ only in their seeds.
 
 
 @dataclass(frozen=True)
 class Study:
+    """All that a report is made from."""
+
     runs: list[str]  # as the user named them
     manifest: Manifest
     selection: str
-    outcomes: dict[Trial, Outcome]
-    repeats: int  # trials left out because an earlier run has them too
-    examples: pd.DataFrame
+    results: dict[Trial, TrialResult]  # of the finished trials
+    metric: Metric = ACCURACY  # that models are ranked and tested by
+    repeats: int = 0  # trials left out because an earlier run has them too
+    examples: Sequence[dict[str, Any]] = ()  # the rows of examples.parquet
     can_continue: bool = True  # by its name alone, unlike a copy of the Parquet files or a URI with options
-    metric: str = "test_acc"  # that models are ranked and tested by
-    insights: Sequence[Insight] = ()
+    diagnoses: Sequence[StoredDiagnosis] = ()  # of the first run's finished trials
+    later_diagnoses: Sequence[StoredDiagnosis] = ()  # of the trials that the other runs add
+
+    def __post_init__(self) -> None:
+        if not self.metric.higher_is_better:
+            raise ValueError(f"a study ranks the highest score first, so it cannot use {self.metric.name}")
 
     @property
-    def measure(self) -> str:
-        return "worst-group accuracy" if self.metric == WORST else "test accuracy"
+    def pooled_diagnoses(self) -> list[StoredDiagnosis]:
+        """The diagnoses from all of its runs."""
+        return [*self.diagnoses, *self.later_diagnoses]
+
+    @property
+    def score_column(self) -> str:
+        """The column of the test score that models are ranked by."""
+        return self.metric.column("test")
+
+    @property
+    def score_title(self) -> str:
+        """That score's name, in the middle of a sentence."""
+        if self.metric == WORST_GROUP:
+            return self.metric.title
+        return f"test {self.metric.title}"
 
     @property
     def base(self) -> str:
+        """The name of the condition that leaves the data as it is. Empty if the study lacks it."""
         return self.manifest.base
 
     @cached_property
     def has_groups(self) -> bool:
-        """From a table's columns, or from a complication."""
+        """Whether its images have groups, from a table's columns or from a complication."""
         data = self.manifest.data
-        usual = set(data.group_names(data.attributes))
-        return bool(data.group_values) or not all(usual.issuperset(o.groups) for o in self.outcomes.values())
-
-    @property
-    def group_word(self) -> str:
-        return "group" if self.has_groups or self.knows_confounders else "class"
-
-    @cached_property
-    def has_the_papers_data(self) -> bool:
-        """CLEVR-Hans3, or scenes that keep its rules. No hash of it is published."""
-        data = self.manifest.data
-        checked = [launch["hans3_scenes"] for launch in self.manifest.launches if "hans3_scenes" in launch]
-        if checked and (data.rendered or any(checked)):
-            return any(checked)
-        # Real images may lack scene graphs, and the first release did not check them.
-        names = "hans.?3|" + BUILT_IN_SCENES if data.rendered else paper.DATA_NAME.pattern
-        return data.classes == paper.CLASSES and bool(re.search(names, data.name, re.IGNORECASE))
-
-    @cached_property
-    def has_own_code(self) -> bool:
-        run = self.manifest
-        parts = [part for name in self.complications for part in run.complications[name].parts]
-        return any(run.models[name].code or run.models[name].method_code for name in self.models) or any(
-            part.code for part in parts
-        )
-
-    @cached_property
-    def is_the_papers(self) -> bool:
-        """On the paper's data: its whole grid, or a part of that with no code of the user's."""
-        shared = len(self.planned.keys() & paper.TABLE3)
-        return self.has_the_papers_data and shared >= (len(paper.TABLE3) if self.has_own_code else 1)
+        if data.group_values:
+            return True
+        usual_groups = set(data.group_names(data.attributes))
+        return any(result.groups.keys() - usual_groups for result in self.results.values())
 
     @cached_property
     def knows_confounders(self) -> bool:
-        """Whether test images are known to keep or break one. Old trials on CLEVR-Hans7 do not know."""
-        return bool(self.outcomes) and all(outcome.answers[:2].any() for outcome in self.outcomes.values())
+        """Whether every finished trial knows of test images that keep or break a confounder."""
+        return bool(self.results) and all(result.knows_confounders for result in self.results.values())
+
+    @property
+    def group_word(self) -> str:
+        """What to call a group, which is a class unless something splits the classes."""
+        return "group" if self.has_groups or self.knows_confounders else "class"
+
+    @cached_property
+    def has_own_code(self) -> bool:
+        """Whether a model, method or complication of the user's is planned."""
+        codes = []
+        for name in self.models:
+            model = self.manifest.models[name]
+            codes += [model.code, model.method_code]
+        for name in self.complications:
+            codes += [part.code for part in self.manifest.complications[name].parts]
+        return any(codes)
+
+    @cached_property
+    def published(self) -> PublishedStudy | None:
+        """The published study that this repeats: its whole grid, or a part with no code of the user's."""
+        for published in self._published_on_its_data:
+            shared_cells = self.planned.keys() & published.scores.keys()
+            needed = len(published.scores) if self.has_own_code else 1
+            if len(shared_cells) >= needed:
+                return published
+        return None
+
+    @cached_property
+    def _published_on_its_data(self) -> list[PublishedStudy]:
+        return [published for published in PUBLISHED.values() if published.is_its_data(self.manifest.data)]
 
     @cached_property
     def models(self) -> dict[str, str]:
-        """Titles by name, in the order planned."""
-        return _distinct({t.model: self.manifest.models[t.model].title for t in self.manifest.trials})
+        """The models' titles by name, in the order planned."""
+        known = self.manifest.models
+        return _distinct({trial.model: known[trial.model].title for trial in self.manifest.trials})
 
     @cached_property
     def complications(self) -> dict[str, str]:
+        """The complications' titles by name, in the order planned."""
         known = self.manifest.complications
-        titles = {t.complication: known[t.complication].title for t in self.manifest.trials}
-        if BASE in titles and not (self.has_the_papers_data or self.knows_confounders):
-            titles[BASE] = "No complication"
+        titles = {trial.complication: known[trial.complication].title for trial in self.manifest.trials}
+        if BASE in titles and not self._published_on_its_data and not self.knows_confounders:
+            titles[BASE] = "No complication"  # its usual title speaks of a confounder
         return _distinct(titles)
 
     @cached_property
     def planned(self) -> dict[Cell, list[int]]:
-        """The seeds of each cell in the plan, which may be ragged."""
+        """The seeds of each cell in the plan. Cells may differ in their seeds, and some may be absent."""
         seeds = defaultdict(list)
-        for model, complication, seed in sorted(self.manifest.trials):
-            seeds[model, complication].append(seed)
+        for trial in sorted(self.manifest.trials):
+            seeds[trial.model, trial.complication].append(trial.seed)
         return dict(seeds)
 
     @property
     def seeds(self) -> list[int]:
+        """Every seed that is planned in some cell."""
         return sorted({trial.seed for trial in self.manifest.trials})
 
     @property
     def missing(self) -> list[Trial]:
-        return [trial for trial in self.manifest.trials if trial not in self.outcomes]
+        """The planned trials that have not finished."""
+        return [trial for trial in self.manifest.trials if trial not in self.results]
 
     def models_under(self, complication: str) -> list[str]:
+        """Return the models that are planned under a complication."""
         return [model for model in self.models if (model, complication) in self.planned]
 
-    def finished(self, cell: Cell) -> dict[int, Outcome]:
-        """A cell's finished trials by seed."""
-        return self._cells.get(cell, {})
+    def finished_models(self, complication: str) -> list[str]:
+        """Return the models that have finished a trial under a complication."""
+        return [model for model in self.models if self.finished((model, complication))]
+
+    def finished_cells(self) -> list[Cell]:
+        """Return the cells that have a finished trial, complication by complication."""
+        return [(model, name) for name in self.complications for model in self.finished_models(name)]
+
+    def finished(self, cell: Cell) -> dict[int, TrialResult]:
+        """Return the results of a cell's finished trials, by seed."""
+        return self._results_by_cell.get(cell, {})
 
     @cached_property
-    def _cells(self) -> dict[Cell, dict[int, Outcome]]:
-        cells = defaultdict[Cell, dict[int, Outcome]](dict)
-        for trial in sorted(self.outcomes):
-            cells[trial.model, trial.complication][trial.seed] = self.outcomes[trial]
+    def _results_by_cell(self) -> dict[Cell, dict[int, TrialResult]]:
+        cells: dict[Cell, dict[int, TrialResult]] = defaultdict(dict)
+        for trial in sorted(self.results):
+            cells[trial.model, trial.complication][trial.seed] = self.results[trial]
         return cells
 
-    def scores(self, cell: Cell, metric: str = "") -> np.ndarray:
-        """(finished seeds,)"""
-        return np.array([outcome[metric or self.metric] for outcome in self.finished(cell).values()])
+    def scores(self, cell: Cell, column: str = "") -> np.ndarray:
+        """Return a score for each of a cell's finished seeds: by default, the one that the study ranks by.
 
-    def has_failed(self, cell: Cell) -> bool:
-        """Whether half or more of its finished seeds do no better than chance."""
-        failed = [outcome.is_at_chance for outcome in self.finished(cell).values()]
-        return any(failed) and 2 * sum(failed) >= len(failed)
-
-    def flag(self, cell: Cell) -> str:
-        """What is wrong with a cell in which some trial did not learn. Empty for any other."""
-        outcomes = self.finished(cell).values()
-        if not (failed := [outcome for outcome in outcomes if outcome.is_at_chance]):
-            return ""
-        words = "collapsed" if all(outcome.is_collapsed for outcome in failed) else "no better than chance"
-        return words + f" in {len(failed)} of {len(outcomes)} seeds" * (len(failed) < len(outcomes))
+        There are none if a seed lacks that score, since a mean over the others would pass for the cell's.
+        """
+        column = column or self.score_column
+        results = self.finished(cell).values()
+        if not all(result.has_score(column) for result in results):
+            return np.zeros(0)
+        return np.array([result.score(column) for result in results])
 
     def differences(self, first: Cell, second: Cell) -> np.ndarray:
-        """The metric of the first cell less the second's, (seeds that both have finished,)."""
-        a, b = self.finished(first), self.finished(second)
-        seeds = [seed for seed in a if seed in b]
-        if self.metric == WORST:  # a complication can bring groups of its own
-            seeds = [
-                seed
-                for seed in seeds
-                if first[1] == second[1] or a[seed].groups.keys() == b[seed].groups.keys()
-            ]
-        return np.array([a[seed][self.metric] - b[seed][self.metric] for seed in seeds])
+        """Return the first cell's score less the second's, for each seed that both have finished."""
+        firsts, seconds = self.finished(first), self.finished(second)
+        seeds = [seed for seed in firsts if seed in seconds]
+        if self.metric == WORST_GROUP and first[1] != second[1]:
+            # A complication can bring groups of its own, and the worst of other groups is another measure.
+            seeds = [seed for seed in seeds if firsts[seed].groups.keys() == seconds[seed].groups.keys()]
+        column = self.score_column
+        return np.array([firsts[seed].score(column) - seconds[seed].score(column) for seed in seeds])
 
+    def has_failed(self, cell: Cell) -> bool:
+        """Tell whether half or more of a cell's finished seeds do no better than chance."""
+        at_chance = [result.is_at_chance for result in self.finished(cell).values()]
+        return any(at_chance) and 2 * sum(at_chance) >= len(at_chance)
 
-def studies_of(runs: Iterable[str | PathLike[str]], selection: str | None = None) -> list[Study]:
-    """Pool each run with the first study that it has no difference from. The rule defaults to each run's."""
-    studies: list[Study] = []
-    for storage in map(Storage, runs):
-        manifest = require_manifest(storage).printable()
-        outcomes, examples = (
-            read_outcomes(storage, manifest, selection or manifest.selection),
-            read_table(storage, "examples"),
-        )
-        is_a_run = storage.is_named_whole and storage.read(FILE) is not None
-        new = Study(
-            [str(storage)],
-            manifest,
-            selection or manifest.selection,
-            outcomes,
-            0,
-            examples.to_pandas(),
-            is_a_run,
-        )
-        new = replace(new, insights=[each for each in read_insights(storage) if each.trial in outcomes])
-        for index, old in enumerate(studies):
-            if not old.manifest.differences(new.manifest):
-                studies[index] = _pooled(old, new)
-                break
-        else:
-            studies.append(new)
-    return [replace(study, metric=WORST) if study.has_groups else study for study in studies]
-
-
-def _pooled(old: Study, new: Study) -> Study:
-    """A condition that both have takes the first one's name, however the second spells it."""
-    run = new.manifest
-    names = {name: old.manifest.names.get(info.identity, name) for name, info in run.complications.items()}
-    trials = {trial: trial._replace(complication=names[trial.complication]) for trial in run.trials}
-    added = {name: info for name, info in run.complications.items() if names[name] == name}
-    outcomes = {trials[trial]: outcome for trial, outcome in new.outcomes.items()}
-    examples = new.examples.assign(complication=new.examples["complication"].map(names))
-    return Study(
-        old.runs + new.runs,
-        old.manifest.extended(replace(run, complications=added, trials=list(trials.values()))),
-        old.selection,
-        outcomes | old.outcomes,
-        old.repeats + len(old.outcomes.keys() & outcomes.keys()),
-        pd.concat([old.examples, examples[~examples["complication"].isin(old.examples["complication"])]]),
-        can_continue=False,  # more seeds in one run would not bring the other's cells along
-        insights=[
-            *old.insights,
-            *(
-                each._replace(trial=trials[each.trial])
-                for each in new.insights
-                if each.kind == RULES and trials[each.trial] not in old.outcomes
-            ),
-        ],
-    )
+    def flag(self, cell: Cell) -> str:
+        """Say what is wrong with a cell in which some trial did not learn. Empty for any other cell."""
+        results = self.finished(cell).values()
+        failed = [result for result in results if result.is_at_chance]
+        if not failed:
+            return ""
+        flag = "collapsed" if all(result.is_collapsed for result in failed) else "no better than chance"
+        if len(failed) < len(results):
+            flag += f" in {len(failed)} of {len(results)} seeds"
+        return flag
 
 
 def _distinct(titles: Mapping[str, str]) -> dict[str, str]:
-    """Titles on one line, with the name added wherever two would read the same."""
+    """Put titles on one line, and add the name wherever two would read the same."""
     titles = {name: " ".join(title.split()) or name for name, title in titles.items()}
     uses = Counter(titles.values())
     return {name: title if uses[title] == 1 else f"{title} [{name}]" for name, title in titles.items()}

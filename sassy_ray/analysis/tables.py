@@ -1,67 +1,48 @@
-"""The paper's Tables 1 to 3, and the table that sets unlike studies side by side."""
+"""A study's main tables: its architectures (Table 1), its accuracies (Table 3), and all its metrics."""
 
-from collections.abc import Mapping
-from itertools import product
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from sassy_ray.analysis import captions
-from sassy_ray.analysis.formats import TERMINAL_WIDTH, Entry, Table
-from sassy_ray.analysis.outcomes import WORST
-from sassy_ray.analysis.statistics import t_interval
+from sassy_ray.analysis import captions, caveats
+from sassy_ray.analysis.formats import FLAG_HEADING, TERMINAL_WIDTH, Entry, Table, entries
+from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.clevr import paper
-from sassy_ray.study.complications import BASE, Identity
+from sassy_ray.analysis.wording import SPREAD, mean_and_spread, sentence_case, short_count, short_title
+from sassy_ray.metrics import ACCURACY, METRICS
 
-ACCURACIES = ("train_acc", "val_acc", "test_acc")
-NOTHING = "–"
-SPREAD = "mean ± sample standard deviation over n seeds (no ± for one seed)"
-
-
-def mean_and_spread(values: np.ndarray) -> str:
-    """(seeds,) as `0.804 ± 0.026`."""
-    if len(values) < 2:
-        return f"{values[0]:.3f}" if len(values) else NOTHING
-    return f"{values.mean():.3f} ± {values.std(ddof=1):.3f}"
-
-
-def short_count(number: float) -> str:
-    """Three significant digits, as in `11.2M` or `539K`."""
-    rounded = float(f"{number:.3g}")
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
-        if rounded >= size:
-            return f"{rounded / size:#.3g}".rstrip(".") + suffix
-    return f"{number:.0f}"
-
-
-def leaders(study: Study, complication: str) -> list[str]:
-    """Of the models that learned, those with the highest mean as printed. None with nothing to compare."""
-    done = [(model, complication) for model in study.models if study.finished((model, complication))]
-    means = {
-        cell[0]: float(f"{study.scores(cell).mean():.3f}") for cell in done if not study.has_failed(cell)
-    }
-    return [model for model, mean in means.items() if mean == max(means.values())] if len(done) > 1 else []
-
-
-def is_even(study: Study, complication: str) -> bool:
-    """Whether every model planned under a complication has finished the same seeds."""
-    return len({tuple(study.finished((m, complication))) for m in study.models_under(complication)}) == 1
+ACCURACY_HEADINGS = {
+    ACCURACY.column(split): f"{split.capitalize()} acc" for split in ("train", "val", "test")
+}
+EXTRA_WIDTH = 40  # characters that Table 3 gains in a terminal with a fourth column of scores
 
 
 def table1(study: Study) -> Table:
-    rows, records = [], []
+    """Tabulate the architectures and their numbers of parameters."""
+    published_counts = study.published.parameters if study.published else {}
+    rows = []
+    records = []
     for name, title in study.models.items():
         model = study.manifest.models[name]
-        counts = short_count(model.parameters), short_count(model.trainable_parameters)
-        is_quoted = study.is_the_papers and name in paper.TABLE1
-        quoted = [f"paper {figure}" for figure in paper.TABLE1[name]] if is_quoted else ["", ""]
-        words = [Entry(text) for text in (title, model.perception, model.reasoner)]
-        rows.append(words + [Entry(text, aside=aside) for text, aside in zip(counts, quoted, strict=True)])
+        overall = Entry(short_count(model.parameters))
+        trainable = Entry(short_count(model.trainable_parameters))
+        if name in published_counts:
+            quoted_overall, quoted_trainable = published_counts[name]
+            overall = overall._replace(aside=f"paper {quoted_overall}")
+            trainable = trainable._replace(aside=f"paper {quoted_trainable}")
+        rows.append([*entries(title, model.perception, model.reasoner), overall, trainable])
         records.append(
-            {"model": name, "title": title, "perception": model.perception, "reasoner": model.reasoner}
-            | {"overall": counts[0], "trainable": counts[1]}
-            | {"parameters": model.parameters, "trainable_parameters": model.trainable_parameters}
+            {
+                "model": name,
+                "title": title,
+                "perception": model.perception,
+                "reasoner": model.reasoner,
+                "overall": overall.text,
+                "trainable": trainable.text,
+                "parameters": model.parameters,
+                "trainable_parameters": model.trainable_parameters,
+            }
         )
     return Table(
         "Table 1",
@@ -74,149 +55,150 @@ def table1(study: Study) -> Table:
     )
 
 
-def table2(study: Study) -> Table:
-    rows, records, metrics = [], [], ("val_acc", "test_acc")
-    ours = "This run" if len(study.runs) == 1 else "These runs"
-    for model, title in ((paper.PURE, "Pure ResNet18"), (paper.CONCEPT, "Concept Learner")):
-        cell = (model, BASE)
-        stammer = "Stammer et al. 2021" + ", ResNet34" * (model == paper.PURE)
-        for source, figures in ((stammer, paper.STAMMER[model]), ("SaSSY paper", paper.TABLE3[cell])):
-            texts = [title, f"{source} (quoted)", *(str(figures[metric]) for metric in metrics), ""]
-            rows.append([Entry(text) for text in texts])
-            record = {"model": model, "source": source, "quoted": True, "n": None, "planned": None}
-            for metric in metrics:
-                record |= _columns(metric, str(figures[metric]), *figures[metric])
-            records.append(record | {"selection": None, "data": "CLEVR-Hans3", "flag": ""})
-        measured = [mean_and_spread(study.scores(cell, metric)) for metric in metrics]
-        source = ours + f" ({study.flag(cell)})" * bool(study.flag(cell))
-        rows.append([Entry(text) for text in (title, source, *measured, seed_count(study, cell))])
-        records.append({"model": model, "source": ours, "quoted": False} | record_of(study, cell, metrics))
+def table3(study: Study) -> Table:
+    """Tabulate each cell's accuracies, after the score that the study ranks by if that is another."""
+    headings = ACCURACY_HEADINGS
+    width = TERMINAL_WIDTH
+    if study.metric != ACCURACY:
+        headings = {study.score_column: sentence_case(short_title(study.metric))} | headings
+        width += EXTRA_WIDTH
+    header = ["Complication", "Model", *headings.values(), "n"]
+    has_flags = any(study.flag(cell) for cell in study.planned)
+    if has_flags:
+        header.append(FLAG_HEADING)
+
+    rows = []
+    records = []
+    for complication, heading in study.complications.items():
+        best = leaders(study, complication)
+        if _is_provisional(study, complication):
+            heading += " †"
+        for model in study.models_under(complication):
+            cell = (model, complication)
+            row = entries(heading, study.models[model])
+            row += [_score_entry(study, cell, column, model in best) for column in headings]
+            row.append(Entry(seed_count(study, cell)))
+            if has_flags:
+                row.append(Entry(study.flag(cell)))
+            rows.append(row)
+            names = {"model": model, "complication": complication, "best": model in best}
+            records.append(names | cell_record(study, cell, headings))
     return Table(
-        "Table 2",
-        "Accuracy under the base condition, beside published figures for CLEVR-Hans3. Quoted rows were not "
-        f"measured here; the others are the {SPREAD}.",
-        ["Model", "Source", "Val acc", "Test acc", "n"],
+        "Table 3",
+        f"Accuracy as the {SPREAD}. Bold marks the highest mean {study.score_title} under each complication, "
+        "ties included; it is not a test of significance.",
+        header,
         rows,
         labels=2,
         grouped=True,
+        notes=_table3_notes(study, has_flags),
+        width=width,
         records=records,
         protocol=captions.provenance(study),
-        warnings=captions.warnings(study),
+        warnings=caveats.warnings(study),
     )
 
 
-def table3(study: Study) -> Table:
-    rows, records, notes = [], [], []
-    metrics = {WORST: "Worst group"} if study.metric == WORST else {}
-    metrics |= dict(zip(ACCURACIES, ["Train acc", "Val acc", "Test acc"], strict=True))
-    provisional, is_flagged = False, any(map(study.flag, study.planned))
+def _score_entry(study: Study, cell: Cell, column: str, is_best: bool) -> Entry:
+    """Return a cell's score in one column of Table 3, with any published figure under it."""
+    published_scores = study.published.scores.get(cell, {}) if study.published else {}
+    return Entry(
+        mean_and_spread(study.scores(cell, column)),
+        bold=is_best and column == study.score_column,
+        aside=f"paper {published_scores[column]}" if column in published_scores else "",
+    )
+
+
+def _table3_notes(study: Study, has_flags: bool) -> list[str]:
+    notes = []
+    if any(_is_provisional(study, complication) for complication in study.complications):
+        notes.append("† The models here have not all finished the same seeds, so the best is provisional.")
+    if has_flags:
+        notes.append("A model that is collapsed or at chance in half its seeds or more is never marked best.")
+    for section in ordered_sections():
+        notes += section.main_table_notes(study)
+    return notes
+
+
+def _is_provisional(study: Study, complication: str) -> bool:
+    """Tell whether a model is marked best, though those under the complication finished different seeds."""
+    seed_sets = {tuple(study.finished((model, complication))) for model in study.models_under(complication)}
+    return len(seed_sets) > 1 and bool(leaders(study, complication))
+
+
+def all_metrics(study: Study) -> Table:
+    """Tabulate each cell's test score by every registered metric."""
+    headings = {metric.column("test"): sentence_case(metric.title) for metric in METRICS.values()}
+    rows = []
+    records = []
+    has_gaps = False
     for complication, heading in study.complications.items():
-        best = leaders(study, complication)
-        if best and not is_even(study, complication):
-            heading, provisional = f"{heading} †", True
         for model in study.models_under(complication):
             cell = (model, complication)
-            row = [Entry(heading), Entry(study.models[model])]
-            for metric in metrics:
-                is_quoted = study.is_the_papers and metric in paper.TABLE3.get(cell, ())
-                quoted = f"paper {paper.TABLE3[cell][metric]}" if is_quoted else ""
-                bold = metric == study.metric and model in best
-                row.append(Entry(mean_and_spread(study.scores(cell, metric)), bold, quoted))
-            rows.append([*row, Entry(seed_count(study, cell)), *[Entry(study.flag(cell))] * is_flagged])
-            names = {"model": model, "complication": complication, "best": model in best}
-            records.append(names | record_of(study, cell, tuple(metrics)))
-    if is_flagged:
-        notes.append("A model that is collapsed or at chance in half its seeds or more is never marked best.")
-    notes += captions.rule_notes(study)
-    if provisional:
-        notes.insert(0, "† The models here have not all finished the same seeds, so the best is provisional.")
+            scores = [study.scores(cell, column) for column in headings]
+            if any(len(values) < len(study.finished(cell)) for values in scores):
+                has_gaps = True
+            texts = [mean_and_spread(values) for values in scores]
+            rows.append(entries(heading, study.models[model], *texts, seed_count(study, cell)))
+            records.append(
+                {"model": model, "complication": complication} | cell_record(study, cell, headings)
+            )
+
+    notes = [f"Lower {metric.title} is better." for metric in METRICS.values() if not metric.higher_is_better]
+    if has_gaps:
+        notes.append("A metric that needs probabilities is left out where a trial did not store them.")
     return Table(
-        "Table 3",
-        f"Accuracy as the {SPREAD}. Bold marks the highest mean {study.measure} under each complication, "
-        "ties included; it is not a test of significance.",
-        ["Complication", "Model", *metrics.values(), "n", *["Flag"] * is_flagged],
+        "All metrics",
+        f"Each metric on the test images, as the {SPREAD}.",
+        ["Complication", "Model", *headings.values(), "n"],
         rows,
         labels=2,
         grouped=True,
         notes=notes,
-        width=TERMINAL_WIDTH + 40 * (WORST in metrics),
         records=records,
         protocol=captions.provenance(study),
-        warnings=captions.warnings(study),
+        warnings=caveats.warnings(study),
     )
 
 
-def side_by_side(studies: Mapping[str, Study]) -> Table:
-    """Test accuracy with a column for each study, by its label."""
-    models = {name: title for study in studies.values() for name, title in study.models.items()}
-    headings: dict[Identity, str] = {}
-    for study in studies.values():
-        for name, title in study.complications.items():
-            headings.setdefault(study.manifest.complications[name].identity, title)
-    rows, records, changed, (first_label, first) = [], [], False, next(iter(studies.items()))
-    for (identity, heading), (model, title) in product(headings.items(), models.items()):
-        texts = {}
-        for label, study in studies.items():
-            if (cell := (model, study.manifest.names.get(identity, ""))) in study.planned:
-                texts[label] = (
-                    f"{mean_and_spread(study.scores(cell, 'test_acc'))} (n = {seed_count(study, cell)})"
-                )
-                texts[label] += f", {study.flag(cell)}" * bool(study.flag(cell))
-                names: dict[str, Any] = {"run": label, "model": model, "complication": cell[1]}
-                change = _change(first, study, model, identity)
-                low, high = t_interval(change) or (None, None)
-                names |= {"change": change.mean() if len(change) else None, "low": low, "high": high}
-                if len(change):
-                    changed = True
-                    ends = f" ({low:+z.3f} to {high:+z.3f})" if low is not None else ""
-                    texts[label] += f", change {change.mean():+z.3f}{ends}".replace("-", "−")
-                records.append(names | record_of(study, cell, ACCURACIES))
-        if texts:
-            rows.append([Entry(heading), Entry(title), *(Entry(texts.get(k, NOTHING)) for k in studies)])
-    notes = []
-    for label, study in studies.items():
-        sentences = [f"{label}: {captions.listed(study.runs)}.", captions.provenance(study)]
-        if changes := first.manifest.differences(study.manifest):
-            sentences.append(f"Changes from {first_label}: {captions.listed(changes, 6, '; ')}.")
-        notes.append(" ".join(sentences + captions.warnings(study)))
-    return Table(
-        "Side by side",
-        f"Test accuracy as the {SPREAD}. These runs differ in data, weights, settings or code, so they are "
-        "neither averaged nor tested against each other."
-        + f" A change is from {first_label} on the same test images, by seed, with its 95% interval."
-        * changed,
-        ["Complication", "Model", *studies],
-        rows,
-        labels=2,
-        grouped=True,
-        records=records,
-        warnings=notes,
-    )
-
-
-def _change(first: Study, study: Study, model: str, identity: Identity) -> np.ndarray:
-    """(seeds that both have,): none unless both are tables with the same test split."""
-    images = first.manifest.data.test_digest
-    if study is first or not images or images != study.manifest.data.test_digest:
-        return np.zeros(0)
-    a, b = (each.finished((model, each.manifest.names.get(identity, ""))) for each in (first, study))
-    return np.array([b[seed]["test_acc"] - a[seed]["test_acc"] for seed in a if seed in b])
+def leaders(study: Study, complication: str) -> list[str]:
+    """Return the models that learned and have the highest mean as printed. None leads if it has no rival."""
+    models = study.finished_models(complication)
+    if len(models) < 2:
+        return []
+    printed_means = {
+        model: float(f"{study.scores((model, complication)).mean():.3f}")
+        for model in models
+        if not study.has_failed((model, complication))
+    }
+    highest = max(printed_means.values(), default=None)
+    return [model for model, mean in printed_means.items() if mean == highest]
 
 
 def seed_count(study: Study, cell: Cell) -> str:
-    done, planned = len(study.finished(cell)), len(study.planned.get(cell, []))
-    return "not planned" if not planned else str(done) if done == planned else f"{done} of {planned}"
+    """Count a cell's finished seeds, as in `5`, or `3 of 5` if some are missing."""
+    if cell not in study.planned:
+        return "not planned"
+    finished = len(study.finished(cell))
+    planned = len(study.planned[cell])
+    return str(finished) if finished == planned else f"{finished} of {planned}"
 
 
-def record_of(study: Study, cell: Cell, metrics: tuple[str, ...]) -> dict[str, Any]:
+def cell_record(study: Study, cell: Cell, columns: Iterable[str]) -> dict[str, Any]:
+    """Return what a CSV file says of a cell: its seeds, these scores, and where they come from."""
     record: dict[str, Any] = {"n": len(study.finished(cell)), "planned": len(study.planned.get(cell, []))}
-    for metric in metrics:
-        values = study.scores(cell, metric)
-        mean = float(values.mean()) if len(values) else None
-        spread = float(values.std(ddof=1)) if len(values) > 1 else None
-        record |= _columns(metric, mean_and_spread(values) if len(values) else None, mean, spread)
+    for column in columns:
+        record |= _summary_fields(column, study.scores(cell, column))
     return record | {"selection": study.selection, "data": study.manifest.data.name, "flag": study.flag(cell)}
 
 
-def _columns(metric: str, text: str | None, mean: float | None, spread: float | None) -> dict[str, Any]:
-    return {metric: text, f"{metric}_mean": mean, f"{metric}_std": spread}
+def _summary_fields(column: str, scores: np.ndarray) -> dict[str, Any]:
+    if len(scores) == 0:
+        return score_fields(column, None, None, None)
+    spread = float(scores.std(ddof=1)) if len(scores) > 1 else None
+    return score_fields(column, mean_and_spread(scores), float(scores.mean()), spread)
+
+
+def score_fields(column: str, text: str | None, mean: float | None, spread: float | None) -> dict[str, Any]:
+    """Return the three fields that a CSV file has for one score."""
+    return {column: text, f"{column}_mean": mean, f"{column}_std": spread}

@@ -2,25 +2,23 @@
 
 import re
 from itertools import product
-from typing import NamedTuple
 
-PURE, PERCEPTUAL = "pure_resnet18", "perceptual_resnet18"
-REASONING, CONCEPT = "reasoning_resnet18", "concept_learner"
+from sassy_ray.analysis.published import PublishedStudy, Quoted
+from sassy_ray.clevr.presets import PAPER
+from sassy_ray.clevr.weights import PAPERS_SLOTS
+from sassy_ray.data.dataset import Dataset
+from sassy_ray.models.imagenet import PAPERS_RESNET
+
+PURE = "pure_resnet18"
+PERCEPTUAL = "perceptual_resnet18"
+REASONING = "reasoning_resnet18"
+CONCEPT = "concept_learner"
 MODELS = (PURE, PERCEPTUAL, REASONING, CONCEPT)
 COMPLICATIONS = ("confounder", "noise", "skew", "small", "mislabel")
 
 DATA_NAME = re.compile("clevr.?hans.?3", re.IGNORECASE)
 CLASSES = 3
 COUNTS = {"train": 9000, "val": 2250, "test": 2250}
-
-
-class Quoted(NamedTuple):
-    mean: float
-    spread: float
-
-    def __str__(self) -> str:
-        return f"{self.mean:.3f} ± {self.spread:.3f}"
-
 
 # Overall and trainable parameters.
 TABLE1 = {
@@ -36,6 +34,7 @@ STAMMER = {
     CONCEPT: {"val_acc": Quoted(0.986, 0.003), "test_acc": Quoted(0.817, 0.031)},
 }
 
+# The mean and the standard deviation of accuracy, on each split.
 _TRAIN_VAL_TEST = {
     (PURE, "confounder"): ((1, 0), (0.971, 0.003), (0.662, 0.004)),
     (PURE, "noise"): ((1, 0), (0.968, 0.003), (0.656, 0.005)),
@@ -76,3 +75,25 @@ CLAIMS = {
         product([CONCEPT], (PURE, PERCEPTUAL, REASONING), ("skew", "small"))
     ),
 }
+
+
+def is_its_data(data: Dataset) -> bool:
+    """Tell whether a dataset is CLEVR-Hans3, or has scenes that keep its rules.
+
+    No hash of it is published, and real images may come without scene graphs. Then their name must do.
+    """
+    if data.benchmark == "clevr-hans3":
+        return True
+    return not data.rendered and data.classes == CLASSES and DATA_NAME.search(data.name) is not None
+
+
+SASSY = PublishedStudy(
+    title="the SaSSY paper",
+    is_its_data=is_its_data,
+    models=MODELS,
+    seeds=PAPER.seeds,
+    parameters=TABLE1,
+    scores=TABLE3,
+    weights_names={PAPERS_SLOTS: "published", PAPERS_RESNET: "torchvision"},
+    figure_numbers={"figure5": "5"},
+)

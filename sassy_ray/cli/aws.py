@@ -2,9 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from sassy_ray.cli.report import write_and_show
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say
+
+if TYPE_CHECKING:
+    from sassy_ray.cluster.aws import Account
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,22 +25,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    import yaml
-
-    from sassy_ray.cli import report
-    from sassy_ray.cluster.aws import Account, explained
+    from sassy_ray.cluster.aws import explained
 
     with explained():
-        try:
-            config = yaml.safe_load(Path(options.file).read_bytes())
-            account = Account(config | {"cluster_name": options.cluster_name or config["cluster_name"]})
-        except (OSError, yaml.YAMLError, LookupError, TypeError) as error:
-            raise InputError(f"{options.file} is not the file of an AWS cluster: {error!r}") from error
+        account = _account_of(options.file, options.cluster_name)
         if options.action == "report":
             if not account.out:
                 raise InputError(f"the SASSY_OUT in {options.file} is not an s3:// URI.")
-            return report.run(argparse.Namespace(runs=[account.out], select=None, out=options.out))
-        account.remove()
-        if account.bucket:
-            say(f"Kept the bucket. `aws s3 rb --force s3://{account.bucket}` deletes it and all results.")
+            write_and_show([account.out], selection=None, out=options.out)
+        else:
+            account.remove()
+            if account.bucket:
+                say(f"Kept the bucket. `aws s3 rb --force s3://{account.bucket}` deletes it and all results.")
     return 0
+
+
+def _account_of(file: str, cluster_name: str | None) -> "Account":
+    """Read a cluster's file, and return the AWS account that it describes."""
+    import yaml
+
+    from sassy_ray.cluster.aws import Account
+
+    try:
+        config = yaml.safe_load(Path(file).read_bytes())
+        return Account(config | {"cluster_name": cluster_name or config["cluster_name"]})
+    except (OSError, yaml.YAMLError, LookupError, TypeError) as error:
+        raise InputError(f"{file} is not the file of an AWS cluster: {error!r}") from error

@@ -2,7 +2,8 @@
 
 import argparse
 
-from sassy_ray.study.trial import SELECTIONS
+from sassy_ray.common.terminal import say, show
+from sassy_ray.study.selection import SELECTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,10 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from sassy_ray.analysis.outputs import write_report
-    from sassy_ray.common.terminal import say, show
+    write_and_show(options.runs, options.select, options.out)
+    return 0
 
-    written = write_report(options.runs, options.select, options.out)
+
+def write_and_show(runs: list[str], selection: str | None, out: str | None) -> None:
+    """Write the report, and print its main table and its findings."""
+    from sassy_ray.analysis.outputs import write_report
+
+    written = write_report(runs, selection, out)
     show(f"{written.table}\n\n{written.findings}")
     say(f"\nWrote {written.report}, with the tables and figures beside it.")
-    return 0

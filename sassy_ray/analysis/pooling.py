@@ -1,0 +1,87 @@
+"""Reads runs as studies, and pools those that differ in nothing that shapes their results."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
+
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.trial_results import read_trial_results
+from sassy_ray.metrics import WORST_GROUP
+from sassy_ray.runs.comparison import differences
+from sassy_ray.runs.diagnoses import read_diagnoses
+from sassy_ray.runs.manifest import FILE
+from sassy_ray.runs.opening import open_run
+from sassy_ray.runs.tables import read_table
+
+Location = str | PathLike[str]
+
+
+def studies_of(runs: Iterable[Location], selection: str | None = None) -> list[Study]:
+    """Pool each run with the first study that it has no difference from, or else begin another.
+
+    The selection rule defaults to each run's own.
+    """
+    studies: list[Study] = []
+    for location in runs:
+        new = _read_study(location, selection)
+        for index, study in enumerate(studies):
+            if not differences(study.manifest, new.manifest):
+                studies[index] = _pooled(study, new)
+                break
+        else:
+            studies.append(new)
+    return [_with_default_metric(study) for study in studies]
+
+
+def _with_default_metric(study: Study) -> Study:
+    """Rank a study by its worst group if it has groups, and by accuracy otherwise."""
+    return replace(study, metric=WORST_GROUP) if study.has_groups else study
+
+
+def _read_study(location: Location, selection: str | None) -> Study:
+    storage, stored_manifest = open_run(location)
+    manifest = stored_manifest.printable()
+    selection = selection or manifest.settings.select
+    results = read_trial_results(storage, manifest, selection)
+    return Study(
+        runs=[str(storage)],
+        manifest=manifest,
+        selection=selection,
+        results=results,
+        examples=read_table(storage, "examples").to_pylist(),
+        can_continue=storage.is_named_whole and storage.read(FILE) is not None,
+        diagnoses=[diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial in results],
+    )
+
+
+def _pooled(study: Study, new: Study) -> Study:
+    """Add one run's trials to a study. A trial that both have counts once, from the study."""
+    new = _spelled_like(study, new)
+    with_examples = {example["complication"] for example in study.examples}
+    added_examples = [example for example in new.examples if example["complication"] not in with_examples]
+    added_diagnoses = [diagnosis for diagnosis in new.diagnoses if diagnosis.trial not in study.results]
+    return replace(
+        study,
+        runs=study.runs + new.runs,
+        manifest=study.manifest.extended(new.manifest),
+        results=new.results | study.results,
+        repeats=study.repeats + len(study.results.keys() & new.results.keys()),
+        examples=[*study.examples, *added_examples],
+        can_continue=False,  # more seeds in one run would not bring the other's cells along
+        later_diagnoses=[*study.later_diagnoses, *added_diagnoses],
+    )
+
+
+def _spelled_like(study: Study, new: Study) -> Study:
+    """Give each of a new run's conditions the name that the study has for it, if it has one."""
+    run = new.manifest
+    names = {name: study.manifest.names.get(info.identity, name) for name, info in run.complications.items()}
+    trials = {trial: trial._replace(complication=names[trial.complication]) for trial in run.trials}
+    not_renamed = {name: info for name, info in run.complications.items() if names[name] == name}
+    return replace(
+        new,
+        manifest=replace(run, complications=not_renamed, trials=list(trials.values())),
+        results={trials[trial]: result for trial, result in new.results.items()},
+        examples=[example | {"complication": names.get(example["complication"])} for example in new.examples],
+        diagnoses=[diagnosis._replace(trial=trials[diagnosis.trial]) for diagnosis in new.diagnoses],
+    )

@@ -1,0 +1,142 @@
+"""The table that sets unlike studies side by side, and the reasons why they are not pooled."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sassy_ray.analysis import captions, caveats
+from sassy_ray.analysis.formats import Table, entries
+from sassy_ray.analysis.statistics import t_interval
+from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.tables import ACCURACY_HEADINGS, cell_record, seed_count
+from sassy_ray.analysis.trial_results import TEST_ACCURACY
+from sassy_ray.analysis.wording import (
+    NOTHING,
+    SIGNED,
+    SPREAD,
+    interval_text,
+    listed,
+    mean_and_spread,
+    signed,
+    spaced,
+)
+from sassy_ray.runs.comparison import differences, replaced_algorithms
+from sassy_ray.study.complications import Identity
+
+
+def side_by_side(studies: Mapping[str, Study]) -> Table:
+    """Tabulate test accuracy with a column for each study, under its label."""
+    first_label, first = next(iter(studies.items()))
+    models: dict[str, str] = {}
+    headings: dict[Identity, str] = {}
+    for study in studies.values():
+        models |= study.models
+        for name, title in study.complications.items():
+            headings.setdefault(study.manifest.complications[name].identity, title)
+
+    rows = []
+    records = []
+    for identity, model in product(headings, models):
+        texts = {}
+        for label, study in studies.items():
+            cell = _cell_in(study, model, identity)
+            if cell in study.planned:
+                change = _change(first, study, model, identity)
+                texts[label] = _cell_text(study, cell, change)
+                records.append({"run": label} | _record(study, cell, change))
+        if texts:
+            scores = [texts.get(label, NOTHING) for label in studies]
+            rows.append(entries(headings[identity], models[model], *scores))
+
+    caption = (
+        f"Test accuracy as the {SPREAD}. These runs differ in data, weights, settings or code, so they are "
+        "neither averaged nor tested against each other."
+    )
+    if any(record["change"] is not None for record in records):
+        caption += f" A change is from {first_label} on the same test images, by seed, with its 95% interval."
+    return Table(
+        "Side by side",
+        caption,
+        ["Complication", "Model", *studies],
+        rows,
+        labels=2,
+        grouped=True,
+        records=records,
+        warnings=[_study_note(studies, label) for label in studies],
+    )
+
+
+def changes_from_first(studies: Mapping[str, Study], label: str) -> str:
+    """List how a study differs from the first. Empty for the first itself."""
+    first = next(iter(studies.values()))
+    return listed(differences(first.manifest, studies[label].manifest), 6, "; ")
+
+
+def algorithm_note(studies: Mapping[str, Study], label: str) -> str:
+    """Say where a study and an earlier one used different versions of an algorithm, and what to do."""
+    sentences = []
+    for earlier_label, earlier in studies.items():
+        if earlier_label == label:
+            break
+        if replaced := replaced_algorithms(earlier.manifest, studies[label].manifest):
+            sentences.append(
+                f"{earlier_label} and {label} are never pooled, because an algorithm was replaced between "
+                f"them ({listed(replaced, 6, '; ')})."
+            )
+    if not sentences:
+        return ""
+    return spaced(*sentences, "To pool them, run the older one's sweep again with another --out.")
+
+
+def _study_note(studies: Mapping[str, Study], label: str) -> str:
+    """Describe one study in full, since the table can stand alone."""
+    study = studies[label]
+    sentences = [f"{label}: {listed(study.runs)}.", captions.provenance(study)]
+    if changes := changes_from_first(studies, label):
+        sentences.append(f"Changes from {next(iter(studies))}: {changes}.")
+    return spaced(*sentences, algorithm_note(studies, label), *caveats.warnings(study))
+
+
+def _cell_in(study: Study, model: str, identity: Identity) -> Cell:
+    """Return a cell under the study's own name for a condition, which is empty if the study lacks it."""
+    return model, study.manifest.names.get(identity, "")
+
+
+def _change(first: Study, study: Study, model: str, identity: Identity) -> np.ndarray:
+    """Return the change in test accuracy from the first study, for each seed that both have finished.
+
+    There is none unless both are known to have the same test images.
+    """
+    test_digest = first.manifest.data.test_digest
+    if study is first or not test_digest or test_digest != study.manifest.data.test_digest:
+        return np.zeros(0)
+    before = first.finished(_cell_in(first, model, identity))
+    after = study.finished(_cell_in(study, model, identity))
+    seeds = [seed for seed in before if seed in after]
+    return np.array([after[seed].score(TEST_ACCURACY) - before[seed].score(TEST_ACCURACY) for seed in seeds])
+
+
+def _cell_text(study: Study, cell: Cell, change: np.ndarray) -> str:
+    text = f"{mean_and_spread(study.scores(cell, TEST_ACCURACY))} (n = {seed_count(study, cell)})"
+    if flag := study.flag(cell):
+        text += f", {flag}"
+    if len(change):
+        text += f", change {signed(change.mean())}"
+    if t_interval(change):
+        text += f" ({interval_text(change, SIGNED)})"
+    return text
+
+
+def _record(study: Study, cell: Cell, change: np.ndarray) -> dict[str, Any]:
+    model, complication = cell
+    low, high = t_interval(change) or (None, None)
+    return {
+        "model": model,
+        "complication": complication,
+        "change": change.mean() if len(change) else None,
+        "low": low,
+        "high": high,
+        **cell_record(study, cell, ACCURACY_HEADINGS),
+    }
