@@ -16,7 +16,8 @@ from torch import nn
 import sassy_ray
 from sassy_ray import Architecture, Grid, InputError, load_model
 from sassy_ray.cli import main as sassy
-from sassy_ray.config.request import Options, make_request
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
 from sassy_ray.inputs import features
 from sassy_ray.inputs.pixels import MappedImages, ResidentImages
 from sassy_ray.models import timm_hub
@@ -38,14 +39,17 @@ def plan(photos, tmp_path):
 
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_timm_model_gets_its_own_size_and_normalisation(tiny_timm, which):
-    name, pixels = tiny_timm[which], torch.rand(2, 3, 160, 160)
+    name = tiny_timm[which]
+    pixels = torch.rand(2, 3, 160, 160)
     size, weights = timm_hub.card(name)
     theirs = timm.create_model(name.removeprefix("timm/")).eval()
     theirs.load_state_dict(weights.load())
     theirs.reset_classifier(0)
-    mean, spread = (torch.tensor(theirs.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    assert size == 160 and timm_hub.card("timm/vit_small_patch14_dinov2.lvd142m").size == 224
-    torch.testing.assert_close(frozen(name, size, weights)(2 * pixels - 1), theirs((pixels - mean) / spread))
+    mean = torch.tensor(theirs.pretrained_cfg["mean"]).view(3, 1, 1)
+    std = torch.tensor(theirs.pretrained_cfg["std"]).view(3, 1, 1)
+    assert size == 160
+    assert timm_hub.card("timm/vit_small_patch14_dinov2.lvd142m").size == 224
+    torch.testing.assert_close(frozen(name, size, weights)(2 * pixels - 1), theirs((pixels - mean) / std))
 
 
 @pytest.mark.parametrize("complication", ["none", "gaussian+small@0.75", "noise", "shortcut"])
@@ -54,60 +58,54 @@ def test_stored_features_are_what_the_backbone_gives_the_images(plan, monkeypatc
     monkeypatch.setattr(features, "SHARD", 5)
     monkeypatch.setattr(features, "VERSION", "five to a file")
     spec = plan(models=[MINE], complications=[complication]).spec
-    stored, images = features.StoredFeatures(spec, split, CPU), MappedImages(spec, split, CPU)
-    places = torch.randperm(len(stored))
-    torch.testing.assert_close(
-        stored.inputs(places), frozen(encoder, 16, spec.backbone)(images.inputs(places))
-    )
+    stored = features.StoredFeatures(spec, split, CPU)
+    images = MappedImages(spec, split, CPU)
+    backbone = frozen(encoder, 16, spec.backbone)
+    indices = torch.randperm(len(stored))
+    torch.testing.assert_close(stored.inputs(indices), backbone(images.inputs(indices)))
 
 
-def test_features_are_computed_once_for_each_image_and_edit(plan, photos, empty_cache):
+def test_features_are_computed_once_for_each_image_and_edit(plan, empty_cache):
     spec = plan(models=[MINE]).spec
 
-    def images_left(condition, seed):
-        other = plan_of(
-            data=photos, out="unused", models=[colours], complications=[condition], seeds=[seed]
-        ).spec
-        work = features.INPUT.chores(
-            [replace(spec, condition=other.condition, trial=other.trial, edits=other.edits)]
-        )
-        for chore in work:
-            chore.store(chore.compute(CPU))
-        return round(sum(chore.size for chore in work) / spec.backbone_cost)
+    def images_computed(complication, seed):
+        other = plan("other", models=[colours], complications=[complication], seeds=[seed]).spec
+        changed = replace(spec, condition=other.condition, trial=other.trial, edits=other.edits)
+        work = spec.input.precomputations([changed])
+        for each in work:
+            each.store(each.compute(CPU))
+        return round(sum(each.size for each in work) / spec.backbone_cost)
 
-    asked = [
-        ("none", 1),
-        ("symmetric+small", 2),
-        ("noise@0.5", 0),
-        ("noise@0.5", 1),
-        ("blur", 0),
-        ("blur", 1),
-    ]
-    assert [images_left(*each) for each in asked] == [0, 0, 8, 8, 16, 0]
+    assert images_computed("none", seed=1) == 0
+    assert images_computed("symmetric+small", seed=2) == 0
+    assert images_computed("noise@0.5", seed=0) == 8
+    assert images_computed("noise@0.5", seed=1) == 8
+    assert images_computed("blur", seed=0) == 16
+    assert images_computed("blur", seed=1) == 0  # a blur is the same for every seed
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{"optimizer": "sgd", "augment": "crop", "weight_decay": 0.1}, {"optimizer": "adamw", "augment": "flip"}],
+    ("which", "settings"),
+    [
+        (0, {"optimizer": "sgd", "augment": "crop", "weight_decay": 0.1}),
+        (1, {"optimizer": "adamw", "augment": "flip"}),
+    ],
 )
-def test_a_fine_tuned_model_resumes_exactly_and_predicts(plan, tiny_timm, photos, settings):
-    options = {
-        "models": [tiny_timm[settings["optimizer"] == "adamw"]],
-        "epochs": 3,
-        "image_size": 32,
-        "batch_size": 6,
-    }
-    calm, stormy = plan("calm", **options, **settings), plan("stormy", **options, **settings)
+def test_a_fine_tuned_model_resumes_exactly_and_predicts(plan, tiny_timm, photos, which, settings):
+    options = {"models": [tiny_timm[which]], "epochs": 3, "image_size": 32, "batch_size": 6}
+    calm = plan("calm", **options, **settings)
+    stormy = plan("stormy", **options, **settings)
     trial = calm.spec.trial
     assert calm.job(trial).advance(1e9)
     while not stormy.job(trial, 0).advance(0):
         pass
     assert outcome(stormy, trial) == outcome(calm, trial)
-    for name in settings:
-        other = plan(
-            name, **options, **settings | {name: {"optimizer": "adam", "augment": "none"}.get(name, 0)}
-        )
-        assert other.job(trial).advance(1e9) and outcome(other, trial)[0] != outcome(calm, trial)[0]
+
+    defaults = {"optimizer": "adam", "augment": "none", "weight_decay": 0}
+    for name in settings:  # each must make a difference
+        other = plan(name, **options, **settings | {name: defaults[name]})
+        assert other.job(trial).advance(1e9)
+        assert outcome(other, trial)[0] != outcome(calm, trial)[0]
 
     calm.storage.write("manifest.json", calm.manifest.to_json())
     rows = outcome(calm, trial)[1].to_pandas().query("selection == 'best-val-loss' and split == 'test'")
@@ -120,17 +118,18 @@ def test_a_fine_tuned_model_resumes_exactly_and_predicts(plan, tiny_timm, photos
 @pytest.mark.parametrize("augment", ["flip", "crop and flip"])
 def test_augmentation_depends_on_the_image_and_the_epoch_alone(plan, augment):
     spec = plan(models=[colours], augment=augment, image_size=16).spec
-    feed, resident, every = (
-        MappedImages(spec, "train", CPU),
-        ResidentImages(spec, "train", CPU),
-        torch.arange(16),
-    )
-    first, plain = feed[every].inputs, feed.inputs(every)
-    assert torch.equal(first[5:7], resident[every[5:7]].inputs) and not torch.equal(first, plain)
+    feed = MappedImages(spec, "train", CPU)
+    resident = ResidentImages(spec, "train", CPU)
+    every = torch.arange(16)
+    first = feed[every].inputs
+    plain = feed.inputs(every)
+    assert torch.equal(first[5:7], resident[every[5:7]].inputs)
+    assert not torch.equal(first, plain)
     is_a_flip = [torch.equal(a, b) or torch.equal(a, b.flip(2)) for a, b in zip(first, plain, strict=True)]
-    assert all(is_a_flip) if augment == "flip" else not any(is_a_flip)
+    assert is_a_flip == [augment == "flip"] * 16
     feed.start_epoch(1)
-    assert not torch.equal(feed[every].inputs, first) and torch.equal(feed.inputs(every), plain)
+    assert not torch.equal(feed[every].inputs, first)
+    assert torch.equal(feed.inputs(every), plain)
 
 
 def test_an_architectures_own_settings_hold(plan):
@@ -142,15 +141,15 @@ def test_an_architectures_own_settings_hold(plan):
 
 def test_a_misspelt_model_is_refused_with_the_nearest(photos, empty_cache):
     with pytest.raises(InputError, match=r"The nearest are timm/resnet18\.tv_in1k"):
-        make_request(Grid(), Options(data=photos, models=["frozen:timm/resnet18.tv_in1"]))
+        resolve(Grid(), Options(data=photos, models=["frozen:timm/resnet18.tv_in1"]))
     assert not empty_cache.exists()
 
 
 def test_the_own_preset_compares_frozen_backbones_whatever_the_papers_grid_says(photos):
-    axes = make_request(Grid(list(Grid.models), list(Grid.complications)), Options(data=photos)).axes
-    assert (
-        len(axes.models) >= 2 and all(model.frozen for model in axes.models.values()) and len(axes.seeds) == 3
-    )
+    request = resolve(Grid(list(Grid.models), list(Grid.complications)), Options(data=photos))
+    assert len(request.rows) >= 2
+    assert all(row.architecture.frozen for row in request.rows.values())
+    assert len({trial.seed for trial in request.trials}) == 3
 
 
 @pytest.fixture(scope="module")
@@ -163,34 +162,31 @@ def swept(local_ray, photos, tiny_timm, tmp_path_factory):
 
 def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     result, out, _ = swept
-    key, rows = ["model", "complication", "seed"], result.predictions
+    key = ["model", "complication", "seed"]
+    rows = result.predictions
     rows = rows.assign(right=rows.label == rows.prediction).query("selection == 'best-val-worst-group'")
     worst = rows.groupby([*key, "split", "group"], observed=True).right.mean().groupby([*key, "split"]).min()
     results = result.results.set_index(key)
     for trial, row in results.iterrows():
-        assert (row.val_worst_group_acc, row.test_worst_group_acc) == (
-            worst[*trial, "val"],
-            worst[*trial, "test"],
-        )
+        assert row.val_worst_group_acc == worst[*trial, "val"]
+        assert row.test_worst_group_acc == worst[*trial, "test"]
     best = result.epochs.loc[result.epochs.groupby(key).val_worst_group_acc.idxmax()].set_index(key)
     assert (best.epoch == results.selected_epoch.loc[best.index]).all()
     assert {"cat, place indoors", "dog, another's mark"} <= set(rows.group)
-    assert (
-        result.table.index("Worst group") < result.table.index("Test acc")
-        and "worst group" in result.findings
-    )
+    assert result.table.index("Worst group") < result.table.index("Test acc")
+    assert "worst group" in result.findings
 
     table = pd.read_csv(out / "tables/worst_group.csv").set_index(key[:2])
     means = results.test_worst_group_acc.groupby(key[:2]).mean()
     assert table.test_worst_group_acc_mean.to_dict() == pytest.approx(means.to_dict())
-    assert "place indoors" in (out / "report.html").read_text() and (out / "tables/worst_group.tex").exists()
+    assert "place indoors" in (out / "report.html").read_text()
+    assert (out / "tables/worst_group.tex").exists()
 
 
 def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(swept, photos, empty_cache, capsys):
     result, out, grid = swept
-    assert len(list(out.glob("backbones/*"))) == 2 and all(
-        f.stat().st_size < 2000 for f in out.rglob("weights*")
-    )
+    assert len(list(out.glob("backbones/*"))) == 2
+    assert all(file.stat().st_size < 2000 for file in out.rglob("weights*"))
     for model in grid.models:
         rows = result.predictions[result.predictions.model == getattr(model, "name", model)].query(
             "complication == 'none' and seed == 0 and split == 'test'"
@@ -202,11 +198,13 @@ def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(swept,
         )
     assert sassy(["predict", str(out), "--model", grid.models[0], "--json", str(photos)]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert len(printed) == 32 and all(each["class"] == ["cat", "dog"][each["label"]] for each in printed)
+    assert len(printed) == 32
+    assert all(each["class"] == ["cat", "dog"][each["label"]] for each in printed)
 
 
 def test_the_run_continues_by_its_name_alone(swept, capsys):
-    assert sassy_ray.run(swept[2], out=swept[1]).table == swept[0].table
+    result, out, grid = swept
+    assert sassy_ray.run(grid, out=out).table == result.table
     assert "0 to do" in capsys.readouterr().err
 
 
@@ -222,5 +220,7 @@ def test_two_label_columns_are_compared_on_their_common_test_images(photos, tmp_
     assert sassy(["report", *map(str, runs), "--out", str(tmp_path / "both")]) == 0
     clean, crowd = (pd.read_parquet(run / "results.parquet").test_acc for run in runs)
     change = pd.read_csv(tmp_path / "both/tables/side_by_side.csv").change
-    assert np.isnan(change[0]) and change[1] == pytest.approx((crowd - clean).mean()) and change[1] < -0.5
+    assert np.isnan(change[0])
+    assert change[1] == pytest.approx((crowd - clean).mean())
+    assert change[1] < -0.5
     assert "labels from crowd" in " ".join(capsys.readouterr().out.split())

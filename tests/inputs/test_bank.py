@@ -1,3 +1,5 @@
+"""The slot bank: what it holds, and what that may and may not depend on."""
+
 import os
 
 import numpy as np
@@ -5,10 +7,11 @@ import torch
 from planning import CPU
 
 from sassy_ray import Complication, Grid
-from sassy_ray.clevr.inputs.bank import BankTables, slot_noise, unpack
+from sassy_ray.clevr.inputs.bank import BankTables, slot_noise
+from sassy_ray.clevr.inputs.packing import unpack
 from sassy_ray.clevr.models.slot_attention import SlotAttention, binarise, load_slot_attention
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.inputs.pixels import network_input
-from sassy_ray.models.weights import SLOT_WEIGHTS
 from sassy_ray.study.trial import Trial
 
 NOISY = Trial("concept_learner", "noise", 5)
@@ -16,14 +19,19 @@ SLOT_MODELS = ["concept_learner", "reasoning_resnet18"]
 
 
 def tables(plan, trial, split="train"):
-    return BankTables(plan.specs[trial], split, CPU).packed.numpy()
+    """Return a trial's packed tables, (draws, images, 10, 5)."""
+    return BankTables(plan.specs[trial], split, CPU).draws.numpy()
 
 
 def test_the_encoder_runs_once_for_each_distinct_image(planned, empty_cache, monkeypatch):
-    encoded, encode = [], SlotAttention.encode
-    monkeypatch.setattr(
-        SlotAttention, "encode", lambda m, images: encoded.append(len(images)) or encode(m, images)
-    )
+    encoded = []
+    encode = SlotAttention.encode
+
+    def counting_encode(model, images):
+        encoded.append(len(images))
+        return encode(model, images)
+
+    monkeypatch.setattr(SlotAttention, "encode", counting_encode)
     everything = {"models": SLOT_MODELS, "complications": list(Grid.complications), "seeds": [0, 5]}
     planned(**everything)
     assert sum(encoded) == 36 + 2 * 6  # every image, and each seed's six noised ones
@@ -33,13 +41,12 @@ def test_the_encoder_runs_once_for_each_distinct_image(planned, empty_cache, mon
 
 def test_the_bank_holds_what_the_plain_model_gives_for_each_draw(planned):
     plan = planned(models=["concept_learner"], complications=["noise"], seeds=[5])
-    chosen, images = plan.specs[NOISY].chosen("train"), plan.spec.dataset.images("train", 128)
+    chosen = plan.specs[NOISY].chosen("train")
+    images = plan.spec.dataset.images("train", 128)
     inputs = network_input(torch.from_numpy(np.stack([chosen.image(images, row) for row in chosen.rows])))
     noise = torch.from_numpy(slot_noise(5, "train", chosen.rows.tolist(), 2))
-    model, banked = (
-        load_slot_attention(plan.spec.weights[SLOT_WEIGHTS]),
-        unpack(torch.from_numpy(tables(plan, NOISY))),
-    )
+    model = load_slot_attention(plan.spec.weights[SLOT_WEIGHTS.setting])
+    banked = unpack(torch.from_numpy(tables(plan, NOISY)))
     for epoch in range(2):
         torch.testing.assert_close(banked[epoch], binarise(model(inputs, noise[:, epoch])), atol=1e-5, rtol=0)
     assert 0.05 < (banked[..., 0] > 0).float().mean() < 0.95

@@ -1,3 +1,5 @@
+"""What the feeds of images and of true tables give."""
+
 import pytest
 import torch
 from planning import CPU
@@ -10,14 +12,16 @@ from sassy_ray.inputs.pixels import MappedImages, ResidentImages
 @pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])
 def test_the_gpus_image_feed_gives_what_the_cpus_does(planned, complication):
     spec = planned(models=[colours], complications=[complication]).spec
-    resident, mapped = (feed(spec, "train", CPU) for feed in (ResidentImages, MappedImages))
-    places = torch.randperm(len(mapped))
-    assert torch.equal(resident.inputs(places), mapped.inputs(places))
+    resident = ResidentImages(spec, "train", CPU)
+    mapped = MappedImages(spec, "train", CPU)
+    indices = torch.randperm(len(mapped))
+    assert torch.equal(resident.inputs(indices), mapped.inputs(indices))
 
 
 def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
     spec = planned(models=["oracle_concept_learner"], complications=["small"]).spec
-    feed, seen = TrueTables(spec, "train", CPU), []
+    feed = TrueTables(spec, "train", CPU)
+    seen = []
     true = spec.dataset.split("train").tables[spec.chosen("train").rows]
     for epoch in range(2):
         feed.start_epoch(epoch)
@@ -30,11 +34,13 @@ def test_true_tables_are_shuffled_anew_in_each_epoch(planned):
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_a_batch_tells_each_images_row_label_and_group(planned, model, split):
     spec = planned(models=[model], complications=["small@2/3"]).spec
-    chosen, stored = spec.chosen(split), spec.dataset.split(split)
-    places = torch.randperm(len(chosen))[:8]
-    batch = spec.architecture.input.feed(spec, split, CPU)[places]
-    assert len(batch.inputs) == 8 and batch.rows.tolist() == chosen.rows[places].tolist()
-    assert batch.labels.tolist() == chosen.labels[places].tolist()
+    chosen = spec.chosen(split)
+    stored = spec.dataset.split(split)
+    indices = torch.randperm(len(chosen))[:8]
+    batch = spec.input.feed(spec, split, CPU)[indices]
+    assert len(batch.inputs) == 8
+    assert batch.rows.tolist() == chosen.rows[indices].tolist()
+    assert batch.labels.tolist() == chosen.labels[indices].tolist()
     assert (batch.groups // 3 == batch.labels).all()
     states = [{1: 0, 0: 1, -1: 2}[holds] for holds in stored.confounder_holds[batch.rows]]
     assert (batch.groups % 3).tolist() == states

@@ -9,11 +9,12 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from sassy_ray.clevr.models.fast_set_transformer import CoinDropout
+from sassy_ray.clevr.models.resnets import ReasoningResNet18
 from sassy_ray.clevr.models.set_transformer import SetTransformer
 from sassy_ray.models.fast import accelerate, write_back
-from sassy_ray.models.fast.resnet import FastConv
-from sassy_ray.models.resnet import ReasoningResNet18, ResNet18
-from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.models.fast.convolution import FastConv
+from sassy_ray.models.resnet import ResNet18
+from sassy_ray.study.architectures import MODELS
 from sassy_ray.training.classifier import Classifier
 
 INPUTS = {
@@ -30,7 +31,7 @@ def seeded():
 
 
 def trained_part(name):
-    return Classifier(BUILT_IN_MODELS[name], classes=3, seed=0).trained_part()
+    return Classifier(MODELS[name], classes=3, seed=0).trained_part()
 
 
 def without_dropout(network):
@@ -46,16 +47,26 @@ def close(actual, expected, tolerance=1e-8):
 
 
 def assert_same_pass(fast, plain, inputs, penalty=lambda logits: 0):
-    """The same logits and gradients, where a weight that `fast` leaves out must have no gradient."""
+    """Check the logits and the gradients. A weight that `fast` leaves out must have no gradient."""
     logits = [without_dropout(network)(inputs) for network in (fast, plain)]
     close(*logits)
     for each in logits:
         (F.cross_entropy(each, torch.arange(len(inputs)) % 3) + penalty(each)).backward()
     for name, parameter in plain.named_parameters():
-        gradient, owner = torch.zeros_like(parameter), fast.get_submodule(name.rpartition(".")[0])
-        if (found := fast.get_parameter(name).grad) is not None:
-            gradient[tuple(owner.live) if isinstance(owner, FastConv) else ...] = found
-        close(gradient, parameter.grad)
+        close(whole_gradient(fast, name, parameter), parameter.grad)
+
+
+def whole_gradient(fast, name, plain_parameter):
+    """Return a fast network's gradient for a parameter, with zeros for any part that it leaves out."""
+    whole = torch.zeros_like(plain_parameter)
+    gradient = fast.get_parameter(name).grad
+    if gradient is None:
+        return whole
+    layer = fast.get_submodule(name.rpartition(".")[0])
+    if not isinstance(layer, FastConv):
+        return gradient
+    whole[*layer.live] = gradient
+    return whole
 
 
 @pytest.mark.parametrize("name", INPUTS)
@@ -80,7 +91,8 @@ def test_training_gives_the_plain_outputs_gradients_statistics_and_weights(name)
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_a_gradient_penalty_gives_the_plain_gradients(name):
-    plain, inputs = trained_part(name).double(), torch.rand(INPUTS[name]).double().requires_grad_()
+    plain = trained_part(name).double()
+    inputs = torch.rand(INPUTS[name]).double().requires_grad_()
 
     def penalty(logits):
         return torch.autograd.grad(logits[:, 0].sum(), inputs, create_graph=True)[0].square().sum()
@@ -90,7 +102,8 @@ def test_a_gradient_penalty_gives_the_plain_gradients(name):
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_float32_logits_differ_by_rounding_alone(name):
-    plain, inputs = trained_part(name).eval(), torch.rand(INPUTS[name])
+    plain = trained_part(name).eval()
+    inputs = torch.rand(INPUTS[name])
     close(accelerate(plain)(inputs), plain(inputs), 1e-5)
 
 
@@ -106,7 +119,8 @@ def test_the_reasoning_resnet_keeps_exactly_the_weights_that_get_a_gradient():
 
 
 def test_the_stock_kernels_that_a_gpu_or_bfloat16_takes_fit_the_pruned_weights():
-    plain, tables = trained_part("reasoning_resnet18").double(), torch.rand(4, 10, 19).double()
+    plain = trained_part("reasoning_resnet18").double()
+    tables = torch.rand(4, 10, 19).double()
     with torch.autocast("cpu"):  # which leaves float64 as it is
         close(accelerate(plain)(tables), plain(tables))
 
@@ -132,14 +146,16 @@ def test_a_reasoner_after_another_perception_takes_any_number_of_rows(reasoner, 
 @pytest.mark.parametrize("name", ["pure_resnet18", "reasoning_resnet18", "concept_learner"])
 def test_training_goes_on_bit_for_bit_from_a_saved_state(planned, name):
     plan = planned(models=[name])
-    whole, resumed = (plan.trainer(plan.spec.trial) for _ in range(2))
+    whole = plan.trainer(plan.spec.trial)
+    resumed = plan.trainer(plan.spec.trial)
     whole.run_epoch()
     # As a file gives them back: contiguous, whatever their layout in training.
     saved = {key: value.clone(memory_format=torch.contiguous_format) for key, value in whole.state().items()}
     resumed.restore(saved, list(whole.history))
     whole.run_epoch()
     resumed.run_epoch()
-    ours, expected = resumed.state(), whole.state()
+    ours = resumed.state()
+    expected = whole.state()
     assert ours.keys() == expected.keys()
     assert all(torch.equal(ours[key], expected[key]) for key in expected)
 
@@ -170,7 +186,8 @@ def test_a_subclass_or_an_altered_module_is_trained_as_it_is(kind, alter):
 
 
 def test_dropout_doubles_an_independent_half_and_follows_the_seed():
-    dropout, ones = CoinDropout(), torch.ones(20_000, 16)
+    dropout = CoinDropout()
+    ones = torch.ones(20_000, 16)
     torch.manual_seed(1)
     dropped = dropout(ones)
     assert dropped.unique().tolist() == [0, 2]

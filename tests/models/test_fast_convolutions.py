@@ -13,8 +13,9 @@ layouts = st.sampled_from([torch.contiguous_format, torch.channels_last])
 
 
 def results(convolve, maps, weight):
-    """The output, both gradients, and both gradients of a penalty on those."""
-    maps, weight = maps.requires_grad_(), weight.requires_grad_()
+    """Return the output, both gradients, and both gradients of a penalty on those."""
+    maps.requires_grad_()
+    weight.requires_grad_()
     outputs = convolve(maps, weight)
     upstream = torch.arange(outputs.numel(), dtype=outputs.dtype).sin().view(outputs.shape)
     first = torch.autograd.grad(outputs, (maps, weight), upstream, retain_graph=True)
@@ -35,8 +36,8 @@ def padded(maps, weight):
 @given(st.integers(1, 40), few, few, few, few, layouts)
 @example(2, 2, 3, 17, 16, torch.channels_last)  # more tiles in an image than are taken at once
 def test_winograd(images, inputs, outputs, down, across, layout):
-    given = random((images, inputs, 4 * down, 4 * across), (outputs, inputs, 3, 3), layout=layout)
-    assert_close(results(Winograd.apply, *given), results(padded, *given), atol=1e-10, rtol=0)
+    tensors = random((images, inputs, 4 * down, 4 * across), (outputs, inputs, 3, 3), layout=layout)
+    assert_close(results(Winograd.apply, *tensors), results(padded, *tensors), atol=1e-10, rtol=0)
 
 
 def test_winograd_in_float32_is_good_to_six_digits():
@@ -48,11 +49,11 @@ def test_winograd_in_float32_is_good_to_six_digits():
 
 @given(few, few, few, st.tuples(few, few), st.tuples(few, few), st.tuples(few, few), layouts)
 def test_tap_products(images, inputs, outputs, size, kernel, stride, layout):
-    given = random((images, inputs, *size), (outputs, inputs, *kernel), layout=layout)
+    tensors = random((images, inputs, *size), (outputs, inputs, *kernel), layout=layout)
     padding = (kernel[0] // 2, kernel[1] // 2)
     assert_close(
-        results(lambda maps, weight: TapProducts.apply(maps, weight, stride, padding), *given),
-        results(lambda maps, weight: torch.conv2d(maps, weight, None, stride, padding), *given),
+        results(lambda maps, weight: TapProducts.apply(maps, weight, stride, padding), *tensors),
+        results(lambda maps, weight: torch.conv2d(maps, weight, None, stride, padding), *tensors),
         atol=1e-10,
         rtol=0,
     )

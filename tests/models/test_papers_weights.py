@@ -13,8 +13,8 @@ from torchvision.models import resnet18
 
 from sassy_ray import InputError
 from sassy_ray.data.sources import Remote
-from sassy_ray.models import weights as module
-from sassy_ray.models.weights import IMAGENET_WEIGHTS, TORCHVISION_COPY
+from sassy_ray.models.imagenet import IMAGENET_WEIGHTS, TORCHVISION_COPY
+from sassy_ray.models.weights import Mirror
 
 COPY = f"/{TORCHVISION_COPY}/resolve/main/model.safetensors"
 
@@ -22,7 +22,8 @@ COPY = f"/{TORCHVISION_COPY}/resolve/main/model.safetensors"
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.asked.append(self.path)
-        if (body := self.server.files.get(self.path)) is None:
+        body = self.server.files.get(self.path)
+        if body is None:
             return self.send_error(403)
         self.send_response(200)
         headers = {
@@ -49,19 +50,26 @@ def tensors():
 
 @pytest.fixture
 def hosts(empty_cache, tensors, tmp_path, monkeypatch):
-    """Its `weights` are the option's, with `tensors` taken for the paper's."""
+    """The server. Its `weights` are the option's, with `tensors` and their `digest` taken for the paper's."""
     (tmp_path / "any name").write_bytes(tensors)
-    monkeypatch.setattr(module, "PAPERS_RESNET", IMAGENET_WEIGHTS.fetch(str(tmp_path / "any name")).digest)
+    digest = IMAGENET_WEIGHTS.fetch(str(tmp_path / "any name")).digest
     shutil.rmtree(empty_cache)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        url, server.files, server.asked = f"http://127.0.0.1:{server.server_port}", {}, []
+        url = f"http://127.0.0.1:{server.server_port}"
+        server.files = {}
+        server.asked = []
+        server.digest = digest
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
         )
         remote = Remote(f"{url}/resnet18.pth", None, len(tensors), "--imagenet-weights")
-        server.weights = replace(IMAGENET_WEIGHTS, named={"torchvision": remote})
+        server.weights = replace(
+            IMAGENET_WEIGHTS,
+            named={"torchvision": remote},
+            mirrors={"torchvision": Mirror(TORCHVISION_COPY, digest)},
+        )
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         yield server
         server.shutdown()
@@ -70,23 +78,26 @@ def hosts(empty_cache, tensors, tmp_path, monkeypatch):
 def test_the_copy_serves_when_the_host_does_not_and_is_not_fetched_twice(hosts, tensors, tmp_path, capsys):
     hosts.files[COPY] = tensors
     fetched = hosts.weights.fetch("torchvision")
-    assert (fetched.name, fetched.digest) == ("torchvision", module.PAPERS_RESNET)
+    assert (fetched.name, fetched.digest) == ("torchvision", hosts.digest)
     assert f"come from {TORCHVISION_COPY}" in capsys.readouterr().err
     hosts.asked.clear()
-    assert hosts.weights.fetch("torchvision") == fetched and not hosts.weights.downloads("torchvision")
+    assert hosts.weights.fetch("torchvision") == fetched
+    assert not hosts.weights.downloads("torchvision")
     for source in (TORCHVISION_COPY, str(tmp_path / "any name")):
-        assert hosts.weights.fetch(source).are_the_papers
+        assert hosts.weights.fetch(source).digest == hosts.digest
     assert not hosts.asked
 
 
 def test_tensors_from_a_file_spare_the_download(hosts, tmp_path):
     digest = hosts.weights.fetch(str(tmp_path / "any name")).digest
-    assert hosts.weights.fetch("torchvision").digest == digest and not hosts.asked
+    assert hosts.weights.fetch("torchvision").digest == digest
+    assert not hosts.asked
 
 
 def test_the_host_is_asked_first(hosts, tensors):
     hosts.files["/resnet18.pth"] = tensors
-    assert hosts.weights.fetch("torchvision").are_the_papers and hosts.asked == ["/resnet18.pth"]
+    assert hosts.weights.fetch("torchvision").digest == hosts.digest
+    assert hosts.asked == ["/resnet18.pth"]
 
 
 def test_other_tensors_never_stand_in(hosts):
@@ -95,4 +106,4 @@ def test_other_tensors_never_stand_in(hosts):
     hosts.files[COPY] = save(resnet18().state_dict())
     with pytest.raises(InputError, match="holds other tensors"):
         hosts.weights.fetch("torchvision")
-    assert not hosts.weights.fetch(TORCHVISION_COPY).are_the_papers
+    assert hosts.weights.fetch(TORCHVISION_COPY).digest != hosts.digest

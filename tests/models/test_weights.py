@@ -1,3 +1,5 @@
+"""Weights files in every form that the options take, and those that they refuse."""
+
 from pathlib import Path
 
 import pytest
@@ -6,11 +8,13 @@ from safetensors.torch import load_file, save_file
 from torchvision.models import resnet18
 
 from sassy_ray import InputError
-from sassy_ray.models.weights import IMAGENET_WEIGHTS, SLOT_WEIGHTS
-from sassy_ray.study.architectures import BUILT_IN_MODELS
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
+from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
+from sassy_ray.study.architectures import MODELS
 from sassy_ray.training.classifier import Classifier
 
-imagenet_weights, slot_weights = IMAGENET_WEIGHTS.fetch, SLOT_WEIGHTS.fetch
+imagenet_weights = IMAGENET_WEIGHTS.fetch
+slot_weights = SLOT_WEIGHTS.fetch
 
 
 def test_the_same_tensors_have_one_digest_however_they_were_saved(slot_file, tmp_path):
@@ -69,8 +73,8 @@ def test_every_resnet_starts_from_the_imagenet_weights_but_for_its_head(tmp_path
     torch.save(stock.state_dict(), tmp_path / "resnet.pth")
     weights = imagenet_weights(str(tmp_path / "resnet.pth"))
     for name in ("pure_resnet18", "perceptual_resnet18", "reasoning_resnet18"):
-        model = Classifier(BUILT_IN_MODELS[name], 3, 0, {IMAGENET_WEIGHTS: weights})
-        (resnet,) = model.resnets()
+        model = Classifier(MODELS[name], 3, 0, {IMAGENET_WEIGHTS.setting: weights})
+        (resnet,) = IMAGENET_WEIGHTS.networks_in(model)
         assert torch.equal(resnet.layer4[1].conv2.weight, stock.layer4[1].conv2.weight)
         assert resnet.fc.out_features in (3, 190)
 
@@ -116,4 +120,5 @@ def test_a_file_known_as_one_networks_weights_does_not_pass_as_anothers(slot_fil
 def test_weights_are_converted_again_if_the_cache_has_lost_a_part(slot_file, empty_cache, lost):
     first = slot_weights(str(slot_file))
     next(empty_cache.glob(f"weights/{lost}")).unlink()
-    assert slot_weights(str(slot_file)) == first and first.load().keys() == load_file(slot_file).keys()
+    assert slot_weights(str(slot_file)) == first
+    assert first.load().keys() == load_file(slot_file).keys()

@@ -43,12 +43,12 @@ class LogicReasoner(nn.Module):
         self.adopt(rules.tables if rules else [{"objects": []}] * classes)
 
     def adopt(self, classes: Sequence[dict[str, Any]]) -> None:
-        """Take these classes' rules, written as in a rule file. Any further keys are kept with the weights."""
+        """Take these classes' rules, written as in a rule file. Further keys are kept with the weights."""
         self.rules = Rules.of_tables(classes)
         self.classes = list(classes)
 
     def get_extra_state(self) -> Tensor:
-        """Put the rules in the state dict, as the bytes of their JSON, since a weights file holds only tensors."""
+        """Put the rules in the state dict as JSON bytes, since a weights file holds only tensors."""
         return torch.tensor(list(json.dumps(self.classes).encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:

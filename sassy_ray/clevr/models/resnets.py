@@ -1,4 +1,4 @@
-"""ResNet18 in the paper's two other roles: as a perception that gives object tables, and as their reasoner."""
+"""ResNet18 in two of the paper's roles: a perception that gives object tables, and a reasoner about them."""
 
 from torch import Tensor
 

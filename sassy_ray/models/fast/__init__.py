@@ -27,7 +27,7 @@ FAST_FORMS: dict[type[nn.Module], FastForm] = {}  # by exact class, so that a us
 
 
 def accelerate(plain: nn.Sequential) -> nn.Module:
-    """Return the network to train in place of `plain`: built-in parts as fast copies, and any others shared."""
+    """Return the network to train in place of `plain`: built-in parts as fast copies, the others shared."""
     parts = []
     for part in plain:
         form = FAST_FORMS.get(type(part))

@@ -33,7 +33,7 @@ class Winograd(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        """Get the maps' gradient by convolving with the flipped kernel, and the weight's from the same work."""
+        """Convolve with the flipped kernel for the maps' gradient, and reuse that work for the weight's."""
         maps, weight = ctx.saved_tensors
         if torch.is_grad_enabled():
             return plain_gradients(gradients[0], maps, weight, (1, 1), (1, 1))
@@ -62,7 +62,7 @@ class _Transforms(NamedTuple):
 
 @cache
 def _transforms(dtype: torch.dtype) -> _Transforms:
-    """Build the matrices by Toom-Cook: evaluate two polynomials at six points, multiply there, and interpolate."""
+    """Build Toom-Cook's matrices, which evaluate two polynomials at six points and interpolate back."""
 
     def evaluate(terms: int) -> Tensor:
         finite = torch.vander(torch.tensor(POINTS, dtype=torch.float64), terms, increasing=True)
