@@ -45,6 +45,10 @@ class TrainerView(Protocol):
         """The trial's data, model and settings."""
 
     @property
+    def epochs_done(self) -> int:
+        """How many epochs have run, over all stages."""
+
+    @property
     def optimizer(self) -> Optimizer:
         """This stage's optimizer, which is made after `Method.begin`."""
 

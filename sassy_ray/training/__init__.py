@@ -1,1 +1,1 @@
-"""One trial, from its spec to its record. No Ray."""
+"""Trains one model, from its spec to its record, and loads it again. Nothing here imports Ray."""

@@ -1,4 +1,4 @@
-"""Whether PyTorch can compute on the GPU that it lists, and what to install if it cannot."""
+"""Checks that PyTorch can compute on the GPU that it lists, and says what to install if it cannot."""
 
 import shlex
 import sys
@@ -8,12 +8,14 @@ import torch
 
 from sassy_ray.common.errors import InputError
 
-OLDEST_IN_CUDA_13 = (7, 5)  # a V100 is 7.0
+OLDEST_IN_CUDA_13 = (7, 5)  # the lowest compute capability that it supports. A V100 has 7.0.
+# CUDA and its libraries allocate memory for themselves too, and have their own words for a lack of it.
+OUT_OF_MEMORY = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED", "_ALLOCATION_FAILED")
 
 
 @cache
-def card_memory() -> int:
-    """In bytes, after a product and a convolution have run on it. 0 if PyTorch lists no GPU."""
+def gpu_memory() -> int:
+    """Try a product and a convolution on the GPU, and return its memory in bytes. 0 if there is no GPU."""
     if not torch.cuda.device_count():
         return 0
     try:
@@ -28,7 +30,8 @@ def card_memory() -> int:
 
 
 def remedy() -> str:
-    """uv chooses a build by the driver alone, so an old card needs its build named."""
+    """Say how to install a build of PyTorch that suits this machine's GPU."""
+    # uv chooses a build by the driver alone, so an old GPU needs its build named.
     is_old = torch.cuda.is_available() and torch.cuda.get_device_capability() < OLDEST_IN_CUDA_13
     return (
         "Install a build that suits it: pip install uv && uv pip install "
@@ -38,6 +41,5 @@ def remedy() -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA and its libraries allocate for themselves too, and say so in their own words."""
-    words = "CUDA error: out of memory", "_STATUS_ALLOC_FAILED", "_ALLOCATION_FAILED"
-    return isinstance(error, torch.OutOfMemoryError) or any(each in str(error) for each in words)
+    """Tell whether an error means that the GPU's memory ran out."""
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in OUT_OF_MEMORY)

@@ -5,26 +5,30 @@ import time
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
 
 from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.inputs.base import Feed
+from sassy_ray.methods.base import Method
+from sassy_ray.metrics import Answers, measure
 from sassy_ray.models.fast import accelerate, write_back
+from sassy_ray.study.fitter import Examples, FitTask, Fitter
+from sassy_ray.study.selection import DEFAULT_SELECTION, selected_epoch
 from sassy_ray.study.settings import LOWEST_RATE
-from sassy_ray.study.spec import TrialSpec
-from sassy_ray.study.trial import DEFAULT_SELECTION, selected_epoch
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
 from sassy_ray.training.optimizers import load_moments, moments, under
 from sassy_ray.training.replay import Replay
+from sassy_ray.training.spec import TrialSpec
 
-SCORED = ("val", "test")
+OPTIMIZER_KEY = "adam.{}:"  # in a checkpoint, starts the names of a parameter's state, for any optimizer
 
 
 def annealed(start: float, floor: float, epoch: int, epochs: int) -> float:
-    """A rate that falls along a cosine, during an epoch counted from 0."""
+    """Return the learning rate of an epoch, counted from 0, as it falls along a cosine."""
     floor = min(floor, start)
     return floor + (start - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
@@ -38,25 +42,150 @@ def batches(order: Tensor, size: int) -> list[Tensor]:
 
 
 class Trainer:
-    """Trains one model, an epoch at a time.
+    """Trains one model, an epoch at a time. `TrainerView` lists what a method may use of it.
 
-    Every epoch seeds its own randomness, so training continues exactly from `state()`.
+    Every epoch seeds its own randomness, so training continues exactly from `state()` and `history`.
     """
 
+    # Each stage has its own of these.
+    stage: int
+    model: Classifier
+    network: nn.Module  # the part of the model that trains, in its fast form
+    optimizer: Optimizer  # not set for a model that has a fitter
+    history: list[dict[str, float]]  # a row for each epoch
+    best: dict[str, Tensor]  # the network's state at the selected epoch
+    logits: dict[str, Tensor]  # by "selection/split", at the epoch that the rule selects
+
     def __init__(self, spec: TrialSpec, device: torch.device) -> None:
-        self.spec, self.device, self.stages = spec, device, spec.method.stages(spec.training)
-        set_precision(spec.precision, device)
-        self.replay = Replay() if spec.replays and device.type == "cuda" else None
-        # cuDNN's channels-last kernels are for tensor cores, which true float32 cannot use.
-        self.is_channels_first = device.type == "cuda" and spec.precision == "float32"
-        self.feeds = {split: spec.architecture.input.feed(spec, split, device) for split in spec.splits}
+        self.spec = spec
+        self.device = device
+        self.stages = spec.stages
         self.memory: dict[str, Tensor] = {}  # the method's own, on the device
-        self.places = {split: self.feeds[split].rows for split in spec.splits[1:]}  # that are scored
-        self.places["val"] = self.feeds["val"].put(spec.method.validation(self))
+
+        set_precision(spec.settings.precision, device)
+        on_gpu = device.type == "cuda"
+        self.replay = Replay() if on_gpu and spec.uses_cuda_graphs else None
+        # cuDNN's channels-last kernels are for tensor cores, which true float32 cannot use.
+        self._is_channels_first = on_gpu and spec.settings.precision == "float32"
+
+        self.feeds = {split: spec.input.feed(spec, split, device) for split in spec.splits}
+        # For val and test, the indices of the images that are scored.
+        self.scored = {split: self._all_indices(self.feeds[split]) for split in spec.splits[1:]}
+        if spec.method is not None:
+            self.scored["val"] = self.feeds["val"].put(spec.method.validation(self))
         self._begin(0)
 
+    @property
+    def epochs_done(self) -> int:
+        """How many epochs have run, over all stages."""
+        return sum(self.stages[: self.stage]) + len(self.history)
+
+    @property
+    def is_last_stage(self) -> bool:
+        """Whether this is the stage that is reported."""
+        return self.stage == len(self.stages) - 1
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last stage has run all its epochs, or has run out of patience."""
+        if not self.history or not self.is_last_stage:
+            return False
+        return len(self.history) >= self.stages[-1] or self._is_out_of_patience()
+
+    def run_epoch(self) -> dict[str, float]:
+        """Train for an epoch, score val and test, and return the new row of the history."""
+        started = time.perf_counter()
+        if len(self.history) == self.stages[self.stage]:
+            started -= sum(row["seconds"] for row in self.history)  # so that the trial's time stays whole
+            self.next_stage()
+
+        epoch = len(self.history)
+        learning_rate = self._learning_rate(epoch)
+        row: dict[str, float] = {"epoch": epoch + 1, "lr": learning_rate}
+        torch.manual_seed(derive(self.spec.trial.seed, "dropout", epoch))
+        row |= self._scores("train", *self._train(epoch, learning_rate))
+
+        logits = {}
+        for split, indices in self.scored.items():
+            logits[split] = self.score(self.feeds[split])[indices]
+            row |= self._scores(split, logits[split], indices)
+
+        self.history.append(row)
+        self._keep_if_selected(logits)
+        row["seconds"] = time.perf_counter() - started
+        row["time"] = time.time()
+        return row
+
+    def next_stage(self) -> None:
+        """Let the method take what it needs of this stage, and begin the next."""
+        torch.manual_seed(derive(self.spec.trial.seed, "hand over", self.stage))
+        self.feeds["train"].start_epoch(0)  # as a trial that resumes here finds it
+        self.network.eval()
+        self._method.hand_over(self)
+        self._begin(self.stage + 1)
+
+    @torch.no_grad()
+    def score(self, feed: Feed) -> Tensor:
+        """Return the logits of every image of a split."""
+        self.network.eval()
+        parts = self._all_indices(feed).split(feed.scoring_batch)
+        return torch.cat([self.forward(feed.inputs(indices)) for indices in parts])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Return the network's logits, computed in the run's precision."""
+        if self._is_channels_first:
+            inputs = inputs.contiguous()
+        in_bfloat16 = self.spec.settings.precision == "bfloat16"
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
+            return self.network(inputs).float()
+
+    def selected_weights(self) -> dict[str, Tensor]:
+        """Return the plain model's state at the selected epoch. This ends the training."""
+        self.network.load_state_dict(self.best)
+        write_back(self.network, self.model.trained_part())
+        return self.model.state_dict()
+
+    def state(self) -> dict[str, Tensor]:
+        """Return all that training needs to go on, besides `history`."""
+        parts = {
+            "network": self.network.state_dict(),
+            "best": self.best,
+            "logits": self.logits,
+            "memory": self.memory,
+        }
+        state = {f"{part}:{name}": value for part, values in parts.items() for name, value in values.items()}
+        if self.stage:
+            state["stage:"] = torch.tensor(self.stage)
+        if self.spec.method is not None:
+            state |= moments(self.optimizer, OPTIMIZER_KEY)
+        return state
+
+    def restore(self, state: Mapping[str, Tensor], history: list[dict[str, float]]) -> None:
+        """Go on from another trainer's state and history."""
+        memory = {name: value.to(self.device) for name, value in under("memory:", state).items()}
+        if "stage:" in state:
+            self.memory = {name: value.clone() for name, value in memory.items()}  # `begin` may change it
+            self._begin(int(state["stage:"]))
+        self.network.load_state_dict(under("network:", state))
+        self.best = under("best:", state)
+        self.logits = under("logits:", state)
+        self.memory = memory
+        self.history = history
+        if self.spec.method is not None:
+            load_moments(self.optimizer, OPTIMIZER_KEY, state)
+
+    @property
+    def _method(self) -> Method:
+        assert self.spec.method is not None, "a model with a fitter takes no gradient step"
+        return self.spec.method
+
     def _begin(self, stage: int) -> None:
-        spec, self.stage = self.spec, stage
+        """Start a stage from the initial weights."""
+        spec = self.spec
+        self.stage = stage
+        self.history = []
+        self.best = {}
+        self.logits = {}
         self.model = Classifier(
             spec.architecture,
             spec.dataset.classes,
@@ -66,141 +195,112 @@ class Trainer:
             spec.features,
         )
         self.network = accelerate(self.model.trained_part()).to(self.device)
-        for parameter in self.network.parameters() if self.is_channels_first else ():
-            if parameter.ndim == 4:
-                parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-        self.history: list[dict[str, float]] = []  # of this stage
-        self.logits: dict[str, Tensor] = {}  # by "selection/split", at the epoch that the rule picks
-        self.best: dict[str, Tensor] = {}  # the network at the selected epoch
+        if self._is_channels_first:
+            _make_channels_first(self.network)
+
         torch.manual_seed(derive(spec.trial.seed, "begin", stage))
-        spec.method.begin(self)
-        learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self.optimizer = spec.method.optimizer(learned, spec.training)
+        if spec.method is not None:
+            spec.method.begin(self)
+            trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+            self.optimizer = spec.method.optimizer(trainable, spec.training)
 
-    @property
-    def epochs_done(self) -> int:
-        return sum(self.stages[: self.stage]) + len(self.history)
-
-    @property
-    def finished(self) -> bool:
-        """Patience ends only the last stage. It changes no epoch that runs, since the schedule stays."""
-        if not self.history or self.stage < len(self.stages) - 1:
+    def _is_out_of_patience(self) -> bool:
+        """Tell whether val has not improved for too long. Stopping for that leaves the schedule as it is."""
+        patience = self.spec.training.patience
+        if not patience:
             return False
-        rule = DEFAULT_SELECTION if self.spec.selections[0] == "last" else self.spec.selections[0]
-        waited = len(self.history) - selected_epoch(self.history, rule)
-        return len(self.history) >= self.stages[-1] or waited >= (self.spec.training.patience or math.inf)
+        selection = self.spec.selections[0]
+        if selection == "last":
+            selection = DEFAULT_SELECTION
+        return len(self.history) - selected_epoch(self.history, selection) >= patience
 
-    def next_stage(self) -> None:
-        torch.manual_seed(derive(self.spec.trial.seed, "hand over", self.stage))
-        self.feeds["train"].start_epoch(0)  # as a trial that resumes here finds it
-        self.network.eval()
-        self.spec.method.hand_over(self)
-        self._begin(self.stage + 1)
+    def _learning_rate(self, epoch: int) -> float:
+        if not self.spec.architecture.cosine:
+            return self.spec.training.lr
+        return annealed(self.spec.training.lr, LOWEST_RATE, epoch, self.stages[self.stage])
 
-    def run_epoch(self) -> dict[str, float]:
-        """Train for an epoch, score val and test, and return the new row of the history."""
-        spec, started = self.spec, time.perf_counter()
-        if len(self.history) == self.stages[self.stage]:
-            started -= sum(row["seconds"] for row in self.history)  # so that the trial's time stays whole
-            self.next_stage()
-        epoch, rate = len(self.history), spec.training.lr
-        if spec.architecture.cosine:
-            rate = annealed(rate, LOWEST_RATE, epoch, self.stages[self.stage])
-        row = {"epoch": epoch + 1, "lr": rate}
-        torch.manual_seed(derive(spec.trial.seed, "dropout", epoch))
-        row["train_loss"], row["train_acc"] = self._train(epoch, rate)
-        logits = {split: self.score(self.feeds[split])[self.places[split]] for split in self.places}
-        for split in logits:
-            labels, groups = (
-                each[self.places[split]] for each in (self.feeds[split].labels, self.feeds[split].groups)
-            )
-            row[f"{split}_loss"], row[f"{split}_acc"] = _measure(logits[split], labels)
-            row[f"{split}_worst_group_acc"] = _worst_group(
-                (logits[split].argmax(1) == labels).cpu(), groups.cpu()
-            )
-        for split in spec.splits:
-            if not math.isfinite(loss := row[f"{split}_loss"]):
-                raise Diverged(
-                    f"the {split} loss is {loss} in epoch {epoch + 1}. A lower --lr, with another --out, "
-                    "may help."
-                )
-
-        self.history.append(row)
-        for selection in spec.selections:
-            if selected_epoch(self.history, selection) == epoch + 1:
-                self.logits |= {f"{selection}/{split}": logits[split] for split in logits}
-                if selection == spec.selections[0]:
-                    self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
-        row |= {"seconds": time.perf_counter() - started, "time": time.time()}
-        return row
-
-    def _train(self, epoch: int, rate: float) -> tuple[float, float]:
-        """Running cross-entropy and accuracy, against the labels as corrupted. No step waits for a GPU."""
-        feed, method = self.feeds["train"], self.spec.method
+    def _train(self, epoch: int, learning_rate: float) -> tuple[Tensor, Tensor]:
+        """Train for an epoch. Return the logits that it gave on the way, and the indices of their images."""
+        feed = self.feeds["train"]
         feed.start_epoch(epoch)
-        method.start_epoch(self)
-        order = feed.put(method.order(stream(self.spec.trial.seed, "order", epoch), self))
-        if not len(order):
-            return _measure(self.score(feed), feed.labels)
+        if fitter := self.spec.architecture.fitter:
+            self._fit(fitter)
+            return self.score(feed), self._all_indices(feed)
+
+        self._method.start_epoch(self)
+        order = feed.put(self._method.order(stream(self.spec.trial.seed, "order", epoch), self))
+        if len(order) == 0:
+            return self.score(feed), self._all_indices(feed)
+
         self.network.train()
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = learning_rate
         parts = batches(order, self.spec.training.batch_size)
         if self.replay:
-            seen = self.replay.epoch(self._step, parts, self.optimizer, self.memory)
+            logits = self.replay.epoch(self._step, parts, self.optimizer, self.memory)
         else:
-            seen = list(map(self._step, parts))
-        return _measure(torch.cat(seen), feed.labels[order])
+            logits = [self._step(indices) for indices in parts]
+        return torch.cat(logits), order
 
-    def _step(self, places: Tensor) -> Tensor:
-        batch, method = self.feeds["train"][places], self.spec.method
-        logits = method.forward(batch, self)
+    def _step(self, indices: Tensor) -> Tensor:
+        """Take one gradient step, and return its logits. It reads no result, so it never waits for a GPU."""
+        batch = self.feeds["train"][indices]
+        logits = self._method.forward(batch, self)
         self.optimizer.zero_grad()
-        method.loss(logits, batch, self).backward()
+        self._method.loss(logits, batch, self).backward()
         self.optimizer.step()
         return logits.detach()
 
-    @torch.no_grad()
-    def score(self, feed: Feed) -> Tensor:
-        """The logits of every image of a split."""
-        self.network.eval()
-        parts = torch.arange(len(feed), device=self.device).split(feed.scoring_batch)
-        return torch.cat([self.forward(feed.inputs(places)) for places in parts])
+    def _fit(self, fitter: Fitter) -> None:
+        spec = self.spec
+        task = FitTask(
+            train=self._examples("train"),
+            val=self._examples("val"),
+            classes=spec.dataset.classes,
+            seed=spec.trial.seed,
+            rules=spec.rules if fitter.takes_rules else [],
+        )
+        *_, reasoner = self.network.children()
+        fitter.fit(reasoner, task)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.spec.precision == "bfloat16"):
-            return self.network(inputs.contiguous() if self.is_channels_first else inputs).float()
+    def _examples(self, split: str) -> Examples:
+        feed = self.feeds[split]
+        return Examples(feed.inputs(self._all_indices(feed)).cpu().numpy(), feed.labels.cpu().numpy())
 
-    def selected_weights(self) -> dict[str, Tensor]:
-        """The plain model's state at the selected epoch. This ends the training."""
-        self.network.load_state_dict(self.best)
-        write_back(self.network, self.model.trained_part())
-        return self.model.state_dict()
+    def _scores(self, split: str, logits: Tensor, indices: Tensor) -> dict[str, float]:
+        """Return the loss and every metric by column, against the labels as the complication left them."""
+        feed = self.feeds[split]
+        labels = feed.labels[indices]
+        loss = F.cross_entropy(logits.double(), labels).item()
+        if not math.isfinite(loss):
+            raise Diverged(
+                f"the {split} loss is {loss} in epoch {len(self.history) + 1}. A lower --lr, with another "
+                "--out, may help."
+            )
+        logits = logits.cpu()
+        answers = Answers(
+            labels=labels.cpu().numpy(),
+            predictions=logits.argmax(1).numpy(),
+            probabilities=logits.float().softmax(1).numpy(),
+            groups=feed.groups[indices].cpu().numpy(),
+        )
+        return {f"{split}_loss": loss, **measure(answers, split)}
 
-    def state(self) -> dict[str, Tensor]:
-        """With `history`, all that training needs to go on."""
-        groups = {"network": self.network.state_dict(), "best": self.best, "logits": self.logits}
-        groups |= {"memory": self.memory, "stage": {"": torch.tensor(self.stage)} if self.stage else {}}
-        state = {f"{group}:{name}": value for group in groups for name, value in groups[group].items()}
-        return state | moments(self.optimizer, "adam.{}:")
+    def _keep_if_selected(self, logits: dict[str, Tensor]) -> None:
+        """Keep this epoch's logits for each rule that selects it, and its weights if the run's own does."""
+        for selection in self.spec.selections:
+            if selected_epoch(self.history, selection) != len(self.history):
+                continue
+            for split in logits:
+                self.logits[f"{selection}/{split}"] = logits[split]
+            if selection == self.spec.selections[0]:
+                self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
 
-    def restore(self, state: Mapping[str, Tensor], history: list[dict[str, float]]) -> None:
-        memory = {name: value.to(self.device) for name, value in under("memory:", state).items()}
-        if "stage:" in state:
-            self.memory = {name: value.clone() for name, value in memory.items()}  # `begin` may change it
-            self._begin(int(state["stage:"]))
-        self.network.load_state_dict(under("network:", state))
-        self.best, self.logits = under("best:", state), under("logits:", state)
-        self.memory, self.history = memory, history
-        load_moments(self.optimizer, "adam.{}:", state)
+    def _all_indices(self, feed: Feed) -> Tensor:
+        return torch.arange(len(feed), device=self.device)
 
 
-def _measure(logits: Tensor, labels: Tensor) -> tuple[float, float]:
-    """(mean loss, accuracy)"""
-    right = (logits.argmax(1) == labels).sum().item()
-    return F.cross_entropy(logits.double(), labels).item(), right / len(labels)
-
-
-def _worst_group(right: Tensor, groups: Tensor) -> float:
-    sizes = groups.bincount()
-    return (groups.bincount(right.double())[sizes > 0] / sizes[sizes > 0]).min().item()
+def _make_channels_first(network: nn.Module) -> None:
+    for parameter in network.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""An optimiser's state as named tensors, for a checkpoint. `key` is a format for a parameter's index."""
+"""Turns an optimizer's state into named tensors for a checkpoint, and back."""
 
 from collections.abc import Mapping
 
@@ -8,19 +8,27 @@ from torch.optim import Optimizer
 
 
 def moments(optimizer: Optimizer, key: str) -> dict[str, Tensor]:
-    state = optimizer.state_dict()["state"]
-    return {key.format(index) + name: value for index in state for name, value in state[index].items()}
+    """Return an optimizer's state. Each name starts with `key`, formatted with its parameter's index."""
+    tensors = {}
+    for index, state in optimizer.state_dict()["state"].items():
+        for name, value in state.items():
+            tensors[key.format(index) + name] = value
+    return tensors
 
 
 def load_moments(optimizer: Optimizer, key: str, tensors: Mapping[str, Tensor]) -> None:
-    """Fused Adam walks memory in order, so each moment is laid out like its parameter, as no file is."""
+    """Give an optimizer the state that `moments` returned."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     state: dict[int, dict[str, Tensor]] = {}
-    for index, like in enumerate(p for group in optimizer.param_groups for p in group["params"]):
+    for index, parameter in enumerate(parameters):
         for name, value in under(key.format(index), tensors).items():
-            is_moment = value.shape == like.shape and value.ndim
-            state.setdefault(index, {})[name] = torch.empty_like(like).copy_(value) if is_moment else value
+            if value.ndim and value.shape == parameter.shape:
+                # Fused Adam walks memory in order, so a moment must be laid out like its parameter.
+                value = torch.empty_like(parameter).copy_(value)
+            state.setdefault(index, {})[name] = value
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names start with a prefix, by the rest of their names."""
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""A finished trial's model, loaded from its run and ready for images."""
+"""Loads a finished trial's model from its run, ready for new images."""
 
 import sysconfig
 from collections.abc import Callable, Iterable, Sequence
@@ -12,100 +12,119 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
-from sassy_ray.clevr.scenes.objects import describe
 from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.config.grid import find_row
+from sassy_ray.config.rows import find_row
 from sassy_ray.data.files import Folder, walk
 from sassy_ray.data.images import Picture, load_images
 from sassy_ray.data.layout import IMAGE_SUFFIXES
+from sassy_ray.inputs.base import input_of
 from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.backbones import frozen
-from sassy_ray.runs import backbones
-from sassy_ray.runs import stored_code as archive
+from sassy_ray.runs import backbones, migrations, stored_code
 from sassy_ray.runs.health import require_weights
-from sassy_ray.runs.manifest import Manifest, same_code
-from sassy_ray.runs.opening import require_manifest
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.opening import open_run
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.architectures import BUILT_IN_MODELS, Architecture
+from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.trial import Trial
 from sassy_ray.training.classifier import Classifier
-from sassy_ray.usercode.definitions import model_code
 
-BATCH = 32
-Given = str | PathLike | Image.Image
+BATCH = 32  # images that are predicted at once
+
+ImageSource = str | PathLike | Image.Image  # a file, a folder of them, or an image itself
 
 
 class TrainedModel(nn.Module):
-    """Calling it takes (batch, 3, image_size, image_size) images in [-1, 1] to logits.
+    """A trial's model. Calling it takes (batch, 3, image_size, image_size) images in [-1, 1] to logits.
 
-    A model that perceives from scene graphs takes (batch, 10, 19) object tables instead.
+    A model whose input is not made from images, as with scene graphs, takes that input instead.
     """
 
-    class_names: Sequence[str] = ()  # by label, unless the classes are only numbered
-
-    def __init__(self, model: Classifier, architecture: Architecture, image_size: int) -> None:
+    def __init__(
+        self, model: Classifier, architecture: Architecture, image_size: int, class_names: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self.perception, self.reasoner, self.image_size = model.perception, model.reasoner, image_size
-        self._architecture = architecture
+        self.perception = model.perception
+        self.reasoner = model.reasoner
+        self.image_size = image_size
+        self.class_names = class_names  # by label. Empty if the classes are only numbered.
+        self._name = architecture.name
+        self._input = input_of(architecture)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.reasoner(self.perception(inputs))
 
     @torch.no_grad()
-    def predict(self, images: Given | Iterable[Given]) -> list[dict[str, Any]]:
-        """For each file, image in a folder, or PIL image: `image`, `label`, `class` and `probabilities`.
+    def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[dict[str, Any]]:
+        """Classify images, and return `image`, `label`, `class` and `probabilities` for each.
 
-        It adds `objects` if Slot Attention saw it, and for a model of rules `rule` and `rule_probability`.
-        Each object that the rule took then says what it `meets`.
+        A model that sees objects adds `objects`. A model of rules also adds `rule` and `rule_probability`,
+        and says of each object which part of the rule it `meets`.
+
+        Parameters
+        ----------
+        images
+            A file, a folder or a PIL image, or several of those.
+
+        Example
+        -------
+        >>> (answer,) = model.predict("dog.png")  # doctest: +SKIP
+        >>> answer["class"]  # doctest: +SKIP
+        'dog'
         """
-        name, kind = self._architecture.name, self._architecture.input
-        if not kind.reads_images:
-            raise InputError(f"{name} perceives from {kind.title.lower()}, and cannot read images.")
-        found = [
-            each
-            for given in ([images] if isinstance(images, Given) else images)
-            for each in named_images(given)
-        ]
-        device, predictions = next(self.parameters()).device, list[dict[str, Any]]()
-        for start in range(0, len(found), BATCH):
-            names, pictures = zip(*found[start : start + BATCH], strict=True)
-            pixels = torch.from_numpy(load_images(pictures, self.image_size))
-            seen = self.perception(network_input(pixels.to(device)))
-            for place, row in enumerate(self.reasoner(seen).softmax(1)):
-                label = int(row.argmax())
-                answer = {"image": names[place], "label": label, "probabilities": row.tolist()}
-                answer["class"] = self.class_names[label] if self.class_names else str(label)
-                predictions.append(answer | kind.describe(seen, place))
-                if isinstance(self.reasoner, LogicReasoner):
-                    predictions[-1] |= _by_rule(self.reasoner, seen[place], label)
-        return predictions
+        if not self._input.reads_images:
+            raise InputError(
+                f"{self._name} perceives from {self._input.title.lower()}, and cannot read images."
+            )
+        sources = [images] if isinstance(images, ImageSource) else images
+        named = [each for source in sources for each in named_images(source)]
+        answers = []
+        for start in range(0, len(named), BATCH):
+            names, pictures = zip(*named[start : start + BATCH], strict=True)
+            answers += self._predict_batch(names, pictures)
+        return answers
+
+    def _predict_batch(
+        self, names: Sequence[str | None], pictures: Sequence[Picture]
+    ) -> list[dict[str, Any]]:
+        device = next(self.parameters()).device
+        pixels = torch.from_numpy(load_images(pictures, self.image_size))
+        seen = self.perception(network_input(pixels.to(device)))
+
+        answers = []
+        for index, probabilities in enumerate(self.reasoner(seen).softmax(1)):
+            label = int(probabilities.argmax())
+            answer = {
+                "image": names[index],
+                "label": label,
+                "probabilities": probabilities.tolist(),
+                "class": self.class_names[label] if self.class_names else str(label),
+                **self._input.describe(seen, index),
+            }
+            # A reasoner that can give grounds for its answer has this method.
+            if describe_answer := getattr(self.reasoner, "describe_answer", None):
+                answer |= describe_answer(seen[index], label)
+            answers.append(answer)
+        return answers
 
 
-def _by_rule(reasoner: LogicReasoner, table: Tensor, label: int) -> dict[str, Any]:
-    """A slot that the rule took is listed even if Slot Attention doubts that it holds an object."""
-    taken, objects = {slot: pattern.text() for pattern, slot in reasoner.witnesses(table, label)}, []
-    for slot, row in enumerate(table.cpu().numpy()):
-        for thing in describe(row[None], least=0 if slot in taken else 0.5):
-            objects.append(thing | {"meets": taken.get(slot)})
-    chance = reasoner.log_probabilities(table[None])[0, label].exp().item()
-    return {"objects": objects, "rule": str(reasoner.rules.classes[label]), "rule_probability": chance}
-
-
-def named_images(given: Given) -> list[tuple[str | None, Picture]]:
-    if isinstance(given, Image.Image):
-        return [(getattr(given, "filename", None) or None, given)]
-    if not isinstance(given, Given):
-        raise InputError(f"predict takes paths or PIL images, not {type(given).__name__}. Pass one of those.")
-    if (path := Path(given)).is_dir():
-        files = sorted(
-            path / name for name in walk(Folder(path), "") if name.lower().endswith(IMAGE_SUFFIXES)
+def named_images(source: ImageSource) -> list[tuple[str | None, Picture]]:
+    """List the images that a file, a folder or a PIL image stands for, each after its name."""
+    if isinstance(source, Image.Image):
+        return [(getattr(source, "filename", None) or None, source)]
+    if not isinstance(source, ImageSource):
+        raise InputError(
+            f"predict takes paths or PIL images, not {type(source).__name__}. Pass one of those."
         )
-        if files:
-            return [(str(file), file) for file in files]
-    if not path.is_file():
+    path = Path(source)
+    if path.is_file():
+        return [(fspath(source), path)]
+
+    names = walk(Folder(path), "") if path.is_dir() else []
+    files = sorted(path / name for name in names if name.lower().endswith(IMAGE_SUFFIXES))
+    if not files:
         raise InputError(f"there is no image at {path}. Pass image files, or folders that hold some.")
-    return [(fspath(given), path)]
+    return [(str(file), file) for file in files]
 
 
 def load_model(
@@ -117,67 +136,89 @@ def load_model(
     trust_code: bool = False,
     method: str = "",
 ) -> TrainedModel:
-    """A trial's model at its selected epoch, on the CPU and in evaluation mode.
+    """Load a trial's model at its selected epoch, on the CPU and in evaluation mode.
 
-    A user's own model is rebuilt from the code kept in the run, unless its Architecture is passed.
-    Then `method` picks its row.
+    Parameters
+    ----------
+    run
+        The run's folder or URI.
+    model
+        The row's name, such as `pure_resnet18+jtt`. A user's own model is then rebuilt from the code that the
+        run holds. Pass its Architecture instead to use that.
+    complication
+        The one that the trial was trained under. The default is the data as it is.
+    seed
+        The trial's seed.
+    trust_code
+        Whether to run the code that someone else's run holds for its model.
+    method
+        With an Architecture, picks the row that this method trained.
+
+    Example
+    -------
+    >>> model = load_model("runs/demo", "concept_learner", "noise", seed=1)  # doctest: +SKIP
+    >>> answers = model.predict("photos/")  # doctest: +SKIP
     """
-    storage = Storage(run)
-    manifest = require_manifest(storage)
-    trial = find_trial(
-        manifest,
-        model if isinstance(model, str) else model.name + f"+{method}" * bool(method),
-        complication,
-        seed,
-    )
-    return load_trial(
-        storage, manifest, trial, partial(architecture_of, storage, manifest, trial.model, model, trust_code)
-    )
+    storage, manifest = open_run(run)
+    row = model if isinstance(model, str) else model.name
+    if method and not isinstance(model, str):
+        row += f"+{method}"
+    trial = find_trial(manifest, row, complication, seed)
+    get_architecture = partial(architecture_of, storage, manifest, row, model, trust_code)
+    return load_trial(storage, manifest, trial, get_architecture)
 
 
 def load_trial(
-    storage: Storage, manifest: Manifest, trial: Trial, architecture: Callable[[], Architecture]
+    storage: Storage, manifest: Manifest, trial: Trial, get_architecture: Callable[[], Architecture]
 ) -> TrainedModel:
-    """The architecture is asked for only once there are weights for it."""
+    """Load a trial of an opened run. Its architecture, which may run stored code, waits for sound weights."""
     weights = require_weights(storage, manifest, trial)
-    info, model = manifest.models[trial.model], architecture()
-    classifier = Classifier(
-        model, manifest.data.classes, trial.seed, {}, info.training.image_size, info.features
-    )
+    architecture = get_architecture()
+    info = manifest.models[trial.model]
+    size = info.training.image_size
+
+    model = Classifier(architecture, manifest.data.classes, trial.seed, size=size, features=info.features)
     try:
-        classifier.load_state_dict(safetensors.torch.load(weights))
+        model.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:
         raise InputError(f"the weights of {trial} in {storage} do not fit its model: {error}") from error
-    if model.frozen and info.backbone:
-        backbone = backbones.recover(storage, info.backbone)
-        classifier.perception = frozen(model.perception, info.training.image_size, backbone)
-    trained = TrainedModel(classifier, model, info.training.image_size).eval()
-    trained.class_names = manifest.data.class_names
-    return trained
+    if architecture.frozen and info.backbone:
+        model.perception = frozen(architecture.perception, size, backbones.recover(storage, info.backbone))
+    return TrainedModel(model, architecture, size, manifest.data.class_names).eval()
 
 
 def find_trial(manifest: Manifest, model: str, complication: str, seed: int) -> Trial:
+    """Return the run's trial of that row, complication and seed, or refuse with the choices."""
     if model not in manifest.models:
         raise unknown("model", model, manifest.models)
     complication = manifest.complication(complication)
-    if (trial := Trial(model, complication, seed)) not in manifest.trials:
-        seeds = [str(other.seed) for other in manifest.trials if other[:2] == trial[:2]]
-        raise InputError(f"the run has no trial {trial}. Seeds for that pair: {', '.join(seeds) or 'none'}.")
-    return trial._replace(seed=int(seed))  # it may come from a data frame
+    of_pair = [each for each in manifest.trials if (each.model, each.complication) == (model, complication)]
+    for trial in of_pair:
+        if trial.seed == seed:  # which may be a NumPy number, from a data frame
+            return trial
+    seeds = ", ".join(str(trial.seed) for trial in of_pair) or "none"
+    raise InputError(
+        f"the run has no trial {Trial(model, complication, seed)}. Seeds for that pair: {seeds}."
+    )
 
 
 def architecture_of(
     storage: Storage, manifest: Manifest, row: str, model: str | Architecture, trust_code: bool
 ) -> Architecture:
+    """Return a row's architecture: the one given, the built-in one, or the one that the run's code builds."""
     info = manifest.models[row]
     if not isinstance(model, str):
-        # Fingerprints compare only within the version of Python that trained the model.
-        pythons = {launch["versions"].get("python", "").rpartition(".")[0] for launch in manifest.launches}
-        comparable = info.code is None or pythons <= {sysconfig.get_python_version()}
-        if comparable and not same_code(model_code(model), info.code):
+        can_compare = info.code is None or _trained_in_this_python(manifest)
+        if can_compare and not migrations.is_same_model(model, info.code):
             raise InputError(f"{row}'s code is not what trained it. Pass its name to use the run's.")
-    elif info.code is None:
-        model, _ = find_row(info.architecture or row, BUILT_IN_MODELS)
-    else:
-        model = archive.revive(storage, row, trust_code)
-    return model
+        return model
+    if info.code is None:
+        architecture, _ = find_row(info.architecture or row)
+        return architecture
+    return stored_code.revive(storage, row, trust_code)
+
+
+def _trained_in_this_python(manifest: Manifest) -> bool:
+    """Tell whether every launch had this minor version of Python. Fingerprints compare only within one."""
+    pythons = {launch.versions.get("python", "").rpartition(".")[0] for launch in manifest.launches}
+    return pythons <= {sysconfig.get_python_version()}
