@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import progress, say, show
 
 PICTURE_FORMATS = (".png", ".pdf", ".svg")
 PICTURE_ROWS = 8
@@ -24,22 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    for name in ("draws", "limit"):
-        if (value := getattr(options, name)) is not None and value < 1:
-            raise InputError(f"--{name} is {value}; it must be at least 1.")
-    if options.draws > MOST_DRAWS:
-        raise InputError(f"--draws is {options.draws}, and the limit is {MOST_DRAWS:,}.")
-    picture = options.draw.expanduser() if options.draw else None
-    if picture and picture.suffix.lower() not in PICTURE_FORMATS:
-        raise InputError(f"--draw {picture}: the name must end in one of {', '.join(PICTURE_FORMATS)}.")
-    if picture and picture.exists():
-        raise InputError(f"--draw {picture} exists. Name a new file, or remove it first.")
+    _check_counts(options)
+    picture = _picture_path(options.draw)
 
     from sassy_ray.clevr.models.slot_attention import load_slot_attention
     from sassy_ray.clevr.pretraining.examples import load_examples
     from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
     from sassy_ray.clevr.scenes.objects import PRESENCE
-    from sassy_ray.common.terminal import progress, say, show
     from sassy_ray.clevr.weights import SLOT_WEIGHTS
     from sassy_ray.training.device import limit_threads
 
@@ -51,18 +43,49 @@ def run(options: argparse.Namespace) -> int:
         tables = perceive(model, examples.images, options.draws, options.seed, advance)
     scores = mean_score(tables, examples.tables)
     objects = int(examples.tables[..., PRESENCE].sum())
+
     if options.json:
-        about = {"data": options.data, "split": options.split, "images": len(examples), "objects": objects}
-        about |= {"slot_weights": weights.name, "slot_weights_digest": weights.digest}
-        print(json.dumps(about | {"draws": options.draws, "seed": options.seed} | scores, indent=2))
+        about = {
+            "data": options.data,
+            "split": options.split,
+            "images": len(examples),
+            "objects": objects,
+            "slot_weights": weights.name,
+            "slot_weights_digest": weights.digest,
+            "draws": options.draws,
+            "seed": options.seed,
+        }
+        print(json.dumps(about | scores, indent=2))
     else:
         show(f"{weights.name} weights on {options.data}, {options.split} split")
-        print(f"{len(examples)} images, {objects} objects; draws averaged: {options.draws}\n")
-        for name, share in scores.items():
-            print(f"{name:<20}{share:.3f}")
+        show(f"{len(examples)} images, {objects} objects; draws averaged: {options.draws}\n")
+        for name, value in scores.items():
+            show(f"{name:<20}{value:.3f}")
+
     if picture:
         from sassy_ray.clevr.pretraining.drawing import draw
 
         draw(model, examples, PICTURE_ROWS, options.seed, picture)
         say(f"Drew {picture}")
     return 0
+
+
+def _check_counts(options: argparse.Namespace) -> None:
+    for name in ("draws", "limit"):
+        value = getattr(options, name)
+        if value is not None and value < 1:
+            raise InputError(f"--{name} is {value}; it must be at least 1.")
+    if options.draws > MOST_DRAWS:
+        raise InputError(f"--draws is {options.draws}, and the limit is {MOST_DRAWS:,}.")
+
+
+def _picture_path(given: Path | None) -> Path | None:
+    """Return the file that --draw names, which must be new and of a known format."""
+    if given is None:
+        return None
+    path = given.expanduser()
+    if path.suffix.lower() not in PICTURE_FORMATS:
+        raise InputError(f"--draw {path}: the name must end in one of {', '.join(PICTURE_FORMATS)}.")
+    if path.exists():
+        raise InputError(f"--draw {path} exists. Name a new file, or remove it first.")
+    return path

@@ -4,8 +4,9 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from sassy_ray.clevr.pretraining.recipes import RECIPES
+from sassy_ray.clevr.pretraining.recipes import RECIPES, Recipe
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.options import flag
 from sassy_ray.common.terminal import show
 
 
@@ -17,26 +18,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="S", help="(default: 0)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="(default: auto)")
     for name, recipe in RECIPES.items():
-        add = parser.add_argument_group(f"--recipe {name}", recipe.__doc__).add_argument
+        group = parser.add_argument_group(f"--recipe {name}", recipe.__doc__)
         for field in fields(recipe):
-            add(_flag(field.name), type=type(field.default), metavar="N", help=f"(default: {field.default})")
+            default = field.default
+            group.add_argument(
+                flag(field.name), type=type(default), metavar="N", help=f"(default: {default})"
+            )
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = {}
-    for name, kind in RECIPES.items():
-        for field in fields(kind):
-            if (value := getattr(options, field.name)) is not None:
-                if name != options.recipe:
-                    raise InputError(f"{_flag(field.name)} belongs to --recipe {name}, not {options.recipe}.")
-                settings[field.name] = value
-    recipe = RECIPES[options.recipe](**settings)
+    recipe = _chosen_recipe(options)
 
     from sassy_ray.clevr.pretraining.run import pretrain
 
-    show(str(pretrain(options.data, options.out.expanduser(), recipe, options.seed, options.device)))
+    weights = pretrain(options.data, options.out.expanduser(), recipe, options.seed, options.device)
+    show(str(weights))
     return 0
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def _chosen_recipe(options: argparse.Namespace) -> Recipe:
+    """Return the recipe with the settings that were given. Refuse a setting of another recipe."""
+    settings = {}
+    for name, recipe in RECIPES.items():
+        for field in fields(recipe):
+            value = getattr(options, field.name)
+            if value is None:
+                continue
+            if name != options.recipe:
+                raise InputError(f"{flag(field.name)} belongs to --recipe {name}, not {options.recipe}.")
+            settings[field.name] = value
+    return RECIPES[options.recipe](**settings)

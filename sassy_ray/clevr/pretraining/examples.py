@@ -1,4 +1,4 @@
-"""A split's images with their true object tables, and their masks where a recipe needs them."""
+"""Loads a split's images with their true object tables, and with their masks where a recipe needs them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ from sassy_ray.clevr.scenes.objects import IMAGE_SIZE, PRESENCE, SLOTS
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import warn
 from sassy_ray.data.images import load_images
-from sassy_ray.data.reader import read_split
 from sassy_ray.data.listing import ListedImage
+from sassy_ray.data.reader import read_split
 
 BACKGROUND = SLOTS  # the owner of pixels that show no object
 
 
 @dataclass(frozen=True)
-class Examples:
+class SceneImages:
+    """Images in memory, with the objects that each one truly shows."""
+
     names: list[str]
     images: np.ndarray  # uint8 (n, 128, 128, 3)
     tables: np.ndarray  # float32 (n, 10, 19), present rows first
@@ -28,6 +30,7 @@ class Examples:
         return len(self.names)
 
     def digest(self) -> str:
+        """Return the SHA-256 of the arrays, by which a checkpoint knows its data."""
         hasher = hashlib.sha256()
         for array in (self.images, self.tables, self.owners):
             if array is not None:
@@ -35,40 +38,46 @@ class Examples:
         return hasher.hexdigest()
 
 
-def load_examples(source: str, split: str, *, masks: bool = False, limit: int | None = None) -> Examples:
-    """The images that have a scene graph; with `limit`, that many, spread evenly over the classes."""
+def load_examples(source: str, split: str, *, masks: bool = False, limit: int | None = None) -> SceneImages:
+    """Load a split's images that have a scene graph. With `limit`, load that many, evenly spread."""
     everything = read_split(source, split, labelled=False)
-    entries = [entry for entry in everything if entry.table is not None]
-    if not entries:
+    chosen = [image for image in everything if image.table is not None]
+    if not chosen:
         raise InputError(
             f"the {split} split of {source} has no scene graphs, which say what each image holds. Use a "
             "split that has them, or make one with `sassy render`."
         )
-    if len(entries) < len(everything):
-        warn(f"{len(everything) - len(entries)} {split} images have no scene graph and are left out.")
-    if limit and limit < len(entries):
-        entries = [entries[i * len(entries) // limit] for i in range(limit)]
-    owners = np.stack([_owners(entry) for entry in entries]) if masks else None
-    tables = np.stack([entry.table for entry in entries if entry.table is not None])
+    if len(chosen) < len(everything):
+        warn(f"{len(everything) - len(chosen)} {split} images have no scene graph and are left out.")
+    if limit and limit < len(chosen):
+        chosen = [chosen[i * len(chosen) // limit] for i in range(limit)]
+
+    owners = None
+    if masks:
+        owners = np.stack([_pixel_owners(image) for image in chosen])
+    tables = np.stack([image.table for image in chosen if image.table is not None])
     if not tables[..., PRESENCE].any():
         raise InputError(f"the scenes in the {split} split of {source} list no objects.")
-    images = load_images([entry.file for entry in entries], IMAGE_SIZE)
-    return Examples([entry.name for entry in entries], images, tables, owners)
+    images = load_images([image.file for image in chosen], IMAGE_SIZE)
+    return SceneImages([image.name for image in chosen], images, tables, owners)
 
 
-def _owners(entry: ListedImage) -> np.ndarray:
+def _pixel_owners(image: ListedImage) -> np.ndarray:
+    """Return the table row that each pixel shows, from the masks in the image's scene graph."""
+    assert image.scene is not None, "an image with a table has a scene graph"
     owners = np.full((IMAGE_SIZE, IMAGE_SIZE), BACKGROUND, np.uint8)
-    for row, thing in enumerate(entry.scene["objects"] if entry.scene else ()):
+    for row, thing in enumerate(image.scene["objects"]):
         if "mask" not in thing:
             raise InputError(
-                f"the scene of {entry.file} has no masks, which --recipe masks needs. Use --recipe paper, or "
+                f"the scene of {image.file} has no masks, which --recipe masks needs. Use --recipe paper, or "
                 "scenes from CLEVR-Hans or `sassy render`."
             )
         try:
             mask = Image.fromarray(decode_mask(thing["mask"]))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
-                f"the scene of {entry.file} has a mask that is not in COCO's compressed code: {error}."
+                f"the scene of {image.file} has a mask that is not in COCO's compressed code: {error}."
             ) from error
-        owners[np.asarray(mask.resize(owners.shape, Image.Resampling.NEAREST))] = row
+        resized = mask.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.NEAREST)
+        owners[np.asarray(resized)] = row
     return owners

@@ -1,55 +1,63 @@
-"""Run a recipe's stages in a folder: checkpoints, TensorBoard logs, and at the end the weights."""
+"""Runs a recipe's stages in a folder, which gets checkpoints, TensorBoard logs, and at last the weights."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
-from safetensors.torch import save_file
 from torch.utils.tensorboard import SummaryWriter
 
 from sassy_ray.clevr.models.slot_attention import SlotAttention
+from sassy_ray.clevr.pretraining.checkpoints import load_checkpoint, save_checkpoint, save_tensors, saved_step
 from sassy_ray.clevr.pretraining.encoder_stage import EncoderStage
-from sassy_ray.clevr.pretraining.examples import Examples, load_examples
+from sassy_ray.clevr.pretraining.examples import SceneImages, load_examples
 from sassy_ray.clevr.pretraining.paper_stage import PaperStage
-from sassy_ray.clevr.pretraining.recipes import MaskRecipe, Recipe
+from sassy_ray.clevr.pretraining.recipes import MaskRecipe, PaperRecipe, Recipe
 from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
 from sassy_ray.clevr.pretraining.slot_stage import SlotStage
-from sassy_ray.clevr.pretraining.stage import Stage, load_checkpoint, save_checkpoint, saved_step
-from sassy_ray.common.cache import atomic
+from sassy_ray.clevr.pretraining.stage import Stage
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.common.terminal import progress, say, warn
 from sassy_ray.training.device import configure, limit_threads
 
 WEIGHTS = "slot_attention.safetensors"
-MARKER = ".pretraining"  # the lock, which also marks a folder as ours
+MARKER = ".pretraining"  # the folder of the lock, which also marks its parent as ours
 SAVE_EVERY = 30.0  # seconds
 VALIDATE_EVERY = 600.0  # seconds
 LOG_EVERY = 50  # steps
 VALIDATION_IMAGES = 300
 
-AnyStage = TypeVar("AnyStage", bound=Stage)
-
 
 def pretrain(data: str, out: Path, recipe: Recipe, seed: int = 0, device: str = "auto") -> Path:
-    """Train on the data's train split, continuing from what `out` holds. Returns the weights file."""
-    chosen = _device(device)
+    """Train Slot Attention on a dataset's train split, and return the file of its weights.
+
+    Parameters:
+        data: a folder, zip file or named dataset that has scene graphs.
+        out: a new or empty folder, or one that holds a run to continue.
+        recipe: a `MaskRecipe` or a `PaperRecipe`.
+        seed: of the initial weights and of every batch.
+        device: `auto`, `cpu` or `cuda`.
+
+    Example:
+        weights = pretrain("scenes", Path("runs/pretrain"), MaskRecipe())
+    """
+    chosen_device = _device(device)
     try:
-        if out.exists() and not (out / MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
-            raise InputError(f"--out {out} is neither empty nor a pre-training folder. Name a new one.")
+        _require_own_folder(out)
         say(f"Reading {data}")
         examples = load_examples(data, "train", masks=isinstance(recipe, MaskRecipe))
         (out / MARKER).mkdir(parents=True, exist_ok=True)
         with FileLock(out / MARKER / "lock", timeout=0):
-            model = _Run(out, seed, _validation(data)).follow(recipe, examples, chosen)
-            with atomic(out / WEIGHTS) as scratch:
-                save_file({name: t.cpu().contiguous() for name, t in model.state_dict().items()}, scratch)
+            run = _Pretraining(out, examples, _validation_set(data), seed, chosen_device)
+            model = run.follow(recipe)
+            save_tensors(out / WEIGHTS, model.state_dict())
     except Timeout as error:
         raise InputError(f"another `sassy pretrain` is using {out}. Wait for it, or name another.") from error
     except OSError as error:
@@ -58,79 +66,128 @@ def pretrain(data: str, out: Path, recipe: Recipe, seed: int = 0, device: str = 
 
 
 @dataclass(frozen=True)
-class _Run:
-    out: Path
-    seed: int
-    validation: Examples | None
+class _Pretraining:
+    """A run in a locked folder."""
 
-    def follow(self, recipe: Recipe, examples: Examples, device: torch.device) -> SlotAttention:
-        shared = {"seed": self.seed, "data": examples.digest()[:16]}
-        settings = shared | asdict(recipe)
-        ours = ("encoder", "slots") if isinstance(recipe, MaskRecipe) else ("paper",)
-        for path in self.out.glob("*.checkpoint"):
-            if path.stem not in ours:
-                raise InputError(f"{self.out} holds a run of another recipe. Use another --out.")
-        saved_step(self._checkpoint(ours[-1]), settings)  # a mismatch should not wait for the stages before
-        if not isinstance(recipe, MaskRecipe):
-            return self._train(lambda: PaperStage(examples, recipe, self.seed, device), settings).result()
+    out: Path
+    examples: SceneImages
+    validation: SceneImages | None
+    seed: int
+    device: torch.device
+
+    def follow(self, recipe: Recipe) -> SlotAttention:
+        """Train what is left of a recipe's stages, and return the model."""
+        if isinstance(recipe, MaskRecipe):
+            return self._with_masks(recipe)
+        return self._as_in_the_paper(recipe)
+
+    def _as_in_the_paper(self, recipe: PaperRecipe) -> SlotAttention:
+        settings = self._common_settings() | asdict(recipe)
+        self._require_same_run([PaperStage.name], settings)
+        with self._seeded():
+            stage = PaperStage(self.examples, recipe, self.seed, self.device)
+        self._train(stage, settings)
+        return stage.result()
+
+    def _with_masks(self, recipe: MaskRecipe) -> SlotAttention:
+        common = self._common_settings()
+        settings = common | asdict(recipe)
+        self._require_same_run([EncoderStage.name, SlotStage.name], settings)
+
+        with self._seeded():
+            encoder = EncoderStage(self.examples, recipe.encoder_steps, self.device)
         # The encoder does not depend on the slots' settings, so a finished one serves several.
-        first = shared | {"encoder_steps": recipe.encoder_steps}
-        encoder = self._train(lambda: EncoderStage(examples, recipe.encoder_steps, device), first)
-        return self._train(lambda: SlotStage(encoder, recipe.slot_steps, self.seed), settings).result()
+        self._train(encoder, common | {"encoder_steps": recipe.encoder_steps})
+
+        with self._seeded():
+            slots = SlotStage(encoder, recipe.slot_steps, self.seed)
+        self._train(slots, settings)
+        return slots.result()
+
+    def _common_settings(self) -> dict[str, Any]:
+        return {"seed": self.seed, "data": self.examples.digest()[:16]}
+
+    def _require_same_run(self, stages: list[str], settings: dict[str, Any]) -> None:
+        """Refuse another recipe's checkpoints, or a last stage with other settings, before any training."""
+        for path in self.out.glob("*.checkpoint"):
+            if path.stem not in stages:
+                raise InputError(f"{self.out} holds a run of another recipe. Use another --out.")
+        saved_step(self._checkpoint(stages[-1]), settings)
 
     def _checkpoint(self, stage: str) -> Path:
         return self.out / f"{stage}.checkpoint"
 
-    def _train(self, build: Callable[[], AnyStage], settings: dict[str, Any]) -> AnyStage:
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Seed the initial weights, and leave the caller's random numbers as they were."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive(self.seed, "pretraining"))
-            stage = build()
+            yield
+
+    def _train(self, stage: Stage, settings: dict[str, Any]) -> None:
+        """Take the steps that the stage's checkpoint lacks."""
         path = self._checkpoint(stage.name)
-        if start := saved_step(path, settings):
+        start = saved_step(path, settings)
+        if start > 0:
             load_checkpoint(path, stage)
             say(f"{path} has {start} of {stage.steps} steps done")
         if start == stage.steps:
-            return stage
-        saved = validated = time.monotonic()
-        recent: list[dict[str, float]] = []
+            return
+
+        saved_at = validated_at = time.monotonic()
+        unlogged: list[dict[str, float]] = []
         with (
             SummaryWriter(self.out / "tensorboard" / stage.name, purge_step=start + 1) as log,
             progress(f"Training: {stage.name}", stage.steps, start) as advance,
         ):
             for step in range(start, stage.steps):
-                recent.append(stage.take_step(step, stream(self.seed, stage.name, step)))
-                done, now = step + 1, time.monotonic()
-                if not math.isfinite(sum(recent[-1].values())):
-                    raise InputError(
-                        f"the loss is not finite at step {done}. Use another --out, with another --seed or, "
-                        "for --recipe paper, a lower --lr."
-                    )
-                last = done == stage.steps
-                if last or done % LOG_EVERY == 0:
-                    for name in recent[0]:
-                        log.add_scalar(f"loss/{name}", np.mean([losses[name] for losses in recent]), done)
-                    log.add_scalar("rate", stage.rate(step), done)
-                    recent.clear()
-                if last or now - saved > SAVE_EVERY:
+                losses = stage.take_step(step, stream(self.seed, stage.name, step))
+                done = step + 1
+                _require_finite(losses, done)
+                unlogged.append(losses)
+
+                is_last = done == stage.steps
+                now = time.monotonic()
+                if is_last or done % LOG_EVERY == 0:
+                    for name in losses:
+                        log.add_scalar(f"loss/{name}", np.mean([each[name] for each in unlogged]), done)
+                    log.add_scalar("rate", stage.learning_rate(step), done)
+                    unlogged.clear()
+                if is_last or now - saved_at > SAVE_EVERY:
                     save_checkpoint(path, stage, done, settings)
-                    saved = now
-                if last or now - validated > VALIDATE_EVERY:
+                    saved_at = now
+                if is_last or now - validated_at > VALIDATE_EVERY:
                     self._validate(stage, done, log)
-                    validated = now
+                    validated_at = now
                 advance(1)
-        return stage
 
     def _validate(self, stage: Stage, step: int, log: SummaryWriter) -> None:
-        if self.validation is None or isinstance(stage, EncoderStage):  # whose slots are still untrained
+        """Score the model on the validation set, unless there is none or its slots are still untrained."""
+        if self.validation is None or isinstance(stage, EncoderStage):
             return
-        tables = perceive(stage.result(), self.validation.images, 1, self.seed)
+        tables = perceive(stage.result(), self.validation.images, draws=1, seed=self.seed)
         scores = mean_score(tables, self.validation.tables)
         for name, value in scores.items():
             log.add_scalar(f"val/{name}", value, step)
         say(f"Step {step}: val object_accuracy {scores['object_accuracy']:.3f}")
 
 
-def _validation(data: str) -> Examples | None:
+def _require_own_folder(out: Path) -> None:
+    if not out.exists() or (out / MARKER).exists():
+        return
+    if not out.is_dir() or any(out.iterdir()):
+        raise InputError(f"--out {out} is neither empty nor a pre-training folder. Name a new one.")
+
+
+def _require_finite(losses: dict[str, float], step: int) -> None:
+    if not math.isfinite(sum(losses.values())):
+        raise InputError(
+            f"the loss is not finite at step {step}. Use another --out, with another --seed or, "
+            "for --recipe paper, a lower --lr."
+        )
+
+
+def _validation_set(data: str) -> SceneImages | None:
     try:
         return load_examples(data, "val", limit=VALIDATION_IMAGES)
     except InputError as error:
@@ -141,4 +198,5 @@ def _validation(data: str) -> Examples | None:
 def _device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: torch finds no GPU. Pass --device cpu.")
-    return configure(limit_threads(), gpu_fraction=name != "cpu" and torch.cuda.is_available())
+    uses_gpu = name != "cpu" and torch.cuda.is_available()
+    return configure(limit_threads(), 1.0 if uses_gpu else 0.0)

@@ -1,125 +1,103 @@
-"""The mask recipe's second stage: train the slots on the frozen convolutions' cached features."""
+"""The mask recipe's second stage: train the slots on the cached features of the frozen convolutions."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sassy_ray.clevr.models.slot_attention import EPSILON, GRID, ITERATIONS, WIDTH, SlotAttention
+from sassy_ray.clevr.models.slot_attention import GRID, WIDTH, SlotAttention
+from sassy_ray.clevr.pretraining.cell_sampling import attend_to_sample, cell_probabilities, sample_cells
 from sassy_ray.clevr.pretraining.cells import cell_shares, jittered
 from sassy_ray.clevr.pretraining.encoder_stage import EncoderStage
 from sassy_ray.clevr.pretraining.examples import BACKGROUND
-from sassy_ray.clevr.pretraining.losses import ATTRIBUTE_COLUMNS, POSITION_WEIGHT, log_probabilities, matched
+from sassy_ray.clevr.pretraining.losses import (
+    ATTRIBUTE_COLUMNS,
+    POSITION_WEIGHT,
+    log_probabilities,
+    matched_costs,
+)
 from sassy_ray.clevr.pretraining.muon import muon_and_adam, warm_up
 from sassy_ray.clevr.pretraining.stage import Stage
 from sassy_ray.clevr.scenes.objects import POSITION, PRESENCE, SLOTS
 from sassy_ray.common.seeding import stream
 from sassy_ray.common.terminal import progress
 
-SCENES = 6400  # cached at most, at 160 kB each
-BATCH = 24
+MOST_SCENES = 6400  # that are cached, at 160 kB each
+CACHING_BATCH_SIZE = 8
+BATCH_SIZE = 24
 CELLS = 96  # of an image's 1024, sampled afresh each step
-FINISH, FINISH_CELLS = 0.12, 320  # the last share of the steps sees a sample closer to the whole grid
-RATE = 6e-3
+# The last steps see a larger sample, which is closer to the whole grid.
+FINAL_SHARE_OF_STEPS = 0.12
+FINAL_CELLS = 320
+LEARNING_RATE = 6e-3
 WEIGHT_DECAY = 0.01
 PRESENCE_WEIGHT = 2.0
 MASK_WEIGHTS = (1.0, 0.3)  # at the start and the end: masks show the way, but only the table is used
 EARLIER_WEIGHT = 0.5  # of the last iteration but one, so that slots settle on their objects sooner
 
 
-def attend_to_sample(
-    model: SlotAttention, keys: Tensor, values: Tensor, counts: Tensor, noise: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    """`SlotAttention.attend`, where each cell stands for `counts` like it, (images, cells).
+class SampledCells(NamedTuple):
+    """A batch of images, each reduced to a sample of its cells."""
 
-    Returns the slots, and each iteration's log attention, (images, draws, 10, cells).
-    """
-    images, draws = noise.shape[:2]
-    slots, log_attention = (model.mu + model.sigma * noise).view(-1, WIDTH), []
-    for _ in range(ITERATIONS):
-        queries = model.query(model.norm_slots(slots)).view(images, -1, WIDTH) * WIDTH**-0.5
-        log_attention.append((queries @ keys.transpose(1, 2)).view(images, draws, SLOTS, -1).log_softmax(2))
-        # The floor changes nothing beside EPSILON, and avoids denormals, which are very slow.
-        weights = (log_attention[-1].clamp(min=-40).exp() + EPSILON).flatten(1, 2) * counts[:, None]
-        slots = model.gru((weights @ values / weights.sum(2, keepdim=True)).view(-1, WIDTH), slots)
-        slots = slots + model.slot_mlp(model.norm_mlp(slots))
-    return slots.view(noise.shape), log_attention
-
-
-def cell_odds(shares: Tensor) -> Tensor:
-    """(n, 11, 1024) -> each cell's chance in a sample: mostly objects, equally; then their rims; then any."""
-    objects = (shares[:, :SLOTS] / shares[:, :SLOTS].sum(2, keepdim=True).clamp(min=1)).sum(1)
-    covered = (1 - shares[:, BACKGROUND]).view(-1, 1, GRID, GRID)
-    rims = (F.max_pool2d(covered, 3, 1, 1) - covered).flatten(1)
-    odds = 0.62 * F.normalize(objects, p=1) + 0.2 * F.normalize(rims, p=1) + 0.18 / GRID**2
-    return F.normalize(odds, p=1)
-
-
-def sample_cells(odds: Tensor, cells: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """A stratified sample, (n, cells), and how many cells each stands for, so that sums are unbiased."""
-    points = (np.arange(cells) + rng.random((len(odds), cells))) / cells
-    chosen = torch.searchsorted(odds.cumsum(1), torch.from_numpy(points).float()).clamp(max=odds.shape[1] - 1)
-    return chosen, 1 / (cells * odds.gather(1, chosen))
+    features: Tensor  # (images, cells, 64)
+    shares: Tensor  # (images, cells, 11): how much of each cell each object and the background cover
+    cell_indices: Tensor  # (images, cells): where each cell lies in the grid
+    counts: Tensor  # (images, cells): how many cells each stands for
+    tables: Tensor
+    noise: Tensor  # the initial slots
 
 
 class SlotStage(Stage):
+    """Trains all but the convolutions, by matching slots to objects on both their rows and their masks."""
+
     name = "slots"
 
     def __init__(self, encoder: EncoderStage, steps: int, seed: int) -> None:
         super().__init__(steps, encoder.device)
         self.model = encoder.result()
         self.model.convolutions.requires_grad_(False)
-        self.optimizers = muon_and_adam(self, RATE, WEIGHT_DECAY)
-        count = min(SCENES, len(encoder.examples))
+        self.optimizers = muon_and_adam(self, LEARNING_RATE, WEIGHT_DECAY)
+
+        count = min(MOST_SCENES, len(encoder.examples))
         scenes = np.arange(count) * len(encoder.examples) // count
         tables = encoder.examples.tables[scenes]
         self.tables = torch.from_numpy(tables)
-        # Crowded scenes are where slots lose objects, so they are drawn more often.
+        # Crowded scenes are where slots lose objects, so they are chosen more often.
         crowding = 1 + tables[..., PRESENCE].sum(1, dtype=np.float64)
-        self.scene_odds = crowding / crowding.sum()
-        self._cache(encoder, scenes, seed)
+        self.scene_probabilities = crowding / crowding.sum()
+        self._cache_features(encoder, scenes, seed)
 
     @torch.no_grad()
-    def _cache(self, encoder: EncoderStage, scenes: np.ndarray, seed: int) -> None:
-        count, convolutions = len(self.tables), encoder.folded()
+    def _cache_features(self, encoder: EncoderStage, scenes: np.ndarray, seed: int) -> None:
+        count = len(scenes)
+        convolutions = encoder.folded_convolutions()
         self.features = torch.empty(count, GRID**2, WIDTH, dtype=torch.float16)
         self.shares = torch.empty(count, GRID**2, BACKGROUND + 1, dtype=torch.float16)
-        self.odds = torch.empty(count, GRID**2)
+        self.cell_probabilities = torch.empty(count, GRID**2)
         with progress("Caching the encoder's features", count) as advance:
-            for start in range(0, count, 8):
-                part = slice(start, start + 8)
+            for start in range(0, count, CACHING_BATCH_SIZE):
+                part = slice(start, start + CACHING_BATCH_SIZE)
                 images = jittered(encoder.examples.images[scenes[part]], stream(seed, "cache", start))
                 self.features[part] = convolutions(images.to(self.device)).flatten(2).transpose(1, 2)
                 shares = cell_shares(encoder.owners[scenes[part]])
-                self.shares[part], self.odds[part] = shares.transpose(1, 2), cell_odds(shares)
+                self.shares[part] = shares.transpose(1, 2)
+                self.cell_probabilities[part] = cell_probabilities(shares)
                 advance(len(images))
 
-    def rate(self, step: int) -> float:
-        return RATE * warm_up(step) * (1 - step / self.steps)
+    def learning_rate(self, step: int) -> float:
+        return LEARNING_RATE * warm_up(step) * (1 - step / self.steps)
 
-    def learn(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = self._batch(FINISH_CELLS if step >= (1 - FINISH) * self.steps else CELLS, rng)
-        features, shares, cells, counts, tables, noise = (t.to(self.device) for t in batch)
-        keys, values = self.model.keys_and_values(features + self.model.position(self.model.grid[cells]))
-        slots, log_attention = attend_to_sample(self.model, keys, values, counts, noise)
+    def compute_gradients(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        batch = SampledCells(*(tensor.to(self.device) for tensor in self._random_batch(step, rng)))
+        positions = self.model.position(self.model.grid[batch.cell_indices])
+        keys, values = self.model.keys_and_values(batch.features + positions)
+        slots, log_attention = attend_to_sample(self.model, keys, values, batch.counts, batch.noise)
         logits = self.model.head(slots)  # (images, draws, slots, 19)
 
-        # Every cost is (images, draws, true rows, slots). An empty row costs only its presence.
-        rows = tables[:, None]
-        present = rows[..., PRESENCE, None]
-        masks = F.normalize((shares[..., :SLOTS] * counts[..., None]).transpose(1, 2), p=1, dim=2)[:, None]
-        presence = F.softplus(logits[:, :, None, :, PRESENCE] * (1 - 2 * present))
-        attributes = -rows[..., ATTRIBUTE_COLUMNS] @ log_probabilities(logits).transpose(2, 3)
-        gaps = logits[:, :, None, :, POSITION].sigmoid() - rows[..., None, POSITION]
-        attention = log_attention[-1] + EARLIER_WEIGHT * log_attention[-2]
         mask_weight = float(np.interp(step, (0, self.steps), MASK_WEIGHTS))
-        costs = (
-            PRESENCE_WEIGHT * presence
-            + attributes
-            + POSITION_WEIGHT * gaps.abs().sum(-1) * present
-            - mask_weight * masks @ attention.transpose(2, 3)
-        )
-        loss = matched(costs).mean()
+        loss = matched_costs(_costs(batch, logits, log_attention, mask_weight)).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters(), 1.0)
         return {"matching": loss}
@@ -127,13 +105,42 @@ class SlotStage(Stage):
     def result(self) -> SlotAttention:
         return self.model
 
-    def _batch(self, sampled: int, rng: np.random.Generator) -> tuple[Tensor, ...]:
-        images = torch.from_numpy(rng.choice(len(self.tables), BATCH, p=self.scene_odds))
-        cells, counts = sample_cells(self.odds[images], sampled, rng)
-        flat = (images[:, None] * GRID**2 + cells).flatten()
-        features, shares = (
-            cached.flatten(0, 1).index_select(0, flat).float().view(*cells.shape, -1)
-            for cached in (self.features, self.shares)
+    def _random_batch(self, step: int, rng: np.random.Generator) -> SampledCells:
+        is_final = step >= (1 - FINAL_SHARE_OF_STEPS) * self.steps
+        size = FINAL_CELLS if is_final else CELLS
+        scenes = torch.from_numpy(rng.choice(len(self.tables), BATCH_SIZE, p=self.scene_probabilities))
+        cells, counts = sample_cells(self.cell_probabilities[scenes], size, rng)
+        flat_indices = (scenes[:, None] * GRID**2 + cells).flatten()
+
+        def sampled(cached: Tensor) -> Tensor:
+            return cached.flatten(0, 1).index_select(0, flat_indices).float().view(BATCH_SIZE, size, -1)
+
+        return SampledCells(
+            features=sampled(self.features),
+            shares=sampled(self.shares),
+            cell_indices=cells,
+            counts=counts,
+            tables=self.tables[scenes],
+            noise=torch.from_numpy(rng.standard_normal((BATCH_SIZE, 1, SLOTS, WIDTH), np.float32)),
         )
-        noise = torch.from_numpy(rng.standard_normal((BATCH, 1, SLOTS, WIDTH), np.float32))
-        return features, shares, cells, counts, self.tables[images], noise
+
+
+def _costs(batch: SampledCells, logits: Tensor, log_attention: list[Tensor], mask_weight: float) -> Tensor:
+    """Return the cost of each true row in each slot, (images, draws, rows, slots).
+
+    An empty row costs only its presence.
+    """
+    rows = batch.tables[:, None]
+    present = rows[..., PRESENCE, None]
+    presence = F.softplus(logits[:, :, None, :, PRESENCE] * (1 - 2 * present))
+    attributes = -rows[..., ATTRIBUTE_COLUMNS] @ log_probabilities(logits).transpose(2, 3)
+    gaps = logits[:, :, None, :, POSITION].sigmoid() - rows[..., None, POSITION]
+    position = POSITION_WEIGHT * gaps.abs().sum(-1) * present
+
+    # A slot should attend to the cells of its object.
+    areas = batch.shares[..., :SLOTS] * batch.counts[..., None]
+    masks = F.normalize(areas.transpose(1, 2), p=1, dim=2)[:, None]
+    late_attention = log_attention[-1] + EARLIER_WEIGHT * log_attention[-2]
+    on_mask = mask_weight * masks @ late_attention.transpose(2, 3)
+
+    return PRESENCE_WEIGHT * presence + attributes + position - on_mask
