@@ -1,4 +1,4 @@
-"""A tiny dataset in the CLEVR-Hans layout, whose images plainly show their class."""
+"""Tiny datasets whose images plainly show their class: in the CLEVR-Hans layout, or described by a table."""
 
 import colorsys
 import json
@@ -12,6 +12,7 @@ from PIL import Image
 
 from sassy_ray.clevr.scenes.objects import ATTRIBUTES
 
+SPLITS = ("train", "val", "test")
 DIRECTIONS = {"right": [0.6563, 0.7545, 0.0], "front": [0.7545, -0.6563, 0.0]}
 RULES = [
     ({"size": "large", "shape": "cube"}, {"size": "large", "shape": "cylinder"}),
@@ -27,19 +28,17 @@ BYSTANDER = {"size": "small", "shape": "cylinder"}  # part of no rule
 
 def write_dataset(folder, per_class=(6, 3, 3), classes=3, size=(48, 32), seed=0, scenes=True) -> Path:
     """Write train, val and test. Each class has its own hue; classes past the third have no rule."""
-    folder, rng = Path(folder), np.random.default_rng(seed)
-    for split, count in zip(("train", "val", "test"), per_class, strict=True):
+    folder = Path(folder)
+    rng = np.random.default_rng(seed)
+    for split, count in zip(SPLITS, per_class, strict=True):
         (folder / split / "images").mkdir(parents=True)
         graphs = []
-        for label in range(classes):
-            hue = np.array(colorsys.hsv_to_rgb(label / classes, 1, 200))
-            for index in range(count):
-                name = f"CLEVR_Hans_classid_{label}_{index:06d}.png"
-                pixels = (hue + rng.integers(0, 56, (size[1], size[0], 3))).astype(np.uint8)
-                Image.fromarray(pixels).convert("RGBA").save(folder / split / "images" / name)
-                objects = draw_objects(rng, label, confounded=split != "test")
-                graph = {"image_filename": name, "image_index": index, "class_id": label}
-                graphs.append(graph | {"directions": DIRECTIONS, "objects": objects})
+        for label, index in product(range(classes), range(count)):
+            name = f"CLEVR_Hans_classid_{label}_{index:06d}.png"
+            noisy_image(rng, label / classes, size).convert("RGBA").save(folder / split / "images" / name)
+            objects = draw_objects(rng, label, confounded=split != "test")
+            graph = {"image_filename": name, "image_index": index, "class_id": label}
+            graphs.append(graph | {"directions": DIRECTIONS, "objects": objects})
         rng.shuffle(graphs)
         if scenes:
             merged = folder / split / f"CLEVR_HANS_scenes_{split}.json"
@@ -47,12 +46,21 @@ def write_dataset(folder, per_class=(6, 3, 3), classes=3, size=(48, 32), seed=0,
     return folder
 
 
+def noisy_image(rng, hue, size):
+    """Return an image of one hue, which is in [0, 1), with noise that makes it unlike any other."""
+    width, height = size
+    colour = np.array(colorsys.hsv_to_rgb(hue, 1, 200))
+    return Image.fromarray((colour + rng.integers(0, 56, (height, width, 3))).astype(np.uint8))
+
+
 def draw_objects(rng, label, confounded):
+    """Return the objects of a scene: those that its class's rule asks for, and a few bystanders."""
     wanted = RULES[label] if label < len(RULES) else (BYSTANDER, BYSTANDER)
     if confounded and label in CONFOUNDERS:
         wanted = [rule | extra for rule, extra in zip(wanted, CONFOUNDERS[label], strict=True)]
+    bystanders = [BYSTANDER] * rng.integers(1, 4)
     objects = []
-    for fixed in [*wanted, *[BYSTANDER] * rng.integers(1, 4)]:
+    for fixed in [*wanted, *bystanders]:
         thing = {name: values[rng.integers(len(values))] for name, values in ATTRIBUTES.items()} | fixed
         height = 0.7 if thing["size"] == "large" else 0.35
         objects.append(thing | {"3d_coords": [*rng.uniform(-3, 3, 2).round(3).tolist(), height]})
@@ -67,20 +75,20 @@ def write_zip(folder, name="dataset") -> Path:
 def write_photos(
     folder, per_group=(4, 2, 2), classes=("cat", "dog"), places=("indoors", "outdoors")
 ) -> list[dict]:
-    """Images whose hue shows the class, and the rows of a table of them."""
-    rng, rows = np.random.default_rng(0), []
-    (Path(folder) / "images").mkdir(parents=True)
-    for split, count in zip(("train", "val", "test"), per_group, strict=True):
-        for (number, label), place, _ in product(enumerate(classes), places, range(count)):
-            hue = np.array(colorsys.hsv_to_rgb(number / len(classes), 1, 200))
+    """Write images whose hue shows the class, and return the rows of a table of them."""
+    folder = Path(folder)
+    rng = np.random.default_rng(0)
+    (folder / "images").mkdir(parents=True)
+    rows = []
+    for split, count in zip(SPLITS, per_group, strict=True):
+        for label, place, _ in product(classes, places, range(count)):
             name = f"images/{len(rows):03}.png"
-            Image.fromarray((hue + rng.integers(0, 56, (16, 16, 3))).astype(np.uint8)).save(
-                Path(folder, name)
-            )
+            noisy_image(rng, classes.index(label) / len(classes), (16, 16)).save(folder / name)
             rows.append({"filename": name, "label": label, "split": split, "place": place})
     return rows
 
 
 def write_table(file, rows, **options) -> Path:
+    """Write rows, or columns by name, as a CSV file."""
     pd.DataFrame(rows).to_csv(file, index=False, **options)
     return Path(file)

@@ -24,8 +24,8 @@ def number_class_folders(catalogue: Catalogue, split: str) -> dict[str, int]:
         return {}
     if len(set(labelled.values())) < len(folders):
         raise InputError(
-            f"the folders in {catalogue.file(catalogue.layout.images_folder(split))} disagree with the labels "
-            "in the images' names or scenes. Keep one folder for each class, or none."
+            f"the folders in {catalogue.file(catalogue.layout.images_folder(split))} disagree with the "
+            "labels in the images' names or scenes. Keep one folder for each class, or none."
         )
     return labelled
 

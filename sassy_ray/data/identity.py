@@ -36,7 +36,7 @@ class ListedDataset:
 def identify_listing(
     listing: Listing, path: Path, given_splits: StoredSplits | Splitter | None = None
 ) -> ListedDataset:
-    """Read every file of the source at `path`, settle the splits, and refuse classes that cannot be studied."""
+    """Read every file of a source, settle its splits, and refuse classes that cannot be studied."""
     rows = listing.read_rows(f"Checking {path.name}")
     splits = split_indices(rows, given_splits)
     classes = max(rows.labels) + 1

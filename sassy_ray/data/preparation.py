@@ -30,8 +30,23 @@ def prepare(
 ) -> Dataset:
     """Check a dataset, and cache its rows and its images at each size. What is cached is not done again.
 
-    `splits` takes the place of `make_splits`. It is a run's stored splits, which are ignored if they are of
-    other images, or a function from the listed rows to their splits.
+    Parameters
+    ----------
+    source
+        A folder, a zip file, a table, a name in `SOURCES`, or a `Source`.
+    sizes
+        The sides, in pixels, of the squares that the images are resized to.
+    columns
+        The columns of a table, where their names do not tell.
+    splits
+        What takes the place of `make_splits`: a run's stored splits, or a function from the listed rows to
+        their splits. Stored splits are ignored if they are of other images.
+
+    Example
+    -------
+    >>> dataset = prepare("photos/labels.csv", [224], Columns(label="breed"))
+    >>> dataset.images("train", 224)[0].shape
+    (224, 224, 3)
     """
     sizes = sorted(set(sizes))
     if not all(1 <= size <= MAX_SIZE for size in sizes):
@@ -67,10 +82,8 @@ def peek(
     splits: StoredSplits | Splitter | None = None,
 ) -> Dataset | None:
     """Return the dataset if it is prepared, at any size, and unchanged. Fetch, decode and write nothing."""
-    if named := named_source(source):
-        path = named.fetched()
-    else:
-        path = local_path(str(source))
+    named = named_source(source)
+    path = named.fetched() if named else local_path(str(source))
     if path is None:
         return None
     dataset = Memo(path, LocalData(path, columns).state().value, splits).recall()

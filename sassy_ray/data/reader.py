@@ -24,7 +24,7 @@ def fetch(source: str | Path | Source) -> Path:
 
 
 def read_split(source: str | Path | Source, split: str, *, labelled: bool = True) -> list[ListedImage]:
-    """Return one split of a folder, a zip file or a named source. Unless `labelled`, labels may be missing."""
+    """List one split of a folder, a zip file or a named source. It needs labels only if `labelled`."""
     with open_catalogue(find_layout(fetch(source))) as catalogue:
         _FolderReader(catalogue, labelled).add(split)
         return list(catalogue.images(split))

@@ -39,7 +39,10 @@ def _attach(
     is_merged: bool,
     needs_images: bool,
 ) -> None:
-    """Give each scene, which comes with its file's path, to its image. `needs_images` refuses one with none."""
+    """Give each scene to its image. `scenes` pairs each with the path of its file.
+
+    With `needs_images`, a scene whose image is missing is an error.
+    """
     missing = []
     conflicts = []
     for path, scene in scenes:

@@ -71,7 +71,10 @@ def _compute_unedited(
 
 
 def _compute_edited(setup: TrialSetup, split: str, edits: TrainingSet, on: device) -> list[np.ndarray]:
-    """Compute the features of edited images. Their file is named after all of them, so its batches are fixed."""
+    """Compute the features of edited images.
+
+    Their file is named after all of its images, so they are always computed in the same batches.
+    """
     images = setup.dataset.images(split, setup.training.image_size)
     batches = (
         np.stack([edits.image(images, row) for row in rows]) for rows in _batches(edits.rows, _batch_size(on))

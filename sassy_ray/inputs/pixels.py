@@ -30,7 +30,7 @@ def network_input(images: Tensor) -> Tensor:
 
 
 class ImageFeed(Feed):
-    """Augments images. A flip and a crop depend on the seed, the epoch and the image, and not on the batch."""
+    """Augments images. A flip and a crop depend on the seed, the epoch and the image, not on the batch."""
 
     def start_epoch(self, epoch: int) -> None:
         if self.setup.training.augment != "none":

@@ -1,3 +1,5 @@
+"""Datasets that are laid out in folders: what is read, what is refused, and what the cache keeps."""
+
 import json
 import os
 import pickle
@@ -19,8 +21,8 @@ from sassy_ray.clevr.scenes.objects import scene_table
 from sassy_ray.clevr.scenes.rules import confounder_flag
 from sassy_ray.common.cache import require_room
 from sassy_ray.common.errors import InputError
-from sassy_ray.data import arrays, files
-from sassy_ray.data.dataset import FOLDER
+from sassy_ray.data import caching, files
+from sassy_ray.data.image_store import FOLDER
 from sassy_ray.data.images import load_images
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import peek, prepare
@@ -55,9 +57,10 @@ def edit_scenes(folder, edit, split="train"):
     merged(folder, split).write_text(json.dumps({"scenes": scenes}))
 
 
-def remove(folder, pattern):
-    for file in list(folder.glob(pattern)):
-        file.unlink()
+def remove(folder, *patterns):
+    for pattern in patterns:
+        for file in list(folder.glob(pattern)):
+            file.unlink()
 
 
 def move_images(folder, target, pattern="*/images/*.png"):
@@ -76,21 +79,35 @@ def test_rows_and_pixels(toy):
     assert (dataset.name, dataset.classes, dataset.rendered) == ("toy", 3, False)
     assert dataset.counts == {"train": 6, "val": 3, "test": 3} and dataset.archive_sha256 is None
     for split in SPLITS:
-        scenes, rows = scenes_of(toy, split), dataset.split(split)
+        scenes = scenes_of(toy, split)
+        rows = dataset.split(split)
         assert rows.names.tolist() == [scene["image_filename"] for scene in scenes]
         assert rows.labels.tolist() == [scene["class_id"] for scene in scenes]
         assert np.array_equal(rows.tables, [scene_table(scene) for scene in scenes])
         assert (rows.labels.dtype, rows.tables.dtype, rows.confounder_holds.dtype) == ("i8", "f4", "i1")
         for size in (8, 5):
             images = dataset.images(split, size)
-            assert isinstance(images, np.memmap) and not images.flags.writeable
+            assert images.shape == (len(scenes), size, size, 3) and images.dtype == np.uint8
             assert np.array_equal(images, load_images([toy / split / "images" / n for n in rows.names], size))
     assert dataset.split("train").confounder_holds.tolist() == [1, 1, 1, 1, -1, -1]
 
 
+@pytest.mark.parametrize("which", [2, -1, slice(1, 4), np.array([5, 0, 0]), np.arange(6) % 2 == 0])
+def test_images_are_indexed_like_an_array(toy, which):
+    images = prepare(toy, [4]).images("train", 4)
+    assert np.array_equal(images[which], np.stack(list(images))[which])
+
+
+def test_the_cached_images_cannot_be_written_to(toy):
+    images = prepare(toy, [4]).images("train", 4)
+    with pytest.raises(ValueError, match="read-only"):
+        images[0][:] = 0
+
+
 def test_the_real_sample(reference, empty_cache):
     dataset = prepare(reference / "clevr-hans3-sample", [128])
-    expected, test = np.load(reference / "slot-attention/expected.npz"), dataset.split("test")
+    expected = np.load(reference / "slot-attention/expected.npz")
+    test = dataset.split("test")
     rows = [test.names.tolist().index(name) for name in expected["names"]]
     assert np.array_equal(dataset.images("test", 128)[rows], expected["images"])
     assert all(np.bincount(dataset.split(split).labels).tolist() == [20] * 3 for split in SPLITS)
@@ -151,6 +168,11 @@ def windows_zip(toy):
     return toy.parent / "windows.ZIP"
 
 
+def zip_with_litter(toy):
+    litter(toy)
+    return write_zip(toy)
+
+
 def read_only(toy):
     for path in (toy, *toy.rglob("*")):
         path.chmod(0o555)
@@ -175,7 +197,7 @@ def linked(toy):
 
 BENIGN = {
     "zip": write_zip,
-    "zip with litter": lambda toy: litter(toy) or write_zip(toy),
+    "zip with litter": zip_with_litter,
     "valid": lambda toy: os.renames(toy / "val", toy / "valid"),
     "Validation": lambda toy: os.renames(toy / "val", toy / "Validation"),
     "spaces and accents": lambda toy: toy.rename(toy.parent / "données [à] moi"),
@@ -216,11 +238,8 @@ def test_plain_class_folders(toy, folders, order):
     for source in (toy, write_zip(toy)):
         dataset = prepare(source, [4])
         val = dataset.split("val")
-        assert val.names.tolist() == [f"{folders[c]}/0.png" for c in order] and val.labels.tolist() == [
-            0,
-            1,
-            2,
-        ]
+        assert val.names.tolist() == [f"{folders[c]}/0.png" for c in order]
+        assert val.labels.tolist() == [0, 1, 2]
         assert val.tables is None and val.confounder_holds.tolist() == [-1] * 3
         assert np.array_equal(dataset.images("val", 4), pixels[order])
 
@@ -260,7 +279,8 @@ def test_the_number_of_classes_comes_from_the_data(tmp_path):
 
 
 def test_the_original_clevr_layout(toy, tmp_path):
-    scenes, clevr = scenes_of(toy), tmp_path / "CLEVR_v1.0"
+    scenes = scenes_of(toy)
+    clevr = tmp_path / "CLEVR_v1.0"
     for index, scene in enumerate(scenes):
         name = f"CLEVR_train_{index:06d}.png"
         os.renames(toy / "train/images" / scene["image_filename"], clevr / "images/train" / name)
@@ -313,7 +333,8 @@ def first_object(changes):
 
 def zip_with(name):
     def spoil(toy):
-        with zipfile.ZipFile(path := write_zip(toy), "a") as archive:
+        path = write_zip(toy)
+        with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(name, b"x")
         return path
 
@@ -333,16 +354,16 @@ BAD = {  # what the message must say, and what leads to it
     "valid could both be the val folder": lambda toy: (toy / "valid").mkdir(),
     "several datasets": lambda toy: [os.renames(toy / s, toy / s.upper()[::-1] / s) for s in SPLITS],
     f"has no {FIRST}, which .*scenes_val.json lists": lambda toy: remove(toy, f"val/images/{FIRST}"),
-    f"has no {LAST}, which .*000.json": lambda toy: scene_files_only(toy) or remove(toy, f"val/*/{LAST}"),
+    f"has no {LAST}, which .*000.json": lambda toy: (scene_files_only(toy), remove(toy, f"val/*/{LAST}")),
     f"{LAST} is truncated": lambda toy: cut(toy / "test/images" / LAST),
     "read .*gone.png: No such file": lambda toy: (toy / "val/images/gone.png").symlink_to("nowhere"),
     "circular link": lambda toy: (toy / "val/images/loop").symlink_to("."),
     "share a name": lambda toy: (toy / "val/images" / FIRST).with_suffix(".PNG").touch(),
     "scenes_val.json is not valid JSON": lambda toy: cut(merged(toy, "val")),
     "000000.json is not valid JSON": lambda toy: scene_file_says(toy, "{"),
-    "train has no image of class 1": lambda toy: remove(toy, "train/*.json") or remove(toy, "train/*/*_1_*"),
-    "train has no image of class 2": lambda toy: remove(toy, "train/*.json") or remove(toy, "train/*/*_2_*"),
-    "two classes or more": lambda toy: remove(toy, "*/*.json") or remove(toy, "*/*/*_[12]_*"),
+    "train has no image of class 1": lambda toy: remove(toy, "train/*.json", "train/*/*_1_*"),
+    "train has no image of class 2": lambda toy: remove(toy, "train/*.json", "train/*/*_2_*"),
+    "two classes or more": lambda toy: remove(toy, "*/*.json", "*/*/*_[12]_*"),
     f"{FIRST} disagree: its file name says class 0 and .*train.json says class 1": first_scene(class_id=1),
     "000000.json says class 2": lambda toy: scene_file_says(toy, '{"class_id": 2}'),
     "its folder, 1, says class 1": lambda toy: move_images(toy, lambda c, _: f"{c + 1}/*"),
@@ -386,10 +407,12 @@ def test_limits(toy, monkeypatch, limit):
 
 @given(st.integers(0, 999))
 def test_a_damaged_zip_is_refused_or_harmless(original, seed):
-    archive, rng = write_zip(original), np.random.default_rng(seed)
+    archive = write_zip(original)
+    rng = np.random.default_rng(seed)
     data = bytearray(archive.read_bytes())
-    data[rng.integers(data.index(b"PK\1\2") * (seed % 2), len(data))] ^= 1 << rng.integers(8)
-    archive.write_bytes(data)  # half of the time, the damage is in the index
+    start = data.index(b"PK\1\2") if seed % 2 else 0  # half of the time, the damage is in the index
+    data[rng.integers(start, len(data))] ^= 1 << rng.integers(8)
+    archive.write_bytes(data)
     try:
         dataset = prepare(archive, [4])
     except InputError as error:
@@ -404,7 +427,8 @@ def test_a_damaged_zip_is_refused_or_harmless(original, seed):
 
 def repaint(toy):
     """Swap two images' bytes, and hide it as well as a user can."""
-    one, other = toy / "val/images" / FIRST, toy / "test/images" / FIRST
+    one = toy / "val/images" / FIRST
+    other = toy / "test/images" / FIRST
     for file, data in ((one, other.read_bytes()), (other, one.read_bytes())):
         stat = file.stat()
         file.write_bytes(data)
@@ -440,17 +464,19 @@ def test_work_is_done_once(toy, empty_cache, capsys):
     assert [file.stat().st_ino for file in dataset.files(4)] == written
 
 
-def test_a_damaged_cache_file_is_made_again(toy):
-    file = prepare(toy, [4]).files(4)[-1]
-    whole = file.read_bytes()
-    cut(file)
-    assert prepare(toy, [4]).files(4)[-1].read_bytes() == whole
+@pytest.mark.parametrize("damage", [cut, os.remove])
+@pytest.mark.parametrize("name", ["rows.npy", "splits.npz", "4.npy"])
+def test_a_damaged_cache_file_is_made_again(toy, name, damage):
+    whole = {file: file.read_bytes() for file in prepare(toy, [4]).files(4)}
+    damage(next(file for file in whole if file.name == name))
+    assert {file: file.read_bytes() for file in prepare(toy, [4]).files(4)} == whole
 
 
 def test_another_node_needs_only_the_files(toy, tmp_path, empty_cache, monkeypatch):
     dataset = prepare(toy, [4])
-    sent, pixels = pickle.dumps(dataset), np.array(dataset.images("val", 4))
-    assert os.fsencode(tmp_path) not in sent and len(dataset.files(None)) == 3
+    sent = pickle.dumps(dataset)
+    pixels = np.array(dataset.images("val", 4))
+    assert os.fsencode(tmp_path) not in sent and len(dataset.files(None)) == 2
     for file in dataset.files(4):
         os.renames(file, tmp_path / "node" / file.relative_to(empty_cache))
     monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "node"))
@@ -466,8 +492,13 @@ def test_concurrent_callers_decode_once(toy, capsys):
 
 
 def test_an_edit_during_preparation_is_not_cached(toy, empty_cache, monkeypatch):
-    stream = arrays.stream_images
-    monkeypatch.setattr(arrays, "stream_images", lambda *arguments: repaint(toy) or stream(*arguments))
+    stream_images = caching.stream_images
+
+    def disturbed(*arguments):
+        repaint(toy)
+        return stream_images(*arguments)
+
+    monkeypatch.setattr(caching, "stream_images", disturbed)
     with pytest.raises(InputError, match="changed while it was being read"):
         prepare(toy, [4])
     assert cache_files(empty_cache) == []
@@ -498,16 +529,17 @@ renames = int(sys.argv[2])
 
 def count(event, _):
     global renames
-    renames -= event == "os.rename"
-    if renames < 0 and event == "os.rename":
-        os.kill(os.getpid(), 9)
+    if event == "os.rename":
+        if renames == 0:
+            os.kill(os.getpid(), 9)
+        renames -= 1
 
 sys.addaudithook(count)
 prepare(sys.argv[1], [4])
 """
 
 
-@pytest.mark.parametrize("renames", [0, 2, 6])
+@pytest.mark.parametrize("renames", [0, 2, 3])
 def test_a_kill_leaves_no_false_entry(toy, empty_cache, tmp_path, monkeypatch, renames):
     assert subprocess.run([sys.executable, "-c", KILLED, toy, str(renames)]).returncode == -9
     assert peek(toy) is None and any("partial" in name for name in cache_files(empty_cache))
@@ -518,7 +550,8 @@ def test_a_kill_leaves_no_false_entry(toy, empty_cache, tmp_path, monkeypatch, r
 
 
 def test_old_partial_files_of_other_datasets_are_removed(toy, empty_cache):
-    (folder := empty_cache / FOLDER / "other").mkdir(parents=True)
+    folder = empty_cache / FOLDER / "other"
+    folder.mkdir(parents=True)
     for name in (".old.partial.npy", ".new.partial.npy"):
         (folder / name).touch()
     os.utime(folder / ".old.partial.npy", (0, 0))

@@ -1,3 +1,5 @@
+"""Downloads, from a server on this machine that fails in the ways that real ones do."""
+
 import hashlib
 import io
 import json
@@ -16,7 +18,8 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.data import download as module
 from sassy_ray.data.download import download, downloaded_sha256, is_downloaded
 from sassy_ray.data.preparation import peek, prepare
-from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS, Remote
+from sassy_ray.data.published import PublishedDataset
+from sassy_ray.data.sources import SOURCES, Remote
 
 BODY = random.Random(0).randbytes(300_000)
 OTHER = random.Random(1).randbytes(300_000)
@@ -27,7 +30,9 @@ class Handler(BaseHTTPRequestHandler):
     """Follows `server.script`, a step per request: a status, or ("cut", bytes to send). Then it behaves."""
 
     def do_GET(self):
-        server, body, start = self.server, self.server.body, 0
+        server = self.server
+        body = server.body
+        start = 0
         server.ranges.append(self.headers["Range"])
         step = server.script.pop(0) if server.script else ("cut", None)
         if isinstance(step, int):
@@ -54,10 +59,12 @@ class Handler(BaseHTTPRequestHandler):
 class DSpace(Handler):
     """A repository with one file, whose old link answers with the status `server.link`."""
 
-    ID, API = "8d33bdfb-0000-43e6-a93a-f445b7e8a1e2", "/server/api/core/bitstreams"
+    ID = "8d33bdfb-0000-43e6-a93a-f445b7e8a1e2"
+    API = "/server/api/core/bitstreams"
 
     def do_GET(self):
-        server, url = self.server, urlsplit(self.path)
+        server = self.server
+        url = urlsplit(self.path)
         server.paths.append(url.path)
         is_link = url.path.startswith("/bitstream/")
         if url.path == f"{self.API}/{self.ID}/content" or (is_link and server.link == 200):
@@ -80,7 +87,10 @@ def server(empty_cache, monkeypatch):
     monkeypatch.setattr(module, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.body, server.script, server.ranges, server.claimed = BODY, [], [], None
+        server.body = BODY
+        server.script = []
+        server.ranges = []  # the Range header of each request so far
+        server.claimed = None  # a false Content-Length
         server.heeds_range = server.heeds_if_range = server.tags = True
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         yield server
@@ -89,6 +99,11 @@ def server(empty_cache, monkeypatch):
 
 def remote(server, sha256=None, name="weights.pt"):
     return Remote(f"http://127.0.0.1:{server.server_port}/{name}", sha256, len(BODY), "--slot-weights")
+
+
+def publish(patch, name, file, counts):
+    """Make --data take this name for a remote archive, until the MonkeyPatch is undone."""
+    patch.setitem(SOURCES._things, name, PublishedDataset(name, file, counts))
 
 
 def refused(file, cause):
@@ -124,7 +139,8 @@ def test_resumes_in_a_later_run_even_after_an_error_page(server):
 
 
 def test_a_server_that_ignores_ranges(server):
-    server.heeds_range, server.script = False, [("cut", 100_000)]
+    server.heeds_range = False
+    server.script = [("cut", 100_000)]
     assert download(remote(server)).read_bytes() == BODY
 
 
@@ -162,7 +178,7 @@ def test_failures_name_the_url_the_cause_and_the_option(server, state, cause, re
     vars(server).update(state)
     refused(remote(server, HASH), cause)
     assert len(server.ranges) == requests
-    server.body, server.script, server.claimed = BODY, [], None
+    vars(server).update(body=BODY, script=[], claimed=None)
     assert download(remote(server, HASH)).read_bytes() == BODY
 
 
@@ -182,18 +198,20 @@ def test_concurrent_callers_share_one_download(server):
 
 def test_a_named_dataset(server, tmp_path, monkeypatch):
     folder = write_dataset(tmp_path / "toy")
-    archive, file = write_zip(folder).read_bytes(), remote(server, name="Toy.zip")
-    monkeypatch.setitem(DATASETS, "toy-hans", file)
+    archive = write_zip(folder).read_bytes()
+    file = remote(server, name="Toy.zip")
+    publish(monkeypatch, "toy-hans", file, (18, 9, 9))
     assert peek("toy-hans") is None and not server.ranges
     middle = archive.index(b"IDAT") + 50
-    for server.body in (archive[:-100], archive[:middle] + b"damage" + archive[middle + 6 :]):
+    for damaged in (archive[:-100], archive[:middle] + b"damage" + archive[middle + 6 :]):
+        server.body = damaged
         refused(file, "archive")
 
     server.body = archive
     dataset = prepare("toy-hans", [8])
     assert (dataset.name, dataset.archive_sha256) == ("toy-hans", hashlib.sha256(archive).hexdigest())
     assert dataset == peek("toy-hans") and dataset.digest == prepare(folder, []).digest
-    monkeypatch.setitem(PUBLISHED_COUNTS, "toy-hans", (18, 9, 12))
+    publish(monkeypatch, "toy-hans", file, (18, 9, 12))
     with pytest.raises(InputError, match=r"holds \(18, 9, 9\)"):
         prepare("toy-hans", [8])
 
@@ -201,11 +219,15 @@ def test_a_named_dataset(server, tmp_path, monkeypatch):
 @pytest.fixture
 def dspace(server):
     """The published datasets' links, on that server."""
-    server.RequestHandlerClass, server.paths, server.link = DSpace, [], 301
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+    server.RequestHandlerClass = DSpace
+    server.paths = []
+    server.link = 301
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("image", BODY)
     server.body = content.getvalue()
-    return [remote(server, name=urlsplit(each.url).path[1:]) for each in DATASETS.values()]
+    links = [SOURCES[name].remote.url for name in ("clevr-hans3", "clevr-hans7")]
+    return [remote(server, name=urlsplit(link).path[1:]) for link in links]
 
 
 @pytest.mark.parametrize("link", [200, 301, 404])

@@ -1,3 +1,5 @@
+"""Decoding and resizing images, in each format and with each kind of damage."""
+
 import io
 
 import numpy as np
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.data.images import in_threads, load_images
+from sassy_ray.common.threads import in_threads
+from sassy_ray.data.images import load_images
 
 
 def load_image(file, size):
@@ -75,7 +78,8 @@ def test_refusals(tmp_path):
 
 @given(st.sampled_from(["PNG", "JPEG"]), st.floats(0, 0.999), st.booleans())
 def test_damage_is_refused_or_harmless(tmp_path_factory, kind, where, flip):
-    file, buffer = tmp_path_factory.mktemp("image") / "a.img", io.BytesIO()
+    file = tmp_path_factory.mktemp("image") / "a.img"
+    buffer = io.BytesIO()
     Image.fromarray(PIXELS).save(buffer, kind)
     data = bytearray(buffer.getvalue())
     at = int(len(data) * where)

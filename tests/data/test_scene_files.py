@@ -1,3 +1,5 @@
+"""Reading a merged file of scenes a piece at a time."""
+
 import json
 from unittest import mock
 

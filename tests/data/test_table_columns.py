@@ -7,7 +7,7 @@ import pytest
 from toy_data import write_photos, write_table
 
 from sassy_ray import InputError
-from sassy_ray.data.dataset import Columns
+from sassy_ray.data.columns import Columns
 from sassy_ray.data.preparation import identify, prepare
 
 
@@ -23,11 +23,12 @@ def table(tmp_path):
 
 @pytest.mark.parametrize("other", ["photo_id", "PhotoID", "image_id", "picture"])
 def test_of_two_ids_the_image_is_the_only_one_that_names_files(table, rows, other):
-    ids, rest = rows.filename.str[7:-4], rows.drop(columns="filename").assign(owner_id="001")
+    ids = rows.filename.str[7:-4]
+    rest = rows.drop(columns="filename").assign(owner_id="001")
     write_table(table, rest.assign(id=rows.index + 500, **{other: ids}))
-    assert identify(table).columns.image == other.lower()
+    assert identify(table).columns.image_column == other.lower()
     write_table(table, rest.assign(id=ids, **{other: rows.index + 500}))
-    assert identify(table).columns.image == "id"
+    assert identify(table).columns.image_column == "id"
     write_table(table, rest.assign(id=ids.tolist()[::-1], **{other: ids}))
     with pytest.raises(InputError, match=f"any of id, {other.lower()}. Choose with --image-column"):
         identify(table)
@@ -38,7 +39,7 @@ def test_of_two_ids_the_image_is_the_only_one_that_names_files(table, rows, othe
 def test_a_group_column_does_not_stand_in_for_a_missing_label(table, rows, group, groups):
     write_table(table, rows.drop(columns="label").rename(columns={"place": group}))
     with pytest.raises(InputError, match="no column left for the label"):
-        identify(table, Columns(groups=groups))
+        identify(table, Columns(group=groups))
     assert identify(table, Columns(group)).class_names == ["indoors", "outdoors"]
 
 
@@ -72,7 +73,8 @@ def test_a_column_in_two_spellings_is_refused(table, rows, name):
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_a_table_with_no_rows_is_refused(tmp_path, rows, kind):
-    getattr(rows[:0], f"to_{kind}")(file := tmp_path / f"t.{kind}", index=False)
+    file = tmp_path / f"t.{kind}"
+    getattr(rows[:0], f"to_{kind}")(file, index=False)
     for source in file, tmp_path:
         with pytest.raises(InputError, match=f"t.{kind} has a header and no rows"):
             identify(source)
@@ -83,7 +85,8 @@ def test_a_table_with_no_rows_is_refused(tmp_path, rows, kind):
 @pytest.mark.parametrize("column", ["filename", "label", "note"])
 def test_rows_between_stray_quotes_are_not_lost(table, rows, column, suffix, ends):
     rows = rows.assign(filename=rows.filename.str[:-4] + suffix, note="fine")
-    rows.loc[3, column], rows.loc[6, column] = '"' + rows[column][3], rows[column][6] + '"'
+    rows.loc[3, column] = '"' + rows[column][3]
+    rows.loc[6, column] = rows[column][6] + '"'
     table.write_bytes(ends.join(map(",".join, [rows.columns, *rows.to_numpy()])).encode())
     with pytest.raises(InputError, match="a cell in row 5 runs on into the next rows"):
         identify(table)
@@ -108,7 +111,8 @@ def test_numbered_classes_are_named_by_folders_that_match_them(tmp_path, table, 
     paths = homes(rows) + rows.filename.str[6:]
     for old, new in zip(rows.filename, paths, strict=True):
         os.renames(tmp_path / old, tmp_path / new)
-    y = (rows.label == "cat") * 1
+    y = (rows.label == "cat").astype(int)
     write_table(table, rows.assign(filename=paths, label=y, noisy=y.where(rows.index > 0, 0)))
     data = identify(table)
-    assert data.class_names == names and data.test_digest == identify(table, Columns("noisy")).test_digest
+    assert data.class_names == names
+    assert data.test_digest == identify(table, Columns("noisy")).test_digest

@@ -8,7 +8,7 @@ import pytest
 from toy_data import write_photos, write_table, write_zip
 
 from sassy_ray import InputError
-from sassy_ray.data.dataset import Columns
+from sassy_ray.data.columns import Columns
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import identify, prepare
 from sassy_ray.data.summary import summarise
@@ -26,18 +26,20 @@ def rows(folder):
 
 
 def write_splits(folder, rows, **names):
-    """Tables with no split column. Splits that are given the same name share one."""
+    """Write tables with no split column. Splits that are given the same name share one."""
     for name, some in rows.groupby(rows.split.map(names)):
         write_table(folder / f"{name}.csv", some.drop(columns="split"))
 
 
 def moved(folder, rows, paths):
+    """Move each row's image to its new path, and return the rows with those paths."""
     for old, new in zip(rows.filename, paths, strict=True):
         os.renames(folder / old, folder / new)
     return rows.assign(filename=paths)
 
 
 def assert_kept(source, rows, splits=SPLITS):
+    """Check that every image is read, and that these splits hold what the rows say. Return the dataset."""
     data = prepare(source, [])
     assert sum(data.counts.values()) == len(rows)
     for split in splits:
@@ -188,9 +190,10 @@ def test_a_missing_folder_is_not_replaced_from_another_split(folder, rows):
         identify(folder)
 
 
-def test_val_may_be_drawn_from_the_train_folder(folder, rows):
+def test_val_may_be_taken_from_the_train_folder(folder, rows):
     moved(folder, rows, rows.split.replace("val", "train") + rows.filename.str[6:])
-    write_table(folder / "t.csv", rows := rows.assign(filename=rows.filename.str[7:]))
+    rows = rows.assign(filename=rows.filename.str[7:])
+    write_table(folder / "t.csv", rows)
     assert not assert_kept(folder, rows).notes
 
 
@@ -222,4 +225,4 @@ def test_groups_that_only_val_and_test_have_get_a_warning(folder, rows, capsys):
     summarise(prepare(folder, []))
     said = " ".join(capsys.readouterr().err.split())
     assert "warning: val.csv has a column place that train.csv lacks, so there are no groups" in said
-    assert not identify(folder, Columns(groups=["none"])).notes
+    assert not identify(folder, Columns(group=["none"])).notes

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,11 @@ from PIL import Image
 from toy_data import write_photos, write_table, write_zip
 
 from sassy_ray import Grid, InputError
-from sassy_ray.config.request import Options, make_request
-from sassy_ray.data.dataset import Columns
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
+from sassy_ray.data.columns import Columns
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.listing import Listing
 from sassy_ray.data.preparation import identify, prepare
-from sassy_ray.data.reader import Entry
 from sassy_ray.data.summary import summarise
 
 
@@ -43,7 +41,7 @@ def test_the_clean_table(photos):
     assert val.names.tolist() == listed.filename.tolist()
     assert [data.class_names[label] for label in val.labels] == listed.label.tolist()
     assert [data.group_values[value] for value in val.attributes] == ("place " + listed.place).tolist()
-    assert (data.images("val", 4)[val.labels == 0, ..., 0] > 190).all()
+    assert (data.images("val", 4)[val.labels == 0][..., 0] > 190).all()
 
 
 SAVED = {
@@ -82,9 +80,11 @@ CELLS = [
 )
 def test_a_table_as_people_save_it(photos, tmp_path_factory, ways, delimiter, ends):
     text = (photos / "labels.csv").read_text()
-    for way in filter(None, [*filter(ways.__contains__, CELLS), delimiter, ends]):
-        text = SAVED[way](text)
-    (folder := tmp_path_factory.mktemp("saved")).joinpath("images").symlink_to(photos / "images")
+    for way in [*sorted(ways, key=CELLS.index), delimiter, ends]:
+        if way:
+            text = SAVED[way](text)
+    folder = tmp_path_factory.mktemp("saved")
+    (folder / "images").symlink_to(photos / "images")
     (folder / "t.csv").write_bytes(text.encode())
     assert identify(folder / "t.csv").digest == identify(photos).digest
 
@@ -112,7 +112,10 @@ def test_labels_stay_text(folder, rows, kind, cat, dog, names):
 
 
 def numbered(rows):
-    return rows.split.map(SPLITS.index), (rows.label == "dog") * 1, (rows.place == "outdoors") * 1
+    """Return the rows' splits, labels and places as numbers."""
+    labels = (rows.label == "dog").astype(int)
+    places = (rows.place == "outdoors").astype(int)
+    return rows.split.map(SPLITS.index), labels, places
 
 
 def waterbirds(folder, rows):
@@ -139,7 +142,7 @@ def celeba(folder, rows):
         folder / "list_eval_partition.csv", pd.DataFrame({"image_id": names, "partition": split})[::-1]
     )
     write_table(folder / "list_bbox.csv", {"image_id": names, "x_1": 3})
-    return Columns("Blond_Hair", ["Male"])
+    return Columns(label="Blond_Hair", group=["Male"])
 
 
 def hugging_face(folder, rows):
@@ -164,22 +167,29 @@ def kaggle(folder, rows):
 
 @pytest.mark.parametrize("form", [waterbirds, subpopbench, celeba, hugging_face, kaggle])
 def test_the_forms_that_people_have(photos, folder, rows, form):
-    columns, clean = form(folder, rows) or Columns(), prepare(photos, [4])
+    columns = form(folder, rows) or Columns()
+    clean = prepare(photos, [4])
     for source in folder, write_zip(folder):
         data = prepare(source, [4], columns)
-        assert data.pixels == clean.pixels
-        assert [note.endswith("list_bbox.csv.") for note in data.notes] == [True] * (form is celeba)
+        assert data.index().store == clean.index().store
+        if form is celeba:
+            (note,) = data.notes
+            assert note.endswith("list_bbox.csv.")
+        else:
+            assert not data.notes
         for split in SPLITS:
+            assert np.array_equal(data.images(split, 4), clean.images(split, 4))
             assert data.split(split).labels.tolist() == clean.split(split).labels.tolist()
             assert data.split(split).attributes.tolist() == clean.split(split).attributes.tolist()
-    assert make_request(Grid(), Options(data=folder, models=["pure_resnet18"])).settings.preset == "own"
+    assert resolve(Grid(), Options(data=folder, models=["pure_resnet18"])).preset.name == "own"
 
 
 def test_other_labels_are_other_data_with_the_same_images(folder, rows):
     write_table(folder / "t.csv", rows.assign(crowd=rows.label.where(rows.index > 2, "dog")))
-    clean, crowd = prepare(folder, [4]), prepare(folder, [4], Columns("crowd", true_label="label"))
+    clean = prepare(folder, [4])
+    crowd = prepare(folder, [4], Columns(label="crowd", true_label="label"))
     assert clean.digest != crowd.digest and clean.test_digest == crowd.test_digest
-    assert clean.file("train", 4) == crowd.file("train", 4)
+    assert clean.index().store == crowd.index().store
     assert crowd.split("train").truths.tolist() == clean.split("train").labels.tolist()
     assert (crowd.split("train").labels != crowd.split("train").truths).sum() == 3
 
@@ -225,27 +235,11 @@ def test_what_was_understood_is_said(folder, rows, capsys):
     assert "too few test images to score a group well" in said
 
 
-@given(st.lists(st.integers(0, 150), min_size=1, max_size=200), st.randoms())
-def test_made_splits_are_stratified_keep_copies_together_and_ignore_the_order(images, random):
-    images = [(content % 3, content // 3 % 2, content) for content in images]
-
-    def split(order):
-        entries = [Entry(str(content), label, None, None, None, group) for label, group, content in order]
-        listing = Listing({"train": entries.__iter__}, contents={"train": [bytes([c]) for *_, c in order]})
-        listing._divide("train", {"test": 0.15, "val": 0.15})
-        return {name: {(e.label, e.group, e.name) for e in listing.entries(name)} for name in SPLITS}
-
-    made = split(images)
-    assert made == split(random.sample(images, len(images)))
-    assert sum(map(len, made.values())) == len(set(images))
-    for group, size in Counter(image[:2] for image in set(images)).items():
-        train, val, test = (sum(image[:2] == group for image in made[name]) for name in SPLITS)
-        assert train and (size < 3 or (abs(val - 0.15 * size) < 1 and val == test > 0))
-
-
 def in_folders(tmp_path, classes, splits=SPLITS):
+    """Write class folders within these splits, or at the top if there are none."""
+    rest = "train" if splits else ""
     for row in write_photos(tmp_path / "flat", (4, 1, 1), classes):
-        split = row["split"] if row["split"] in splits else "train" * bool(splits)
+        split = row["split"] if row["split"] in splits else rest
         os.renames(
             tmp_path / "flat" / row["filename"],
             tmp_path / "data" / split / row["label"] / row["filename"][7:],
@@ -263,7 +257,7 @@ def test_class_folders_of_any_name_with_any_splits(tmp_path, classes, splits):
         assert data.class_names == classes and sum(data.counts.values()) == 12 * len(classes)
         assert all(set(data.split(split).labels) == set(range(len(classes))) for split in SPLITS)
         assert bool(data.notes) == (splits != SPLITS)
-    assert make_request(Grid(), Options(data=folder)).settings.preset == "paper"
+    assert resolve(Grid(), Options(data=folder)).preset.name == "paper"
 
 
 def test_a_dangling_class_folder_is_an_error_and_an_empty_one_a_warning(tmp_path, capsys):

@@ -1,9 +1,11 @@
+"""Messages about datasets in folders and archives, and about files of weights."""
+
 import shutil
 import zipfile
 from pathlib import Path
 
 import torch
-from data.test_download import server  # noqa: F401
+from data.test_download import publish, server  # noqa: F401
 from PIL import Image
 from remedies.harness import AGAIN, IMAGE, SCENES, Case, call, edited, following, patched, variable
 from safetensors.torch import load_file
@@ -11,7 +13,7 @@ from toy_data import write_dataset, write_zip
 
 from sassy_ray import ResNet18
 from sassy_ray.data import preparation
-from sassy_ray.data.sources import DATASETS, PUBLISHED_COUNTS, Remote
+from sassy_ray.data.sources import Remote
 
 FETCH = "$ rm -r data; cp -r sound data"
 RESTORE = f"$ cp {IMAGE.replace('data', 'sound')} {IMAGE}"
@@ -65,16 +67,18 @@ def unreadable(user):
 
 
 def meanwhile(step):
-    """Happens once, as the images are about to be decoded."""
+    """Take a step once, just as the images are about to be decoded."""
 
     def arrange(user):
-        real, steps = preparation.write_arrays, [step]
+        cache_listed = preparation.cache_listed
+        steps = [step]
 
         def disturbed(*arguments, **keywords):
-            user.do(steps and steps.pop())
-            return real(*arguments, **keywords)
+            if steps:
+                user.do(steps.pop())
+            return cache_listed(*arguments, **keywords)
 
-        user.patch.setattr(preparation, "write_arrays", disturbed)
+        user.patch.setattr(preparation, "cache_listed", disturbed)
 
     return [variable("SASSY_CACHE_DIR", "cache"), arrange]
 
@@ -86,8 +90,7 @@ def served(*script, per_class=(2, 1, 1)):
         host.body = write_zip(write_dataset("served", per_class).absolute()).read_bytes()
         host.script = list(script)
         remote = Remote(f"http://127.0.0.1:{host.server_port}/Toy.zip", None, 1, "--data")
-        user.patch.setitem(DATASETS, "clevr-hans3", remote)
-        user.patch.setitem(PUBLISHED_COUNTS, "clevr-hans3", (6, 3, 3))
+        publish(user.patch, "clevr-hans3", remote, (6, 3, 3))
 
     return [serve, "--data clevr-hans3"]
 

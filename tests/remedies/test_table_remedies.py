@@ -123,7 +123,7 @@ CASES = [
     Case("Use the labels' own spelling, or leave them empty", true_labels(lambda c: c.replace("cat", "Cat")),
          true_labels(lambda c: c), true_labels(lambda c: c.replace("cat", ""))),
     Case("Pass --label if a table of images", table_in_data, "--label label"),
-    Case("Choose another column", [patched("data.tables.MAX_GROUP_VALUES", 2), CLEAN, "--group filename"],
+    Case("Choose another column", [patched("data.tables.rows.MAX_GROUP_VALUES", 2), CLEAN, "--group filename"],
          "--group place"),
     Case("If that is a slip, correct it", cell("label", "Cat"), CLEAN),
     Case("Give it one named filename, or name another with --image-column",

@@ -66,7 +66,10 @@ def is_splits_file(path: str) -> bool:
 
 
 def folder_split(path: str) -> str | None:
-    """Return the split of the outermost folder that is named for one: train_images is, bullet_train is not."""
+    """Return the split of the outermost folder that is named for one.
+
+    A folder train_images is named for a split, and a folder bullet_train is not.
+    """
     for folder in path.split("/")[:-1]:
         words = _words(folder)
         if len(words) == 1 and words[0] in SPLIT_WORDS:

@@ -9,9 +9,8 @@ from sassy_ray.data.tables.files import folder_split, is_splits_file, tables_in
 from sassy_ray.data.tables.images import below_shared_folder, normal_path
 from sassy_ray.data.tables.read_table import read_cells, refuse_rows, tidy
 
-SPLIT_CELLS = SPLIT_WORDS | {
-    str(number): split for number, split in enumerate(SPLITS)
-}  # what each stands for
+# The split that each word or number in a cell stands for.
+SPLIT_CELLS = SPLIT_WORDS | {str(number): split for number, split in enumerate(SPLITS)}
 
 
 def from_column(cells: pd.DataFrame, where: str, taken: list[str | None]) -> pd.Series | None:
@@ -59,7 +58,7 @@ def from_file(table: ImageTable, path: str) -> pd.Series | None:
 
 
 def _key_column(table: ImageTable, other: pd.DataFrame, where: str) -> str | None:
-    """Return the column by which a file of splits names the rows of a table: its images, or else its first."""
+    """Return the column by which a file of splits names a table's rows: its images, or else its first."""
     if table.image_column in other:
         return table.image_column
     return find_image_column(other, None, where, table.finder.find) or next(iter(other), None)

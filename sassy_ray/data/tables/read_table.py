@@ -58,7 +58,7 @@ def tidy(cells: pd.Series) -> pd.Series:
 
 
 def refuse_rows(where: str, fault: str, is_faulty: pd.Series, shown: pd.Series, advice: str) -> None:
-    """Refuse a table if any row has a fault, naming the first few by their numbers and their `shown` cells."""
+    """Refuse a table if any row has a fault. The first few are named by number and by `shown` cell."""
     if not is_faulty.any():
         return
     cases = [

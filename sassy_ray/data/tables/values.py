@@ -30,7 +30,8 @@ def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -
     values = in_order(cells)
     if len(values) > limit:
         raise InputError(
-            f"{where}: {option} has {len(values):,} values, and the limit is {limit:,}. Choose another column."
+            f"{where}: {option} has {len(values):,} values, and the limit is {limit:,}. "
+            "Choose another column."
         )
     spellings = Counter(value.casefold() for value in values)
     if twins := [value for value in values if spellings[value.casefold()] > 1]:
