@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import torch
@@ -22,7 +23,7 @@ UNREPEATABLE = ["seconds", "node"]
 
 
 class Colours(nn.Module):
-    """Has batch norm and dropout, the two things that make resuming hard."""
+    """A tiny model with batch norm and dropout, the two things that make resuming hard."""
 
     def __init__(self, classes):
         super().__init__()
@@ -41,7 +42,7 @@ grid = Grid(models=[colours], complications=["confounder", "noise"], seeds=[0])
 
 
 def write_slot_weights(path, seed=0):
-    """Untrained, but set so that some rows of a table are present and some are not."""
+    """Write an untrained Slot Attention, set so that it finds an object in about half of its slots."""
     torch.manual_seed(seed)
     model = SlotAttention()
     with torch.no_grad():
@@ -52,48 +53,67 @@ def write_slot_weights(path, seed=0):
 
 
 def numbers(run):
-    """All that must repeat bit for bit."""
+    """Read a run's three tables, without the columns that cannot repeat bit for bit."""
     tables = {}
     for name in ("results", "epochs", "predictions"):
         table = pd.read_parquet(Path(run, f"{name}.parquet")).drop(columns=UNREPEATABLE, errors="ignore")
         table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+        if "probabilities" in table:  # as bytes, which pandas compares exactly and quickly
+            table["probabilities"] = table["probabilities"].map(np.ndarray.tobytes, na_action="ignore")
         tables[name] = table.sort_values(["model", "complication", "seed"], kind="stable", ignore_index=True)
     return tables
 
 
 def assert_same_numbers(run, other):
-    """`other` may be an earlier release's, without the last columns."""
+    """Compare two runs' tables bit for bit. `other` may lack the last columns, as an earlier release's do."""
     for ours, theirs in zip(numbers(run).values(), numbers(other).values(), strict=True):
-        pd.testing.assert_frame_equal(ours.iloc[:, : theirs.shape[1]], theirs, check_exact=True)
+        shared = ours.iloc[:, : theirs.shape[1]]
+        pd.testing.assert_frame_equal(shared, theirs, check_exact=True)
 
 
 def logged(folder, tag="loss/val"):
-    """(step, value) as TensorBoard reads them, with nothing purged."""
+    """Return a curve's (step, value) pairs as TensorBoard reads them, with nothing purged."""
     events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
     return [(event.step, event.value) for event in events.Scalars(tag)]
 
 
 def outcome(plan, trial):
+    """Return a finished trial's history, predictions, weights and curve, without its timings."""
     record = read_record(plan.storage, trial)
-    history = [{name: row[name] for name in row if name not in ("seconds", "time")} for row in record.history]
+    history = [_without_timings(row) for row in record.history]
     curve = logged(f"{plan.storage}/tensorboard/{trial.path}")
     return history, record.predictions, plan.storage.read(trial_file(trial, "weights.safetensors")), curve
 
 
+def _without_timings(row):
+    return {name: value for name, value in row.items() if name not in ("seconds", "time")}
+
+
 def stamps(run):
+    """Return when each of the trials' files was last written."""
     return {path: path.stat().st_mtime_ns for path in run.glob("trials/*/*/*/*")}
 
 
 def assert_curves_match_parquet(run):
-    for (model, complication, seed), rows in numbers(run)["epochs"].groupby(
-        ["model", "complication", "seed"]
-    ):
+    """Check that TensorBoard shows each trial's validation loss as `epochs.parquet` has it."""
+    epochs = numbers(run)["epochs"]
+    for (model, complication, seed), rows in epochs.groupby(["model", "complication", "seed"]):
         expected = list(zip(rows.epoch, rows.val_loss.astype("float32"), strict=True))
         assert logged(Path(run, "tensorboard", model, complication, str(seed))) == expected
 
 
+def with_quick_reports(patch):
+    """Make reports draw blank figures, and diagnoses run in this process. `patch` is a MonkeyPatch."""
+    from sassy_ray.analysis import canvas, figures
+
+    patch.setattr(canvas, "saved", lambda figure, file_format: file_format.encode() * 100)
+    for name in ("ranking", "figure5", "against_parameters", "learning_curves", "search_samples"):
+        patch.setattr(figures, name, lambda study: canvas.Figure())
+    patch.setattr("sassy_ray.training.isolated.run_isolated", lambda work, *_, **__: work())
+
+
 def start(*arguments, script=__file__, **environment):
-    """A sweep in a process group of its own, as a terminal would start it."""
+    """Start a sweep in a process group of its own, as a terminal would start it."""
     return subprocess.Popen(
         [sys.executable, script, *map(str, arguments)],
         env=os.environ | environment,
@@ -105,6 +125,7 @@ def start(*arguments, script=__file__, **environment):
 
 
 def wait_until(condition, process=None, limit=300):
+    """Return the condition's first true value. Fail if `process` ends, or after `limit` seconds."""
     deadline = time.monotonic() + limit
     while not (value := condition()):
         assert process is None or process.poll() is None, process.communicate()[0]
@@ -114,7 +135,7 @@ def wait_until(condition, process=None, limit=300):
 
 
 def descendants_alive(process):
-    """What a sweep from `start` has started and is still running: all of it shares the sweep's session."""
+    """List the live processes that a sweep from `start` has started. They all share its session."""
     alive = []
     for other in psutil.process_iter():
         with suppress(psutil.Error, OSError):

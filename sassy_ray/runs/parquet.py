@@ -46,10 +46,14 @@ class ParquetSink:
 
     def store(self, storage: Storage, name: str) -> None:
         """End the table, and store it as one of a run's files."""
+        storage.write(name, *self.parts())
+
+    def parts(self) -> list[Bytes]:
+        """End the table, and return the parts of its file, without reading them into memory."""
         self.writer.close()
         self._file.flush()
         content = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        storage.write(name, *_with_checksum(memoryview(content)))
+        return _with_checksum(memoryview(content))
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """The columns of a run's Parquet files.
 
-Every file of a table has the columns that are spelled out here. Each metric in `METRICS` and each field of
-`Training` adds columns after those, which are null in a file that was written without it.
+Every file of a table has the columns that are spelled out here, so spelling out another takes a migration.
+Each metric in `METRICS` and each field of `Training` adds columns after those. They take no migration, and
+are null in a file that was written without them.
 """
 
 from typing import Any, get_args

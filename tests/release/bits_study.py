@@ -1,11 +1,23 @@
-"""Every built-in model and complication, and one of a user's each. It uses the released API alone."""
+"""Small studies that between them use every built-in model, method and offline complication.
+
+Both the release and the working tree run this script, so it uses only what both have.
+
+    python bits_study.py INPUTS OUT [STUDY ...]
+"""
 
 import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 from torch import nn
+from torch.nn import functional as F
 
 import sassy_ray
-from sassy_ray import Architecture, Complication, Grid, SetTransformer, main
+from sassy_ray import Architecture, Complication, Grid, Method, SetTransformer
+from sassy_ray.cluster.connection import connected
+
+METHODS = ["erm", "reweight", "group_dro", "dfr", "jtt", "logit_adjust", "gce"]  # xil needs object tables
 
 
 class Rows(nn.Sequential):
@@ -17,15 +29,69 @@ class Rows(nn.Sequential):
         return super().forward(images).mT
 
 
+@dataclass(frozen=True)
+class Smoothing(Method):
+    amount: float = 0.1
+
+    def loss(self, logits, batch, trainer):
+        return F.cross_entropy(logits, batch.labels, label_smoothing=self.amount)
+
+
 def darken(train, share, rng):
     return train.edit(train.pick(share, rng), lambda image, rng: image * 0.2, rng)
 
 
-grid = Grid(
-    [*Grid().models, "oracle_concept_learner", Architecture("own", perception=Rows, reasoner=SetTransformer)],
-    [*Grid().complications, "small@2/3" + Complication("dark", darken)],
-    seeds=[5],
-)
+def small_network(classes):
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(144, classes))
+
+
+def backbone():
+    return nn.Sequential(nn.Conv2d(3, 12, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+rows = Architecture("rows", perception=Rows, reasoner=SetTransformer)
+small = Architecture("small", reasoner=small_network, image_size=8, augment="crop+flip", optimizer="sgd")
+frozen = Architecture("frozen", perception=backbone, frozen=True, image_size=8)
+
+GRIDS = {
+    "smoke": Grid(),
+    "scenes": Grid(
+        [
+            "perceptual_resnet18",
+            "rule_learner",
+            "logic_reasoner",
+            "oracle_concept_learner",
+            "oracle_concept_learner+xil",
+            rows,
+        ],
+        ["small@2/3" + Complication("dark", darken)],
+        seeds=[5],
+    ),
+    "methods": Grid([small, frozen], ["symmetric"], seeds=[1], methods=[*METHODS, Smoothing()]),
+    "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut"], seeds=[2]),
+    "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "dfr"]),
+}
+
+
+def options(inputs):
+    """Return each study's options. `inputs` has a table of photos, and weights for ResNet18."""
+    table = {"data": inputs / "photos/labels.csv", "group": ["place"], "epochs": 4, "batch_size": 8}
+    return {
+        "smoke": {"preset": "smoke"},
+        "scenes": {"preset": "smoke", "imagenet_weights": inputs / "resnet.pth", "batch_size": 8},
+        "methods": table | {"lr": 0.01},
+        "complications": table | {"patience": 2, "weight_decay": 0.01, "select": "best-val-acc"},
+        "search": table | {"search": 4, "select": "best-val-worst-group"},
+    }
+
+
+def main(inputs, out, *names):
+    with connected(None):  # one Ray for all the studies
+        for name in names or GRIDS:
+            given = options(Path(inputs))[name]
+            assert not sassy_ray.run(GRIDS[name], out=Path(out, name), gpus_per_trial=0, **given).failed
+
 
 if __name__ == "__main__":
-    raise SystemExit(main(grid))
+    main(*sys.argv[1:])

@@ -1,69 +1,141 @@
 """The release and the working tree, run on this machine, must store the same bits."""
 
 import json
-import re
-import shutil
-import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from small_study import assert_same_numbers, numbers
+from PIL import Image
+from small_study import numbers
 from torchvision.models import resnet18
+from toy_data import write_table
 from tracing import assert_stayed_at_home, run_traced
 
-RELEASE = "c0a2ffc"
+from sassy_ray.runs.opening import open_run
+
 CHECKOUT = Path(__file__).parents[2]
 STUDY = Path(__file__).with_name("bits_study.py")
-EPOCHS = 2
+TRIALS = {"smoke": 20, "scenes": 6, "methods": 16, "complications": 5, "search": 4}  # by study
+
 pytestmark = [pytest.mark.slow, pytest.mark.early]
+every_study = pytest.mark.parametrize("study", TRIALS)
 
 
-def manifest(run):
-    text = (run / "manifest.json").read_text().replace("dark (1/3)", "dark")  # a mended title
-    stored = json.loads(re.sub(r":[0-9a-f]{64}", "", text))  # today's fingerprints, after the release's
-    return {key: value for key, value in stored.items() if key not in ("id", "launches")}
+def write_inputs(folder):
+    """Write weights for ResNet18, and a table with no splits in which the place hints at the class."""
+    (folder / "photos").mkdir(parents=True)
+    torch.manual_seed(0)
+    torch.save(resnet18().state_dict(), folder / "resnet.pth")
+
+    rng = np.random.default_rng(0)
+    rows = []
+    sizes = {("cat", "indoors"): 40, ("cat", "outdoors"): 20, ("dog", "indoors"): 20, ("dog", "outdoors"): 34}
+    for (label, place), size in sizes.items():
+        for _ in range(size):
+            colour = rng.integers(0, 50, 3)
+            if label == "cat":
+                colour[0] += 20
+            if place == "indoors":
+                colour[1] += 40
+            pixels = colour + rng.integers(0, 150, (16, 16, 3))
+            name = f"{len(rows):03}.png"
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / "photos" / name)
+            rows.append({"filename": name, "label": label, "place": place})
+    write_table(folder / "photos/labels.csv", rows)
 
 
 @pytest.fixture(scope="module")
-def sweep(toy, tmp_path_factory):
-    """Runs the study with the package in `source`, and with a cache of its own."""
-    torch.manual_seed(0)
-    torch.save(resnet18().state_dict(), weights := tmp_path_factory.mktemp("weights") / "resnet.pth")
-    options = ["--preset=smoke", f"--data={toy}", f"--imagenet-weights={weights}", f"--epochs={EPOCHS}"]
-    options += ["--batch-size=8", "--gpus-per-trial=0"]
+def run_studies(tmp_path_factory):
+    """Runs all the studies with the package in a given folder, and with a cache of their own."""
+    inputs = tmp_path_factory.mktemp("inputs")
+    write_inputs(inputs)
 
     def run(source):
-        folder = tmp_path_factory.mktemp("sweep")
+        folder = tmp_path_factory.mktemp("studies")
         apart = {"PYTHONPATH": str(source), "SASSY_CACHE_DIR": str(folder / "cache")}
         # Ray's workers import from the working folder first.
-        run_traced([sys.executable, STUDY, *options, f"--out={folder}/run"], folder, cwd=source, **apart)
-        return folder / "run"
+        run_traced([sys.executable, STUDY, inputs, folder], folder, cwd=source, **apart)
+        return folder
 
     return run
 
 
 @pytest.fixture(scope="module")
-def now(sweep):
-    return sweep(CHECKOUT)
+def now(run_studies):
+    return run_studies(CHECKOUT)
+
+
+@pytest.fixture(scope="module")
+def then(run_studies, release):
+    return run_studies(release)
 
 
 def test_a_local_sweep_connects_to_loopback_only_and_leaves_the_home_alone(now):
-    assert_stayed_at_home(now.parent)
+    assert_stayed_at_home(now)
 
 
-def test_every_epoch_of_every_model_and_complication_is_the_releases(sweep, now, tmp_path):
-    archive = ["git", "-C", CHECKOUT, "archive", "-o", tmp_path / "release.tar", RELEASE, "sassy_ray"]
-    if not shutil.which("git") or subprocess.run(archive).returncode:
-        pytest.skip(f"this copy has no history, so no commit {RELEASE}")
-    shutil.unpack_archive(tmp_path / "release.tar", tmp_path / "release")
-    then = sweep(tmp_path / "release")
-    assert len(numbers(then)["epochs"]) == 6 * 6 * EPOCHS
-    assert_same_numbers(now, then)
-    assert manifest(now) == manifest(then)  # with the digests of data and weights, and users' fingerprints
-    assert pd.read_parquet(now / "examples.parquet").equals(pd.read_parquet(then / "examples.parquet"))
-    weights = [file.relative_to(then) for file in then.glob("trials/*/*/*/weights.safetensors")]
-    assert len(weights) == 6 * 6
-    assert not [file for file in weights if (now / file).read_bytes() != (then / file).read_bytes()]
+@every_study
+def test_every_score_and_prediction_is_the_releases(now, then, study):
+    ours = numbers(now / study)
+    theirs = numbers(then / study)
+    assert len(theirs["results"]) == TRIALS[study]
+
+    # The release kept the answers of fewer rules of selection.
+    is_kept = ours["predictions"].selection.isin(theirs["predictions"].selection)
+    ours["predictions"] = ours["predictions"][is_kept].reset_index(drop=True)
+    for name, table in theirs.items():
+        shared = ours[name].iloc[:, : table.shape[1]]
+        pd.testing.assert_frame_equal(shared, table, check_exact=True, obj=name)
+
+
+@every_study
+def test_every_weight_is_the_releases(now, then, study):
+    files = [file.relative_to(then) for file in (then / study).rglob("*.safetensors")]
+    assert len(files) >= TRIALS[study]
+    assert [file for file in files if (now / file).read_bytes() != (then / file).read_bytes()] == []
+
+
+@every_study
+def test_the_examples_diagnoses_and_searches_are_the_releases(now, then, study):
+    for name in ("examples", "insights", "search"):
+        file = Path(study, f"{name}.parquet")
+        assert (now / file).exists() == (then / file).exists(), name
+        if (then / file).exists():
+            pd.testing.assert_frame_equal(stored(now / file), stored(then / file), check_exact=True, obj=name)
+
+
+@every_study
+def test_the_main_tables_numbers_are_the_releases(now, then, study):
+    theirs = pd.read_csv(then / study / "tables/table3.csv").select_dtypes("number")
+    ours = pd.read_csv(now / study / "tables/table3.csv")
+    pd.testing.assert_frame_equal(ours[theirs.columns], theirs, check_exact=True)
+
+
+@every_study
+def test_the_releases_manifest_is_upgraded_to_the_one_that_is_written_today(now, then, study):
+    assert description(now / study) == description(then / study)
+
+
+def stored(file):
+    """Read a Parquet file. A diagnosis is compared by its values, in any order of diagnoses."""
+    table = pd.read_parquet(file)
+    if "content" in table:
+        table["content"] = table["content"].map(json.loads)
+        return table.sort_values(["model", "complication", "seed", "kind"], ignore_index=True)
+    return table
+
+
+def description(run):
+    """Return a run's manifest, with the digests of its data and weights, but nothing that cannot repeat."""
+    manifest = asdict(open_run(run).manifest)
+    del manifest["id"], manifest["launches"], manifest["selections"]
+    # Code that holds this package's own objects has another fingerprint now.
+    parts = [part for condition in manifest["complications"].values() for part in condition["parts"]]
+    for info in [*manifest["models"].values(), *parts]:
+        info["code"] = bool(info["code"])
+        info["method_code"] = bool(info.get("method_code"))
+    return manifest

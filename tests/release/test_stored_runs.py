@@ -1,106 +1,135 @@
-"""What users stored with commit c0a2ffc. Never regenerate it: it is a promise.
+"""Every run that an earlier release stored opens, reports and predicts as it did, and stays unchanged."""
 
-`own_code` is a finished run of `own_study.py`. `interrupted` had one trial finished, and was killed after the
-other's first checkpoint; `undisturbed.parquet` holds that grid's epochs from a run that was not.
-"""
-
-import pickle
-import runpy
+import json
 import shutil
-import sys
-from importlib import import_module
-from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from planning import plan_of
-from small_study import assert_curves_match_parquet, numbers, stamps
+from small_study import with_quick_reports
 
-import sassy_ray
-from sassy_ray import Grid, load_model
+from sassy_ray import InputError, load_model
 from sassy_ray.cli import main as sassy
+from sassy_ray.runs.checksums import checksum
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-TOY = FIXTURES / "format1" / "toy.zip"
-bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the stored code is Python 3.11's")
-both = pytest.mark.parametrize("name", [pytest.param("own_code", marks=bytecode), "interrupted"])
+STATUS = {
+    "format1": ["1 done, 1 waiting.", "done     epoch 200/200", "waiting  epoch 11/200"],
+    "interrupted": ["1 done, 1 waiting."],
+    "own_code": ["2 done."],
+    "search": ["4 done.", "2 finished"],
+    "killed_search": ["4 waiting.", "0 finished, and 7 trials of the others"],
+    "own_method": ["1 done, 1 waiting.", "waiting  epoch 10"],
+    "rules": ["2 done."],
+}
+WITH_PREDICTIONS = ["interrupted", "own_code", "search", "own_method", "rules"]
 
 
 @pytest.fixture
-def run(name, tmp_path):
-    return shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
+def quick_reports(monkeypatch):
+    with_quick_reports(monkeypatch)
 
 
-@pytest.fixture(scope="module")
-def images(tmp_path_factory):
-    shutil.unpack_archive(TOY, folder := tmp_path_factory.mktemp("toy"))
-    return sorted(folder.glob("**/test/images/*"))
+def assert_main_table_is_kept(stored, report):
+    then = pd.read_csv(stored.original / "tables/table3.csv")
+    kept = ["model", "complication", *then.select_dtypes("number")]
+    pd.testing.assert_frame_equal(pd.read_csv(report / "tables/table3.csv")[kept], then[kept])
 
 
-@both
-def test_it_opens_and_reports_what_it_did(run, name, capsys):
-    assert sassy(["status", str(run)]) == 0
-    assert {"own_code": "2 done.", "interrupted": "1 done, 1 waiting."}[name] in capsys.readouterr().out
-    then = pd.read_csv(run / "tables/table3.csv").filter(regex="model|complication|_acc")
-    shutil.rmtree(run / "tables")
-    assert sassy(["report", str(run)]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv(run / "tables/table3.csv")[then.columns], then)
+def test_its_status_is_what_it_was(stored, capsys):
+    before = stored.contents()
+    assert sassy(["status", str(stored.folder)]) == 0
+    said = capsys.readouterr().out
+    assert [part for part in STATUS[stored.name] if part not in said] == []
+    assert stored.contents() == before
 
 
-@both
-def test_it_predicts_what_it_did(run, name, images):
-    then = pd.read_json(FIXTURES / name / "predicted.json")
-    for (model, complication), rows in then.groupby(["model", "complication"]):
-        now = pd.DataFrame(load_model(run, model, complication, trust_code=True).predict(images))
-        assert now.label.tolist() == rows.label.tolist()
-        assert now.probabilities.sum() == pytest.approx(rows.probabilities.sum(), abs=1e-3)
+@pytest.mark.parametrize("stored", ["format1", *WITH_PREDICTIONS], indirect=True)
+def test_it_reports_what_it_did_though_it_is_read_only(stored, tmp_path, monkeypatch):
+    if stored.name != "search":  # one report with all its figures is enough
+        with_quick_reports(monkeypatch)
+    paths = [stored.folder, *stored.folder.rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    written = [path.stat().st_mtime_ns for path in paths]  # root may write all the same
+
+    assert sassy(["report", str(stored.folder), "--out", str(tmp_path / "report")]) == 0
+    assert_main_table_is_kept(stored, tmp_path / "report")
+    assert [path.stat().st_mtime_ns for path in paths] == written
 
 
-@bytecode
-@pytest.mark.parametrize("name", ["own_code"])
-def test_a_users_study_continues_with_its_fingerprints_unchanged(local_ray, run):
-    grid = runpy.run_path(str(FIXTURES / "own_code" / "own_study.py"))["grid"]
-    before, then = stamps(run), numbers(run)["epochs"]
-    assert not sassy_ray.run(grid, preset="smoke", data=TOY, epochs=3, out=run, seeds=[0, 1]).failed
-    now = numbers(run)["epochs"]
-    assert before.items() <= stamps(run).items() and len(now) == 2 * len(then) == 2 * len(now.merge(then))
-    assert not load_model(run, grid.models[1], "mislabel@1/2+dark").training
+@pytest.mark.parametrize("stored", ["format1", "search"], indirect=True)
+def test_its_parquet_files_alone_report_the_same(stored, quick_reports, tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    for file in stored.folder.glob("*.parquet"):
+        shutil.copy(file, shared)
+    assert sassy(["report", str(shared)]) == 0
+    assert_main_table_is_kept(stored, shared)
 
 
-@pytest.mark.parametrize("name", ["interrupted"])
-def test_a_killed_sweep_goes_on_from_its_checkpoint(run):
-    (checkpoint,) = run.glob("trials/*/*/1/checkpoint-*")
-    saved = int(checkpoint.name.split("-")[1])
-    shutil.rmtree(run / "leases")  # or the sweep would first wait for a heartbeat
-    grid = Grid(["concept_learner"], ["noise"], [0, 1])
-    plan = plan_of(grid, preset="smoke", data=TOY, epochs=40, out=run)
-    assert plan.job(plan.manifest.trials[1]).advance(float("inf"))
-    assert not sassy_ray.run(grid, preset="smoke", data=TOY, epochs=40, out=run).failed
-    now, then = numbers(run)["epochs"], pd.read_parquet(FIXTURES / "interrupted" / "undisturbed.parquet")
-    assert len(now) == len(then) and now.val_loss[: 40 + saved].equals(then.val_loss[: 40 + saved])
-    # Another kind of processor rounds differently, and drifts from there.
-    assert now.val_loss[40 + saved] == pytest.approx(then.val_loss[40 + saved], rel=0.01)
-    assert_curves_match_parquet(run)
+def test_a_run_with_no_finished_trial_reports_that(copy_of, quick_reports, capsys):
+    assert sassy(["report", str(copy_of("killed_search").folder)]) == 0
+    assert "missing 4 of 4" in capsys.readouterr().out
 
 
-def test_pickled_models_and_values_find_their_classes():
-    tables = torch.rand(2, 10, 19)
-    model = torch.load(FIXTURES / "pickles" / "model.pt", weights_only=False)
-    stored = load_model(FIXTURES / "format1" / "run", "oracle_concept_learner", "noise")
-    assert torch.equal(model(tables), stored(tables))
-    with pytest.raises(sassy_ray.InputError, match="cannot read images"):
-        model.predict("image.png")
+@pytest.mark.parametrize("stored", WITH_PREDICTIONS, indirect=True)
+def test_it_predicts_what_it_did(stored, tmp_path, empty_cache):
+    stored.needs_its_python()
+    before = stored.contents()
+    shutil.unpack_archive(stored.data, tmp_path / "data")
+    predicted = pd.DataFrame(json.loads((stored.original.parent / "predicted.json").read_text()))
 
-    things = pickle.loads((FIXTURES / "pickles" / "things.pickle").read_bytes())
-    assert things["api"] == [getattr(sassy_ray, thing.__name__) for thing in things["api"]]
-    assert things["grid"].complications[0].name == "noise@0.5+small" and things["train"].edited().sum() == 3
-    assert [trial.model for trial in things["outcome"].failed] == ["a"]
-    assert isinstance(things["error"], sassy_ray.InputError)
+    for (model, complication), then in predicted.groupby(["model", "complication"]):
+        if "image" in then:
+            images = [tmp_path / "data" / name for name in then.image]
+        else:
+            images = sorted(tmp_path.glob("data/**/test/images/*"))
+        now = pd.DataFrame(load_model(stored.folder, model, complication, trust_code=True).predict(images))
+        for column in then.columns.intersection(["label", "class", "rule"]):
+            assert now[column].tolist() == then[column].tolist()
+        assert now.probabilities.sum() == pytest.approx(then.probabilities.sum(), abs=1e-3)
+    assert stored.contents() == before
 
 
-def test_every_released_module_imports_since_a_pickle_may_name_any():
-    names = (FIXTURES / "pickles" / "modules.txt").read_text().split()
-    assert "sassy_ray.names" in names and all(map(import_module, names))
-    with pytest.raises(ModuleNotFoundError):
-        import_module("sassy_ray.never_released")
+def test_the_weights_of_a_model_on_scene_graphs_give_its_loss(copy_of):
+    stored = copy_of("format1")
+    model = load_model(stored.folder, "oracle_concept_learner", "noise")
+    grid, options = stored.command()
+    val = plan_of(grid, **options).spec.dataset.split("val")
+    loss = torch.nn.functional.cross_entropy(model(torch.tensor(val.tables)), torch.tensor(val.labels))
+    then = pd.read_parquet(stored.original / "results.parquet").val_loss[0]
+    assert loss.item() == pytest.approx(then, rel=1e-3, abs=1e-6)
+
+
+def test_the_learned_rules_are_what_they_were(copy_of, capsys):
+    stored = copy_of("rules")
+    assert sassy(["rules", str(stored.folder)]) == 0
+    assert capsys.readouterr().out == (stored.original.parent / "rules.toml").read_text()
+
+
+@pytest.mark.parametrize(("name", "row"), [("own_code", "colours"), ("search", "tiny")])
+def test_a_users_architecture_is_recognised_by_its_old_fingerprint(copy_of, name, row):
+    stored = copy_of(name)
+    grid, _ = stored.command()
+    complication = pd.read_parquet(stored.folder / "results.parquet").complication[0]
+    assert not load_model(stored.folder, grid.models[0], complication).training
+
+    other = type(grid.models[0])(row, reasoner=lambda classes: torch.nn.Linear(3, classes))
+    with pytest.raises(InputError, match="code is not what trained it"):
+        load_model(stored.folder, other, complication)
+
+
+@pytest.mark.parametrize(("name", "row"), [("own_code", "colours"), ("search", "tiny")])
+def test_code_that_this_account_stored_is_still_trusted(copy_of, empty_cache, name, row):
+    stored = copy_of(name)
+    stored.needs_its_python()
+    complication = pd.read_parquet(stored.folder / "results.parquet").complication[0]
+    with pytest.raises(InputError, match="--trust-code"):
+        load_model(stored.folder, row, complication)
+
+    (code,) = (stored.folder / "code" / row).iterdir()
+    marker = empty_cache / "own-code" / checksum(code.read_bytes())  # as those releases left it
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+    assert not load_model(stored.folder, row, complication).training

@@ -8,21 +8,18 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_study import assert_curves_match_parquet, assert_same_numbers, colours, numbers
+from planning import without_tune
+from small_study import assert_curves_match_parquet, assert_same_numbers, colours, numbers, with_quick_reports
 
 from sassy_ray import Grid, InputError, main
-from sassy_ray.analysis import canvas, figures
 from sassy_ray.cli import main as sassy
 from sassy_ray.runs.manifest import DamagedManifest, Manifest
 from sassy_ray.runs.records import read_record
-from sassy_ray.runs.results import open_table
 from sassy_ray.runs.storage import Storage
+from sassy_ray.runs.tables import open_table
 from sassy_ray.study.trial import Trial
-from sassy_ray.sweep import tune_runner as tuning
-from sassy_ray.training.job import Job
 
 pytestmark = pytest.mark.usefixtures("local_ray", "quickly")
 GRID = Grid([colours], ["noise"], [0, 1])
@@ -39,29 +36,28 @@ DAMAGE = {
 class Killed(BaseException): ...
 
 
-def train_here(assignment, work, unfed, lease, watch, stop=None):
-    """As Tune would, without a new process for each of hundreds of sweeps."""
-    for trial, spec in assignment.specs.items():
-        job = Job(spec, assignment.storage, torch.device("cpu"), 0)
-        while not job.advance(0):
-            if stop and (trial.seed, job.trainer.epochs_done) == stop[:2]:
-                raise stop[2]
-    return {}
+def stop_sweeps(patch, error, seed):
+    """Make sweeps raise `error` once the trial with this seed has trained for two epochs."""
+
+    def stop(job):
+        if job.trainer.spec.trial.seed == seed and job.trainer.epochs_done == 2:
+            raise error
+
+    without_tune(patch, stop)
 
 
 @pytest.fixture(scope="module")
 def quickly():
+    """Train in this process and draw no figures, since these tests run hundreds of sweeps."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "run_trials", train_here)
-        patch.setattr(canvas, "saved", lambda figure, kind: kind.encode() * 100)
-        for name in ("ranking", "figure5", "against_parameters", "learning_curves"):
-            blank = lambda study: canvas.Figure()  # noqa: E731
-            blank.__name__ = name
-            patch.setattr(figures, name, blank)
+        without_tune(patch)
+        with_quick_reports(patch)
         yield
 
 
 class User:
+    """Types commands about one run, and gets back each one's exit status, output and messages."""
+
     def __init__(self, run, toy):
         self.run, self.toy = run, toy
 
@@ -70,6 +66,7 @@ class User:
         with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
             if name == "sweep":
                 options = ["--preset=smoke", f"--data={self.toy}", f"--out={self.run}", "--epochs=4"]
+                options.append("--checkpoint-seconds=0")
                 status = main(GRID, [*options, *more])
             else:
                 own = {
@@ -90,7 +87,7 @@ def runs(local_ray, quickly, toy, tmp_path_factory):
     finished, half = (User(tmp_path_factory.mktemp("runs") / name, toy) for name in ("finished", "half"))
     assert finished.command("sweep")[0] == 0
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(tuning, "run_trials", lambda *given: train_here(*given, stop=(1, 2, Killed)))
+        stop_sweeps(patch, Killed, seed=1)
         half.command("sweep")
     return {"finished": finished, "half": half}
 
@@ -102,10 +99,19 @@ def contents(run, *patterns):
 def assert_whole(user, like):
     assert_same_numbers(user.run, like.run)
     assert_curves_match_parquet(user.run)
-    same = "trials/*/*/*/weights*", "tables/*", "*.png", "*.pdf", "examples.parquet", "insights.parquet"
+    same = (
+        "trials/*/*/*/weights*",
+        "tables/*",
+        "*.png",
+        "*.pdf",
+        "examples.parquet",
+        "insights.parquet",
+        "splits.parquet",
+    )
     assert contents(user.run, *same) == contents(like.run, *same)
-    assert re.search(rb"</html>\s*<!-- [\w :-]+ -->\n$", page := (user.run / "report.html").read_bytes())
-    assert b"\0" not in page and not list(user.run.rglob("checkpoint-*"))
+    page = (user.run / "report.html").read_bytes()
+    assert page.rstrip().endswith(b"</html>") and b"\0" not in page
+    assert not list(user.run.rglob("checkpoint-*"))
     assert len(json.loads((user.run / "manifest.json").read_text())["trials"]) == 2
     for name in ("predict", "status"):
         assert user.command(name) == like.command(name)
@@ -125,18 +131,20 @@ def test_any_file(runs, toy, tmp_path, state, damage):
     for number, name in enumerate(files):
         user = User(shutil.copytree(before.run, tmp_path / str(number)), toy)
         file = user.run / name
-        file.write_bytes(DAMAGE[damage](file.read_bytes())) if DAMAGE[damage] else file.unlink()
+        if damage == "deleted":
+            file.unlink()
+        else:
+            file.write_bytes(DAMAGE[damage](file.read_bytes()))
+        commands = ["status", "predict"]
+        if file.suffix in (".parquet", ".json"):
+            commands.append("report")
         remedies = []
-        for command in ["status", "predict"] + ["report"] * (file.suffix in (".parquet", ".json")):
+        for command in commands:
             status, out, err = user.command(command)
             if status == 2:
                 remedies.append(err)
             elif command == "status" and name.startswith("trials/"):
-                changed = [
-                    now
-                    for now, then in zip(*map(json.loads, (out, right[command])), strict=True)
-                    if now != then
-                ]
+                changed = [row for row in json.loads(out) if row not in json.loads(right[command])]
                 assert all(f"/{row['seed']}/" in name and row["state"] != "done" for row in changed), name
                 assert "weights" not in name or changed[0]["state"] == "damaged"
             elif state == "half" and file.name == "record.parquet":  # nothing else held its results yet
@@ -145,8 +153,10 @@ def test_any_file(runs, toy, tmp_path, state, damage):
                 assert (status, out) == (0, right[command]), (name, command, err)
         status, _, said = user.command("sweep")
         assert status == 0 and ("restored from the copy" in said) == (name == "manifest.json")
-        for remedy in [said] * ("--repair" in said) or remedies[:1]:
-            user.follow(remedy)
+        if "--repair" in said:
+            user.follow(said)
+        elif remedies:
+            user.follow(remedies[0])
         assert_whole(user, finished)
 
 
@@ -173,10 +183,13 @@ def test_no_flipped_bit_in_a_record_a_table_or_the_manifest_is_believed(runs, tm
 @pytest.mark.parametrize("lost", ["record.parquet", "weights.safetensors", ""])
 def test_an_interrupted_repair_loses_nothing(runs, toy, tmp_path, monkeypatch, lost):
     user = User(shutil.copytree(runs["finished"].run, tmp_path / "run"), toy)
-    (user.run / FIRST / lost).write_bytes(b"PAR1") if lost else shutil.rmtree(user.run / FIRST)
+    if lost:
+        (user.run / FIRST / lost).write_bytes(b"PAR1")
+    else:
+        shutil.rmtree(user.run / FIRST)
     intact = contents(user.run, f"{FIRST}/*")
     with monkeypatch.context() as patch:
-        patch.setattr(tuning, "run_trials", lambda *given: train_here(*given, stop=(0, 2, KeyboardInterrupt)))
+        stop_sweeps(patch, KeyboardInterrupt, seed=0)
         assert user.command("sweep", "--repair")[0] == 130
     assert_same_numbers(user.run, runs["finished"].run)
     assert intact.items() <= contents(user.run, f"{FIRST}/*").items()
@@ -189,9 +202,7 @@ def test_epochs_that_nothing_else_holds_outlast_an_interrupted_repair(runs, toy,
     for name in f"{FIRST}/record.parquet", "results.parquet":
         (user.run / name).write_bytes(b"")
     intact = contents(user.run, "epochs.parquet", "predictions.parquet")
-    monkeypatch.setattr(
-        tuning, "run_trials", lambda *given: train_here(*given, stop=(0, 2, KeyboardInterrupt))
-    )
+    stop_sweeps(monkeypatch, KeyboardInterrupt, seed=0)
     assert user.command("sweep")[0] == 130 and contents(user.run, *map(str, intact)) == intact
 
 

@@ -1,3 +1,5 @@
+"""Only one sweep at a time holds a run, and a dead one does not keep it."""
+
 import json
 import signal
 import subprocess
@@ -18,7 +20,8 @@ from sassy_ray.runs.storage import Storage
 
 HOLD = """
 import sys, time
-from sassy_ray.runs.lease import Lease, Storage
+from sassy_ray.runs.lease import Lease
+from sassy_ray.runs.storage import Storage
 with Lease(Storage(sys.argv[1])):
     print(flush=True)
     time.sleep(600)

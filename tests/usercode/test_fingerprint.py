@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from sassy_ray.runs.migrations.first_fingerprint import first_fingerprint
+from sassy_ray.runs.migrations.old_fingerprints import first_fingerprint
 from sassy_ray.usercode.fingerprint import Fingerprint
 from sassy_ray.usercode.ownership import installation, is_users
 
@@ -270,7 +270,7 @@ def test_an_import_that_cannot_be_followed_is_noted():
 
         return __import__(f"helper{number}")
 
-    assert Fingerprint(reasoner).unseen == {"nowhere", "a module whose name it works out"}
+    assert Fingerprint(reasoner).unfollowed_imports == {"nowhere", "a module whose name it works out"}
 
 
 def test_the_first_fingerprint_hashes_each_member_of_a_set_once():

@@ -1,7 +1,8 @@
 """Finds this package's modules, classes and functions by the names that stored code has for them.
 
-It covers what a user's model can hold: the public names, and all that their objects lead to. When you move
-or rename one of those that is not public, add it here. A public name is found wherever it moves.
+It covers what a user's model can hold: the public names, all that their objects lead to, and the parts that
+networks and scenes are built from. When you move or rename one of those that is not public, add it here.
+A public name is found wherever it moves.
 """
 
 import pickle
@@ -11,20 +12,26 @@ from typing import Any
 
 from sassy_ray.usercode.ownership import PACKAGE, is_ours
 
-# For each module that has moved, its earlier names, the oldest first. All are within the package.
+# For each folder that has moved with its modules, its earlier name.
+EARLIER_FOLDERS = {"clevr.logic": "logic", "clevr.pretraining": "pretraining", "clevr.scenes": "scenes"}
+
+# For each other module that has moved, its earlier names, the oldest first. All are within the package.
 EARLIER_MODULES = {
+    "clevr.inputs.bank": ["training.bank", "inputs.bank"],
+    "clevr.inputs.scene_graphs": ["inputs.scene_graphs"],
+    "clevr.inputs.slots": ["inputs.slots"],
+    "clevr.inputs.soft_slots": ["inputs.soft_slots"],
+    "clevr.models.fast_set_transformer": ["models.fast.set_transformer"],
     "clevr.models.logic_reasoner": ["models.logic_reasoner"],
     "clevr.models.set_transformer": ["models.set_transformer"],
     "clevr.models.slot_attention": ["models.slot_attention"],
     "clevr.scenes.objects": ["objects", "scenes.objects"],
-    "clevr.scenes.patterns": ["scenes.patterns"],
-    "clevr.scenes.rule_file": ["scenes.rule_file"],
-    "clevr.scenes.rules": ["scenes.rules"],
     "clevr.xil": ["training.methods.xil"],
     "common.cache": ["cache"],
     "common.errors": ["errors"],
     "common.seeding": ["seeding"],
     "common.terminal": ["terminal"],
+    "common.threads": ["data.threads"],
     "config.grid": ["grid", "study.grid"],
     "inputs.pixels": ["models.pixels"],
     "methods.base": ["training.methods.base"],
@@ -35,6 +42,8 @@ EARLIER_MODULES = {
     "methods.jtt": ["training.methods.jtt"],
     "methods.logit_adjust": ["training.methods.logit_adjust"],
     "methods.reweight": ["training.methods.reweight"],
+    "models.fast.tap_products": ["models.tap_products"],
+    "models.fast.winograd": ["models.winograd"],
     "study.architectures": ["architectures"],
     "study.complications": ["data.complications"],
     "study.corruptions": ["study.harder"],
@@ -42,6 +51,7 @@ EARLIER_MODULES = {
     "study.training_set": ["data.training_set"],
     "study.trial": ["runs.trial"],
     "training.classifier": ["models.classifier"],
+    "training.spec": ["study.spec"],
     "training.trained": ["trained"],
 }
 
@@ -52,9 +62,11 @@ EARLIER_DEFINITIONS = {
     "clevr.architectures._resnet_perception": "study.architectures._resnet_perception",
     "clevr.architectures._resnet_reasoner": "study.architectures._resnet_reasoner",
     "clevr.architectures._set_transformer": "study.architectures._set_transformer",
+    "clevr.models.attention.AttentionBlock": "models.set_transformer.AttentionBlock",
     "clevr.models.frozen_slots.FrozenSlots": "models.classifier.FrozenSlots",
     "clevr.models.resnets.PerceptualResNet18": "models.resnet.PerceptualResNet18",
     "clevr.models.resnets.ReasoningResNet18": "models.resnet.ReasoningResNet18",
+    "models.fast.convolution.FastConv": "models.fast.resnet.FastConv",
     "study.corruptions._adversarial": "study.harder.attack",
     "study.corruptions._blur": "study.harder.blur",
     "study.corruptions._gaussian": "study.harder.add_gaussian_noise",
@@ -92,8 +104,11 @@ class RenamingUnpickler(pickle.Unpickler):
 
 def old_module_name(module: str) -> str:
     """Return the name by which a module counted in the fingerprints of formats 1 and 2."""
-    earlier = EARLIER_MODULES.get(_within_package(module)) if is_ours(module) else None
-    return f"{PACKAGE}.{earlier[0]}" if earlier else module
+    if not is_ours(module):
+        return module
+    if earlier := EARLIER_MODULES.get(_within_package(module)):
+        return f"{PACKAGE}.{earlier[0]}"
+    return _with_folder_renamed(module, EARLIER_FOLDERS)
 
 
 def old_name(module: str, name: str) -> str:
@@ -118,6 +133,13 @@ def _current_module(module: str) -> str:
     for current, earlier in EARLIER_MODULES.items():
         if _within_package(module) in earlier:
             return f"{PACKAGE}.{current}"
+    return _with_folder_renamed(module, {earlier: current for current, earlier in EARLIER_FOLDERS.items()})
+
+
+def _with_folder_renamed(module: str, new_names: dict[str, str]) -> str:
+    for folder, new_name in new_names.items():
+        if f"{module}.".startswith(f"{PACKAGE}.{folder}."):
+            return f"{PACKAGE}.{new_name}" + module.removeprefix(f"{PACKAGE}.{folder}")
     return module
 
 
