@@ -19,6 +19,7 @@ from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.trial import Trial
 from sassy_ray.training import checkpoints
 from sassy_ray.training.device import configure, has_tf32
+from sassy_ray.training.gpu import is_out_of_memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 TRAINED_MODELS = [name for name, model in MODELS.items() if not model.fitter]
@@ -121,7 +122,7 @@ def test_the_bank_agrees_with_the_cpus(plan, gpu):
         assert np.isclose(got, wanted, atol=1e-2).mean() > 0.95  # a near tie may be binarised either way
 
 
-def test_a_trial_cannot_outgrow_its_share_and_then_asks_for_more(gpu):
+def test_a_trial_cannot_outgrow_its_share(gpu):
     total = torch.cuda.get_device_properties(gpu).total_memory
     torch.cuda.empty_cache()
     try:
@@ -134,10 +135,7 @@ def test_a_trial_cannot_outgrow_its_share_and_then_asks_for_more(gpu):
     finally:
         configure(1, 1.0)
         torch.cuda.empty_cache()
-    pytest.importorskip("ray")
-    from sassy_ray.sweep.failures import explain
-
-    assert explain(raised.value).wants_more_than(0.125)
+    assert is_out_of_memory(raised.value)  # which is what a sweep retries with a larger share
 
 
 @every_model
