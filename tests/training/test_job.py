@@ -1,43 +1,62 @@
+"""Trials and a search's samples, from their checkpoints to what they store."""
+
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
+from planning import CPU
 from safetensors.torch import load
-from small_study import colours, outcome
+from small_study import colours, logged, outcome
 from torch import nn
 
 from sassy_ray import Architecture
+from sassy_ray.metrics import METRICS, Metric, measure, register
+from sassy_ray.runs.gathering import gather
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import checkpoints, trial_file
-from sassy_ray.runs.results import gather
-from sassy_ray.study.architectures import BUILT_IN_MODELS
-from sassy_ray.study.trial import FIRST_SELECTIONS, Trial, selected_epoch
+from sassy_ray.runs.results import answers_of
+from sassy_ray.study.architectures import MODELS
+from sassy_ray.study.selection import SELECTIONS, selected_epoch
+from sassy_ray.study.trial import Trial
 from sassy_ray.training import job as job_module
 from sassy_ray.training.classifier import Classifier
+from sassy_ray.training.job import SampleJob, SampleScore, read_score
 
 COLOURS = Trial("colours", "confounder", 0)
+FOREVER = 1e9  # seconds
 
 
-def epochs(plan, trial, count, checkpoint_seconds=0):
-    """A job that ran for so many epochs and was then dropped, as a kill would drop it."""
+def run_epochs(plan, trial, count, checkpoint_seconds=0):
+    """Return a job that has run so many epochs. Dropping it then is as good as a kill."""
     job = plan.job(trial, checkpoint_seconds)
     for _ in range(count):
         job.advance(0)
     return job
 
 
-@pytest.mark.parametrize("model", [*BUILT_IN_MODELS.values(), colours], ids=lambda model: model.name)
+@pytest.mark.parametrize("model", [*MODELS.values(), colours], ids=lambda model: model.name)
 def test_a_resumed_trial_equals_an_undisturbed_one_bit_for_bit(planned, model):
     trial = Trial(model.name, "noise", 0)
-    calm, stormy = (planned(out, models=[model], complications=["noise"], epochs=3) for out in "ab")
-    epochs(calm, trial, 3, checkpoint_seconds=1e9)
-    epochs(stormy, trial, 1)
-    epochs(stormy, trial, 1, checkpoint_seconds=1e9)  # logged, but lost
-    assert len(epochs(stormy, trial, 0).trainer.history) == 1
-    epochs(stormy, trial, 2, checkpoint_seconds=1e9)
-    assert outcome(stormy, trial) == outcome(calm, trial)
-    assert [step for step, _ in outcome(stormy, trial)[3]] == [1, 2, 3]
-    assert stormy.storage.files("trials") == [
-        trial_file(trial, n) for n in ("record.parquet", "weights.safetensors")
-    ]
+    options = {"models": [model], "complications": ["noise"], "epochs": 3, "rules": "clevr-hans3"}
+    calm = planned("calm", **options)
+    resumed = planned("resumed", **options)
+    calm.job(trial, FOREVER).advance(FOREVER)
+
+    if model.fitter:  # it has one epoch, so a kill can only make it start again
+        run_epochs(resumed, trial, 0).trainer.run_epoch()
+    else:
+        run_epochs(resumed, trial, 1)
+        run_epochs(resumed, trial, 1, checkpoint_seconds=FOREVER)  # logged, but lost
+    job = resumed.job(trial, FOREVER)
+    assert len(job.trainer.history) == (0 if model.fitter else 1)
+    job.advance(FOREVER)
+
+    assert outcome(resumed, trial) == outcome(calm, trial)
+    *_, curve = outcome(resumed, trial)
+    assert [step for step, _ in curve] == ([1] if model.fitter else [1, 2, 3])
+    kept = [trial_file(trial, name) for name in ("record.parquet", "weights.safetensors")]
+    assert resumed.storage.files("trials") == kept
 
 
 @pytest.mark.parametrize(
@@ -47,58 +66,89 @@ def test_a_resumed_trial_equals_an_undisturbed_one_bit_for_bit(planned, model):
 )
 @pytest.mark.parametrize(("damaged", "resumes_at"), [(1, 2), (2, 0)])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(planned, damage, damaged, resumes_at):
-    calm, stormy = (planned(out, models=[colours], epochs=5) for out in "ab")
-    epochs(calm, COLOURS, 5)
-    epochs(stormy, COLOURS, 3)
-    for name in checkpoints(stormy.storage, COLOURS)[:damaged]:
-        stormy.storage.write(name, damage(stormy.storage.read(name)))
-    job = epochs(stormy, COLOURS, 0)
-    assert len(job.trainer.history) == resumes_at and len(job.warnings) == damaged
-    job.advance(1e9)
-    assert outcome(stormy, COLOURS) == outcome(calm, COLOURS)
+    calm = planned("calm", models=[colours], epochs=5)
+    resumed = planned("resumed", models=[colours], epochs=5)
+    run_epochs(calm, COLOURS, 5)
+    run_epochs(resumed, COLOURS, 3)
+    for name in checkpoints(resumed.storage, COLOURS)[:damaged]:
+        resumed.storage.write(name, damage(resumed.storage.read(name)))
+
+    job = resumed.job(COLOURS)
+    assert len(job.trainer.history) == resumes_at
+    assert len(job.warnings) == damaged
+    job.advance(FOREVER)
+    assert outcome(resumed, COLOURS) == outcome(calm, COLOURS)
 
 
 @pytest.mark.parametrize("epoch_seconds", [2, 7, 29, 45, 200])
 def test_a_kill_costs_at_most_an_epoch_or_a_minute(planned, monkeypatch, epoch_seconds):
-    plan, saves = planned(models=[colours], epochs=200 // epoch_seconds + 2), [0]
-    job = plan.job(COLOURS)
+    job = planned(models=[colours], epochs=200 // epoch_seconds + 2).job(COLOURS)
+    run_epoch = job.trainer.run_epoch
+    saves = [0]
 
     def now():
         return len(job.trainer.history) * epoch_seconds
 
-    def run_epoch(real=job.trainer.run_epoch):
-        return real() | {"seconds": epoch_seconds}
-
     monkeypatch.setattr(job_module, "monotonic", now)
-    monkeypatch.setattr(job.trainer, "run_epoch", run_epoch)
+    monkeypatch.setattr(job.trainer, "run_epoch", lambda: run_epoch() | {"seconds": epoch_seconds})
     monkeypatch.setattr(job_module.checkpoints, "save", lambda *_: saves.append(now()))
-    job.saved = 0
-    job.advance(1e9)
-    gaps = torch.tensor([*saves, now()]).diff()
+    job.saved_at = 0
+    job.advance(FOREVER)
+
+    gaps = np.diff([*saves, now()])
     assert gaps.max() <= max(60, epoch_seconds)
     assert gaps[:-1].min() >= 24  # and short epochs are not slowed by a checkpoint each
 
 
-@pytest.mark.parametrize(
-    "model", [colours, BUILT_IN_MODELS["reasoning_resnet18"]], ids=lambda model: model.name
-)
-def test_predictions_and_weights_belong_to_the_epochs_that_the_rules_pick(planned, model):
+@pytest.mark.parametrize("model", [colours, MODELS["reasoning_resnet18"]], ids=lambda model: model.name)
+def test_predictions_and_weights_belong_to_the_epochs_that_the_rules_select(planned, model):
     trial = Trial(model.name, "mislabel@0.9", 0)
     plan = planned(models=[model], complications=[trial.complication], epochs=5, lr=0.01)
-    job = epochs(plan, trial, 5, checkpoint_seconds=1e9)
+    job = run_epochs(plan, trial, 5, checkpoint_seconds=FOREVER)
     history, predictions, weights, _ = outcome(plan, trial)
     best = selected_epoch(history, "best-val-loss")
     assert best < 5
-    groups = predictions.to_pandas().groupby(["selection", "split"], observed=True)
-    assert len(groups) == 2 * len(FIRST_SELECTIONS)
-    for (selection, split), rows in groups:
-        assert set(rows.epoch) == {epoch := selected_epoch(history, selection)}
+
+    parts = predictions.to_pandas().groupby(["selection", "split"], observed=True)
+    assert len(parts) == 2 * len(SELECTIONS)
+    for (selection, split), rows in parts:
+        epoch = selected_epoch(history, selection)
+        assert set(rows.epoch) == {epoch}
+        assert (
+            measure(answers_of(predictions.take(rows.index.tolist())), split).items()
+            <= history[epoch - 1].items()
+        )
         assert (rows.label == rows.prediction).mean() == history[epoch - 1][f"{split}_acc"]
         assert rows.confounder_holds.isna().tolist() == (rows.label == 2).tolist()
-    plain, val = Classifier(model, 3, seed=99).eval(), job.trainer.feeds["val"]
+
+        probabilities = np.stack(rows.probabilities)
+        assert probabilities.sum(1) == pytest.approx(1)
+        assert probabilities[np.arange(len(rows)), rows.prediction].tolist() == rows.confidence.tolist()
+
+    plain = Classifier(model, 3, seed=99).eval()
     plain.load_state_dict(load(weights))
+    val = job.trainer.feeds["val"]
     loss = nn.functional.cross_entropy(plain.reasoner(val.inputs(torch.arange(9))), val.labels)
     assert loss.item() == pytest.approx(history[best - 1]["val_loss"], rel=1e-3)
+
+
+def test_a_newly_registered_metric_is_recorded_and_drawn_on_every_split(planned):
+    def surprise(answers):
+        return -np.log(answers.probabilities[np.arange(len(answers.labels)), answers.labels]).mean()
+
+    plan = planned(models=[colours])
+    register(Metric("surprise", "surprise", "surprise", surprise, needs_probabilities=True))
+    try:
+        plan.job(COLOURS).advance(FOREVER)
+    finally:
+        METRICS.unregister("surprise")
+
+    history, *_ = outcome(plan, COLOURS)
+    for split in ("train", "val", "test"):
+        losses = [row[f"{split}_loss"] for row in history]
+        assert [row[f"{split}_surprise"] for row in history] == pytest.approx(losses, rel=1e-5)
+        curve = logged(f"{plan.storage}/tensorboard/{COLOURS.path}", f"surprise/{split}")
+        assert [value for _, value in curve] == pytest.approx(losses, rel=1e-5)
 
 
 def test_a_model_with_too_many_outputs_is_stopped(planned):
@@ -107,33 +157,67 @@ def test_a_model_with_too_many_outputs_is_stopped(planned):
         planned(models=[wide]).job(COLOURS)
 
 
+@pytest.mark.parametrize(("batch_size", "last"), [(16, 2), (14, 4)])
+def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, batch_size, last):
+    (warning,) = planned(models=[colours], batch_size=batch_size).job(COLOURS).warnings
+    assert f"a last batch of {last}." in warning
+
+
 @pytest.mark.parametrize(
-    ("model", "batch_size", "last"),
-    [
-        (colours, 16, 2),
-        (colours, 14, 4),
-        (colours, 17, None),
-        (colours, 4, None),
-        (colours, 99, None),
-        (BUILT_IN_MODELS["oracle_concept_learner"], 16, None),
-    ],
+    ("model", "batch_size"),
+    [(colours, 17), (colours, 4), (colours, 99), (MODELS["oracle_concept_learner"], 16)],
 )
-def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, model, batch_size, last):
+def test_any_other_last_batch_gets_none(planned, model, batch_size):
     job = planned(models=[model], batch_size=batch_size).job(Trial(model.name, "confounder", 0))
-    assert [f"a last batch of {last}." in text for text in job.warnings] == [True] * bool(last)
+    assert job.warnings == []
 
 
 @pytest.mark.parametrize("patience", [1, 2, 3])
 def test_patience_stops_a_trial_and_changes_no_epoch_that_ran(planned, patience):
     options = {"models": [colours], "epochs": 40, "lr": 0.3, "batch_size": 4}
-    full, short = planned("full", **options), planned("short", patience=patience, **options)
-    assert full.job(COLOURS).advance(1e9)
+    full = planned("full", **options)
+    short = planned("short", patience=patience, **options)
+    assert full.job(COLOURS).advance(FOREVER)
     while not short.job(COLOURS, 0).advance(0):  # resumed after every epoch
         pass
-    whole, ran = outcome(full, COLOURS)[0], outcome(short, COLOURS)[0]
+
+    whole, *_ = outcome(full, COLOURS)
+    ran, *_ = outcome(short, COLOURS)
     waits = [end - selected_epoch(whole[:end], "best-val-loss") for end in range(1, 41)]
-    assert ran == whole[: waits.index(patience) + 1] and len(ran) < 40
+    assert ran == whole[: waits.index(patience) + 1]
+    assert len(ran) < 40
+
     stored = Manifest.from_json(short.manifest.to_json(), "")
-    assert stored == short.manifest and b'"format": 2' in stored.to_json()
+    assert stored == short.manifest
     assert gather(short.storage, stored, len).results["patience"].to_pylist() == [patience]
-    assert b"patience" not in full.manifest.to_json()
+
+
+def sample_job(plan, spec):
+    """Return the job of sample 3 of a search, which keeps a checkpoint after every epoch."""
+    spec = replace(spec, splits=("train", "val"))
+    return SampleJob(spec, plan.storage, plan.storage.within("search/3"), {"draw": 3}, CPU, 0)
+
+
+def test_a_sample_resumes_scores_as_its_trial_would_and_leaves_only_its_score(planned):
+    plan = planned(models=[colours], epochs=4, lr=0.1)
+    folder = plan.storage.within("search/3")
+    for _ in range(3):
+        assert not sample_job(plan, plan.spec).advance(0)
+        assert read_score(folder) is None
+    job = sample_job(plan, plan.spec)
+    assert job.advance(0)
+    assert "test" not in job.trainer.feeds
+    assert plan.storage.files("search") == ["search/3/score.json"]
+
+    plan.job(COLOURS).advance(FOREVER)
+    history, _, _, curve = outcome(plan, COLOURS)
+    assert read_score(folder) == SampleScore(min(row["val_loss"] for row in history), epochs=4)
+    assert logged(f"{plan.storage}/tensorboard/(search)/colours/confounder/draw 3, 4 epochs") == curve
+
+
+def test_a_sample_that_diverges_ends_without_a_score(planned):
+    plan = planned(models=[colours])
+    job = sample_job(plan, plan.spec)
+    nn.init.constant_(next(job.trainer.network.parameters()), float("nan"))
+    assert job.advance(FOREVER)
+    assert read_score(plan.storage.within("search/3")) == SampleScore(None, epochs=1)

@@ -1,3 +1,5 @@
+"""The training loop: that it learns, repeats itself, and agrees with a textbook one."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +11,22 @@ from safetensors.torch import load_file
 from small_study import colours
 from torch.nn import functional as F
 
-from sassy_ray import Grid
+from sassy_ray import Architecture
 from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
-from sassy_ray.study.architectures import BUILT_IN_MODELS
-from sassy_ray.study.trial import Trial, selected_epoch
+from sassy_ray.config.presets import PAPER_COMPLICATIONS
+from sassy_ray.study.architectures import MODELS
+from sassy_ray.study.fitter import Fitter
+from sassy_ray.study.selection import selected_epoch
+from sassy_ray.study.trial import Trial
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.loop import batches
 
+TRAINED_MODELS = [name for name, model in MODELS.items() if not model.fitter]
+
 
 def train(trainer):
+    """Train to the end, and return the history without its timings."""
     while not trainer.finished:
         trainer.run_epoch()
     return [{name: row[name] for name in row if name not in ("seconds", "time")} for row in trainer.history]
@@ -34,7 +42,7 @@ def test_learns_from_images_or_scene_graphs(planned, name):
 
 @pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
 def test_learns_from_a_perfect_perception(planned, name):
-    perfect = replace(BUILT_IN_MODELS[name], name="perfect", perception="scene_graphs")
+    perfect = replace(MODELS[name], name="perfect", perception="scene_graphs")
     history = train(planned(models=[perfect], epochs=60).trainer(Trial("perfect", "confounder", 0)))
     assert np.mean([row["train_acc"] for row in history[-10:]]) > 0.7
 
@@ -47,13 +55,11 @@ def test_frozen_weights_stay_frozen_and_the_rest_moves(planned, slot_file, name)
     after = trainer.selected_weights()
     for key, value in load_file(slot_file).items():
         assert torch.equal(after[f"perception.slot_attention.{key}"], value)
-    assert (
-        sum(not torch.equal(after[f"reasoner.{key}"], value) for key, value in before.items())
-        > len(before) * 0.8
-    )
+    moved = [key for key, value in before.items() if not torch.equal(after[f"reasoner.{key}"], value)]
+    assert len(moved) > 0.8 * len(before)
 
 
-@pytest.mark.parametrize("name", list(BUILT_IN_MODELS))
+@pytest.mark.parametrize("name", TRAINED_MODELS)
 def test_the_same_seed_gives_the_same_numbers(planned, name):
     plan = planned(models=[name], complications=["noise"], seeds=[0, 5])
     first, other, again = (train(plan.trainer(Trial(name, "noise", seed))) for seed in (0, 5, 0))
@@ -61,9 +67,9 @@ def test_the_same_seed_gives_the_same_numbers(planned, name):
 
 
 def test_complications_leave_val_and_test_untouched(planned):
-    plan = planned(models=[colours, "concept_learner"], complications=list(Grid.complications))
+    plan = planned(models=[colours, "concept_learner"], complications=list(PAPER_COMPLICATIONS))
     for model in ("colours", "concept_learner"):
-        base, *others = (plan.trainer(Trial(model, name, 0)).feeds for name in Grid.complications)
+        base, *others = (plan.trainer(Trial(model, name, 0)).feeds for name in PAPER_COMPLICATIONS)
         for feeds in others:
             for split in ("val", "test"):
                 assert torch.equal(feeds[split].inputs(torch.arange(9)), base[split].inputs(torch.arange(9)))
@@ -103,7 +109,7 @@ def test_the_loop_against_a_textbook_one(planned):
 
 
 def test_only_pure_resnet_keeps_its_rate_constant(planned):
-    assert [name for name, model in BUILT_IN_MODELS.items() if not model.cosine] == ["pure_resnet18"]
+    assert [name for name in TRAINED_MODELS if not MODELS[name].cosine] == ["pure_resnet18"]
     constant = planned(models=[replace(colours, cosine=False)], epochs=3, lr=1e-4)
     assert [row["lr"] for row in train(constant.trainer(constant.spec.trial))] == [1e-4] * 3
 
@@ -126,16 +132,38 @@ def test_selection_rules_take_the_earliest_best_and_ignore_test():
     assert [selected_epoch(history, rule) for rule in ("best-val-loss", "best-val-acc", "last")] == [2, 3, 4]
 
 
-def test_a_loss_that_is_not_a_number_stops_the_trial(planned, monkeypatch):
-    monkeypatch.setattr("sassy_ray.study.settings.LARGEST", 1e38)
-    with pytest.raises(Diverged, match=r"loss is (nan|inf)"):
-        train(planned(models=[colours], lr=1e37).trainer(Trial("colours", "confounder", 0)))
+def test_a_loss_that_is_not_a_number_stops_the_trial(planned):
+    trainer = planned(models=[colours]).trainer(Trial("colours", "confounder", 0))
+    trainer.run_epoch()
+    torch.nn.init.constant_(next(trainer.network.parameters()), float("inf"))
+    with pytest.raises(Diverged, match="the train loss is nan in epoch 2"):
+        trainer.run_epoch()
+
+
+def test_a_fitter_gets_the_whole_splits_once_and_no_gradient_step_follows(planned):
+    class Majority(Fitter):
+        name = "majority"
+
+        def fit(self, reasoner, task):
+            assert (task.train.inputs.shape, task.val.inputs.shape) == ((18, 10, 19), (9, 10, 19))
+            assert (task.classes, task.seed, task.rules) == (3, 0, [])
+            counts = np.bincount(task.train.labels, minlength=task.classes)
+            reasoner.load_state_dict({"1.weight": torch.zeros(3, 190), "1.bias": torch.tensor(counts)})
+
+    def linear(classes):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(190, classes))
+
+    model = Architecture("majority", perception="scene_graphs", reasoner=linear, fitter=Majority())
+    plan = planned(models=[model], epochs=5, rules="clevr-hans3")
+    trainer = plan.trainer(plan.spec.trial)
+    (row,) = train(trainer)
+    assert row["val_loss"] == pytest.approx(np.log(3))
+    assert trainer.selected_weights()["reasoner.1.bias"].tolist() == [6, 6, 6]
 
 
 def test_bfloat16_is_used_only_on_request(planned):
     trial = Trial("oracle_concept_learner", "confounder", 0)
-    exact, rounded = (
-        train(planned(models=[trial.model], precision=precision).trainer(trial))[0]["val_loss"]
-        for precision in (None, "bfloat16")
-    )
-    assert rounded != exact and rounded == pytest.approx(exact, rel=0.1)
+    exact = planned(models=[trial.model]).trainer(trial).run_epoch()["val_loss"]
+    rounded = planned(models=[trial.model], precision="bfloat16").trainer(trial).run_epoch()["val_loss"]
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.1)

@@ -7,21 +7,23 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from planning import plan_of
+from planning import CPU, plan_of
 from small_study import colours, outcome
 
 import sassy_ray
 from sassy_ray import Grid, InputError, Method, load_model
-from sassy_ray.clevr.scenes.objects import describe, scene_table
+from sassy_ray.clevr.scenes.objects import ATTRIBUTES, describe, scene_table
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules
-from sassy_ray.config.grid import resolve
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
 from sassy_ray.inputs.base import Batch
 from sassy_ray.training.loop import Trainer
 
 # The label's probabilities are 1/2, 1/4, 1/8 and 3/4. The first three images are one group.
-CHANCES = torch.tensor([[1 / 2, 1 / 2], [1 / 4, 3 / 4], [1 / 8, 7 / 8], [1 / 4, 3 / 4]])
+PROBABILITIES = torch.tensor([[1 / 2, 1 / 2], [1 / 4, 3 / 4], [1 / 8, 7 / 8], [1 / 4, 3 / 4]])
 BATCH = Batch(None, torch.tensor([0, 0, 0, 1]), torch.tensor([0, 0, 0, 3]), torch.arange(4))
-LN2, LAST = math.log(2), math.log(4 / 3)
+LN2 = math.log(2)
+LAST = math.log(4 / 3)  # the last image's loss
 
 
 class Feed(SimpleNamespace):
@@ -30,6 +32,7 @@ class Feed(SimpleNamespace):
 
 
 def begun(method):
+    """Return a stand-in for a trainer on BATCH, once the method has begun on it."""
     data = SimpleNamespace(classes=2, counts={"train": 4})
     feeds = {"train": Feed(**BATCH._asdict())}
     trainer = SimpleNamespace(
@@ -37,7 +40,7 @@ def begun(method):
         stage=0,
         feeds=feeds,
         spec=SimpleNamespace(dataset=data),
-        score=lambda _: CHANCES - torch.tensor([0, 0.01]),
+        score=lambda _: PROBABILITIES - torch.tensor([0, 0.01]),
     )
     method.begin(trainer)
     return trainer
@@ -55,17 +58,20 @@ def begun(method):
     ],
 )
 def test_a_loss_worked_by_hand(method, expected):
-    assert method.loss(CHANCES.log(), BATCH, begun(method)).item() == pytest.approx(expected)
+    assert method.loss(PROBABILITIES.log(), BATCH, begun(method)).item() == pytest.approx(expected)
 
 
 def test_jtt_weighs_the_first_stages_mistakes_up():
-    trainer = begun(method := Method.named("jtt", weight=4))
+    method = Method.named("jtt", weight=4)
+    trainer = begun(method)
     method.hand_over(trainer)
     trainer.stage = 1
-    assert method.loss(CHANCES.log(), BATCH, trainer).item() == pytest.approx((LN2 + 4 * 5 * LN2 + LAST) / 10)
+    assert method.loss(PROBABILITIES.log(), BATCH, trainer).item() == pytest.approx(
+        (LN2 + 4 * 5 * LN2 + LAST) / 10
+    )
 
 
-def test_group_dro_draws_groups_evenly():
+def test_group_dro_visits_groups_evenly():
     method = Method.named("group_dro")
     assert sorted(BATCH.groups[method.order(np.random.default_rng(0), begun(method))]) == [0, 0, 3, 3]
 
@@ -92,18 +98,21 @@ def test_xil_redraws_just_what_must_not_matter(settings, rules, varies):
         scene_table({"objects": objects, "directions": {"right": [1, 0, 0], "front": [0, 1, 0]}})
     )
     batch = Batch(table.repeat(200, 1, 1), torch.zeros(200, dtype=torch.long), None, None)
-    drawn = [describe(each.numpy()) for each in Method.named("xil", **settings).counterexamples(batch, rules)]
-    for place, expected in enumerate(varies):
-        assert {
-            name
-            for name in objects[0]
-            if name != "3d_coords" and len({scene[place][name] for scene in drawn}) > 1
-        } == expected
-    assert len({scene[0]["color"] for scene in drawn}) in (1, 8) and torch.equal(batch.inputs[0], table)
+    counterexamples = Method.named("xil", **settings).counterexamples(batch, rules)
+    scenes = [describe(each.numpy()) for each in counterexamples]
+
+    def values(index, attribute):
+        return {scene[index][attribute] for scene in scenes}
+
+    for index, expected in enumerate(varies):
+        assert {attribute for attribute in ATTRIBUTES if len(values(index, attribute)) > 1} == expected
+    assert len(values(0, "color")) in (1, 8)
+    assert torch.equal(batch.inputs[0], table)
 
 
 @pytest.fixture
 def plan(photos, tmp_path):
+    """Plans trials on the photos, which have groups."""
     usual = {
         "data": photos,
         "models": [colours],
@@ -111,13 +120,14 @@ def plan(photos, tmp_path):
         "seeds": [0],
         "epochs": 3,
         "lr": 0.05,
+        "image_size": 8,
+        "batch_size": 16,
     }
-    return lambda out="run", **options: plan_of(
-        out=tmp_path / out, **usual | {"image_size": 8, "batch_size": 16} | options
-    )
+    return lambda out="run", **options: plan_of(out=tmp_path / out, **usual | options)
 
 
 def trained(trainer):
+    """Train to the end, and return the last weights."""
     while not trainer.finished:
         trainer.run_epoch()
     return trainer.network.state_dict()
@@ -128,14 +138,12 @@ def trained(trainer):
 )
 def test_at_a_neutral_setting_it_is_plain_training(plan, neutral):
     specs = plan(methods=["erm", neutral], optimizer="sgd").specs.values()
-    torch.testing.assert_close(*(trained(Trainer(spec, torch.device("cpu"))) for spec in specs))
+    torch.testing.assert_close(*(trained(Trainer(spec, CPU)) for spec in specs))
 
 
 def test_so_is_xil(planned):
-    plain, neutral, full = planned(
-        models=["oracle_concept_learner"], methods=["erm", "xil@share=0", "xil"]
-    ).specs.values()
-    plain, neutral, full = (trained(Trainer(spec, torch.device("cpu"))) for spec in (plain, neutral, full))
+    specs = planned(models=["oracle_concept_learner"], methods=["erm", "xil@share=0", "xil"]).specs
+    plain, neutral, full = (trained(Trainer(spec, CPU)) for spec in specs.values())
     torch.testing.assert_close(plain, neutral, rtol=0, atol=0)
     assert not all(map(torch.equal, plain.values(), full.values()))
 
@@ -143,35 +151,35 @@ def test_so_is_xil(planned):
 @pytest.mark.parametrize("method", ["reweight", "group_dro", "jtt", "dfr", "logit_adjust", "gce", "xil"])
 def test_a_stop_after_any_epoch_changes_no_bit(plan, planned, method):
     options = {"methods": [method], "complications": ["skew@0.75"], "batch_size": 6}
-    make = (
-        (lambda out: planned(out, models=["concept_learner"], **options))
-        if method == "xil"
-        else (lambda out: plan(out, **options))
-    )
-    calm, stormy = make("calm"), make("stormy")
+    if method == "xil":  # it needs object tables
+        plan = planned
+        options["models"] = ["concept_learner"]
+    calm = plan("calm", **options)
+    resumed = plan("resumed", **options)
     trial = calm.spec.trial
     assert calm.job(trial).advance(1e9)
-    while not stormy.job(trial, 0).advance(0):
+    while not resumed.job(trial, 0).advance(0):
         pass
-    assert outcome(stormy, trial) == outcome(calm, trial)
+    assert outcome(resumed, trial) == outcome(calm, trial)
 
 
 def test_dfr_refits_only_the_last_layer_on_images_that_it_does_not_report(plan):
     alone = plan("alone", methods=["dfr@share=0.5"])
-    job = alone.job(trial := alone.spec.trial)
+    trial = alone.spec.trial
+    job = alone.job(trial)
     assert job.advance(1e9)
     fitted = alone.spec.dataset.split("val").names[alone.spec.method.fitted(job.trainer)]
     reported = set(outcome(alone, trial)[1].to_pandas().query("split == 'val'").image)
-    assert (
-        len(fitted) == len(reported) == 4
-        and not reported & set(fitted)
-        and job.trainer.history[0]["test_acc"] == 1
-    )
+    assert len(fitted) == len(reported) == 4
+    assert reported.isdisjoint(fitted)
+    assert job.trainer.history[0]["test_acc"] == 1
 
     both = plan("both", methods=["erm", "dfr@share=0.5"])
     assert both.job(both.spec.trial).advance(1e9)
     job = both.job(trial)
-    assert job.trainer.epochs_done == 3 and job.advance(1e9) and outcome(both, trial) == outcome(alone, trial)
+    assert job.trainer.epochs_done == 3  # taken from the plain trial
+    assert job.advance(1e9)
+    assert outcome(both, trial) == outcome(alone, trial)
     plain = trained(both.trainer(both.spec.trial))
     changed = [
         name
@@ -207,9 +215,8 @@ def test_without_groups_or_rules_too(plan, planned):
 
 
 def test_rows_are_crossed_unless_they_name_a_method_and_have_one_spelling():
-    rows = resolve(
-        Grid(["pure_resnet18", "concept_learner+xil"]), None, None, [0], ["erm", "gce@0.50", "gce@q=.7"]
-    ).models
+    options = Options(methods=["erm", "gce@0.50", "gce@q=.7"])
+    rows = resolve(Grid(["pure_resnet18", "concept_learner+xil"]), options).rows
     assert list(rows) == [
         "pure_resnet18",
         "pure_resnet18+gce@q=0.5",
@@ -234,12 +241,9 @@ def test_a_users_method_runs_on_workers_is_fingerprinted_and_is_compared(local_r
     scores = result.results.groupby(["architecture", "method"]).test_acc.mean().to_dict()
     assert scores == {("colours", "erm"): 1, ("colours", "flipped"): 0, ("colours", "dfr"): 1}
     table = (tmp_path / "tables/methods.md").read_text()
-    assert (
-        "| colours + flipped | undecided | −1.000 |" in table and "dfr, 75% of val, with its groups" in table
-    )
-    assert (
-        load_model(tmp_path, colours, method="flipped").predict(photos / "images/000.png")[0]["class"]
-        == "dog"
-    )
+    assert "| colours + flipped | undecided | −1.000 |" in table
+    assert "dfr, 75% of val, with its groups" in table
+    (answer,) = load_model(tmp_path, colours, method="flipped").predict(photos / "images/000.png")
+    assert answer["class"] == "dog"
     with pytest.raises(InputError, match=r"the code of the method of colours\+flipped"):
         sassy_ray.run(grid(-2), **options)

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sassy_ray import Architecture, Grid, Method
-from sassy_ray.study.methods import METHODS
+from sassy_ray.methods.base import METHODS
 from sassy_ray.training import replay
 from sassy_ray.training.loop import Trainer
 
@@ -27,7 +27,9 @@ class Recording(TorchDispatchMode):
     replayed = 0
 
     def capture_begin(self, pool, capture_error_mode):
-        self.kernels, self.before, self.random = [], [], torch.get_rng_state()
+        self.kernels = []
+        self.before = []  # each tensor that a kernel changes, with its value until then
+        self.random = torch.get_rng_state()
         self.__enter__()
 
     def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
@@ -91,7 +93,8 @@ def specs(toy, tmp_path_factory):
 )
 def test_replayed_training_ends_in_the_same_bits(specs, recorder, method, optimizer):
     spec = replace(specs[method], training=replace(specs[method].training, optimizer=optimizer))
-    eager, replayed = Trainer(spec, CPU), Trainer(spec, CPU)
+    eager = Trainer(spec, CPU)
+    replayed = Trainer(spec, CPU)
     replayed.replay = replay.Replay()
     while not eager.finished:
         assert eager.run_epoch()["train_loss"] == replayed.run_epoch()["train_loss"]
@@ -107,4 +110,4 @@ def test_only_built_in_code_on_small_inputs_is_replayed_and_only_on_request(toy,
     grid = Grid(["oracle_concept_learner", "pure_resnet18", own], ["none"], [0], methods=["erm", Mine()])
     for asked, wanted in (True, ["oracle_concept_learner"]), (False, []):
         plan = plan_of(grid, preset="smoke", data=toy, out=tmp_path, cuda_graphs=asked)
-        assert [trial.model for trial, spec in plan.specs.items() if spec.replays] == wanted
+        assert [trial.model for trial, spec in plan.specs.items() if spec.uses_cuda_graphs] == wanted
