@@ -12,9 +12,8 @@ from torch import nn
 from sassy_ray import Architecture, Grid, LogicReasoner, load_model, run
 from sassy_ray.clevr.models.slot_attention import SlotAttention, load_slot_attention
 from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
-from sassy_ray.models.weights import SLOT_WEIGHTS
-from sassy_ray.runs.opening import require_manifest
-from sassy_ray.runs.storage import Storage
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
+from sassy_ray.runs.opening import open_run
 
 
 def bundled() -> SlotAttention:
@@ -40,7 +39,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 5])
     options = parser.parse_args()
     outcome = run(Grid(models, ["confounder"]), preset="demo", **vars(options))
-    data = require_manifest(Storage(options.out)).data
+    data = open_run(options.out).manifest.data
 
     def object_accuracy(slots: nn.Module) -> float:
         true = data.split("test").tables

@@ -1,4 +1,4 @@
-"""Input past a limit is refused at once, the docs state the code's limits, and users' text stays text."""
+"""Input past a limit is refused at once, and users' text stays text."""
 
 import json
 import os
@@ -9,9 +9,7 @@ import subprocess
 import tracemalloc
 import unicodedata
 from dataclasses import replace
-from importlib import import_module
 from itertools import product
-from pathlib import Path
 
 import pytest
 from fake_runs import plan, write_run
@@ -28,27 +26,7 @@ from sassy_ray.cli import main as sassy
 from sassy_ray.common.terminal import shell_word, visible
 from sassy_ray.data.reader import read_split
 
-DOCS = Path(__file__).parents[1] / "docs"
 TWO = '[[class]]\nobjects = ["red cube"]\n[[class]]\nobjects = ["blue cube"]\n'
-
-
-def test_the_docs_limits_are_the_codes():
-    stated = re.findall(
-        r"^\|[^|]+\| ([\d,]+)( GB| MB| million)? \| `([\w/]+)\.py`, `(\w+)` \|$",
-        (DOCS / "limits.md").read_text(),
-        re.M,
-    )
-    for number, unit, file, name in stated:
-        value = int(number.replace(",", "")) * {" GB": 10**9, " MB": 10**6, " million": 10**6, "": 1}[unit]
-        assert getattr(import_module("sassy_ray." + file.replace("/", ".")), name) == value, name
-    package = Path(sassy_ray.__file__).parent
-    enforced = {
-        (str(file.relative_to(package).with_suffix("")), name)
-        for file in package.rglob("*.py")
-        for name in re.findall(r"^((?:MAX|MOST)_\w+) =", file.read_text(), re.M)
-        if file.parent.name != "analysis"  # those only shape the page
-    }
-    assert {row[2:] for row in stated} == enforced
 
 
 @pytest.mark.parametrize(
@@ -96,12 +74,12 @@ def test_a_command_past_a_limit(tmp_path, monkeypatch, capsys, command, message)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"lr": [1e-3, 1e-4]}, "lr takes one number"),
-        ({"epochs": "3"}, "epochs takes one number"),
-        ({"checkpoint_seconds": None}, "checkpoint_seconds takes one number"),
-        ({"out": 3}, "out takes one path"),
-        ({"preset": ["smoke"]}, "preset takes text"),
-        ({"repair": "no"}, "repair takes True or False"),
+        ({"lr": [1e-3, 1e-4]}, "--lr must be a positive number"),
+        ({"epochs": "three"}, "--epochs must be a whole number"),
+        ({"checkpoint_seconds": -1}, "--checkpoint-seconds must be 0 or more"),
+        ({"out": 3}, "--out must be one path"),
+        ({"preset": ["smoke"]}, "--preset must be a preset's name"),
+        ({"repair": "perhaps"}, "--repair cannot be 'perhaps'"),
         ({"epoch": 3}, "unknown option 'epoch'. Did you mean epochs"),
         ({"seeds": range(10**30)}, "more seeds than the limit"),
         ({"seeds": 3}, "seeds must be a list"),

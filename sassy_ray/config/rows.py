@@ -59,7 +59,8 @@ def rows_of(grid: Grid, axes: Axes, preset: Preset) -> dict[str, Row]:
             continue
         methods = [(suffix, as_method(suffix, own_methods))] if suffix else crossed
         for given, method in methods:
-            _add(rows, _trained_row(architecture, method, named_settings(given), grid, preset))
+            named = named_settings(given, own_methods)
+            _add(rows, _trained_row(architecture, method, named, grid, preset))
     return rows
 
 

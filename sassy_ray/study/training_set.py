@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sassy_ray.common.seeding import stream
-from sassy_ray.data.dataset import Dataset, Split, SplitImages
+from sassy_ray.data.dataset import Dataset, Split
+from sassy_ray.data.image_store import ImageView
 
 ImageEdit = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -147,7 +148,7 @@ class TrainingSet:
         edits = [edit._replace(rows=edit.rows.intersection(rows.tolist())) for edit in self.edits]
         return type(self)(rows, rows, rows, self.classes, tuple(edit for edit in edits if edit.rows))
 
-    def image(self, images: SplitImages | np.ndarray, row: int) -> np.ndarray:
+    def image(self, images: ImageView | np.ndarray, row: int) -> np.ndarray:
         """Return one row of the split's uint8 `images` as the model sees it: edited, float32, in [0, 1]."""
         image = images[row].astype(np.float32) / np.float32(255)
         shape = image.shape

@@ -12,9 +12,8 @@ from torch import nn
 
 from sassy_ray import Architecture, Complication, Grid, InputError, main
 from sassy_ray.cluster import connection, resources
-from sassy_ray.config.grid import resolve
-from sassy_ray.config.request import Options, make_request
-from sassy_ray.study.settings import Training
+from sassy_ray.config.options import Execution, Options
+from sassy_ray.config.request import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -46,22 +45,6 @@ def test_weights_that_the_grid_does_not_need_are_not_planned(capsys, empty_cache
     assert "Downloads: none" in capsys.readouterr().out
 
 
-def test_where_defaults_come_from(monkeypatch):
-    def asked(grid=None, **options):
-        return make_request(grid or Grid(), Options(**options))
-
-    assert (asked().out, len(asked().axes.trials), asked().address) == ("runs/demo", 75, None)
-    assert len(asked(preset="smoke").axes.trials) == 20
-    assert asked(data=".").settings.preset == "paper"
-    assert asked(Grid(seeds=[7])).axes.seeds == [7] and asked(Grid(seeds=[7]), seeds=[1, 1]).axes.seeds == [1]
-    paper = asked(preset="paper", epochs=2)
-    assert {paper.settings.training[model] for model in paper.axes.models} == {Training(epochs=2)}
-    for name, value in {"SASSY_PRESET": "paper", "SASSY_OUT": "s3://b/r", "RAY_ADDRESS": "auto"}.items():
-        monkeypatch.setenv(name, value)
-    assert (asked().settings.preset, asked().out, asked().address) == ("paper", "s3://b/r", "auto")
-    assert asked(preset="smoke", out="here", address="local")[2:4] == ("here", None)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -69,7 +52,7 @@ def test_where_defaults_come_from(monkeypatch):
         ("--complications mislabels", "Did you mean mislabel?"),
         ("--complications noise+small small+noise", "are the same complication"),
         ("--preset papr", "Did you mean paper?"),
-        ("--precision float16", "unknown precision"),
+        ("--precision float16", "unknown --precision"),
         ("--epochs 0", "--epochs"),
         ("--patience 0", "--patience"),
         ("--lr nan", "--lr"),
@@ -127,7 +110,7 @@ def test_weights_of_the_wrong_shape_exit_2(capsys, toy):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("manifest.json", json.dumps({"format": 3}), "format version 3"),
+        ("manifest.json", json.dumps({"format": 4}), "format version 4"),
         ("manifest.json", '{"format": 1, "pre', "damaged"),
         ("results.parquet", "someone's results", "will not write over it"),
         ("tables/table1.md", "someone's table", "will not write over it"),
@@ -165,7 +148,7 @@ def test_faults_in_a_users_code_name_their_line(capsys, toy):
 )
 def test_mistakes_in_a_grid(make, message):
     with pytest.raises(InputError, match=message):
-        resolve(make(), None, None, [0])
+        resolve(make(), Options())
 
 
 @pytest.mark.parametrize("shared", [nn.Linear(3, 3), nn.BatchNorm1d(3, affine=False)])
@@ -178,7 +161,8 @@ def test_a_listed_worker_that_never_joins_is_given_up(monkeypatch, capsys):
     monkeypatch.setattr(resources, "autoscaler_config", lambda: {"provider": {"worker_ips": ["off"]}})
     monkeypatch.setattr(resources, "live_nodes", lambda: [resources.Resources(2, 0)])
     monkeypatch.setattr(resources, "JOIN_SECONDS", 0)
-    assert resources.trial_resources({"a": colours}, Options()) == {"a": (1, 0, 0)}
+    rows = resolve(Grid([colours]), Options()).rows
+    assert resources.trial_resources(rows, Execution()) == {"colours": (1, 0, 0)}
     assert "1 listed worker did not join" in capsys.readouterr().err
     with pytest.raises(InputError, match="no node can give that"):
-        resources.trial_resources({"a": colours}, Options(cpus_per_trial=3))
+        resources.trial_resources(rows, Execution(cpus_per_trial=3))

@@ -7,17 +7,23 @@ from planning import plan_of
 from small_study import write_slot_weights
 
 from sassy_ray import Grid, InputError
+from sassy_ray.clevr.datasets import Rendered
+from sassy_ray.config.presets import PRESETS
 from sassy_ray.runs.manifest import FILE
-from sassy_ray.study.settings import PRESETS, Rendered, Training
+from sassy_ray.study.settings import Settings, Training
 
 GRID = Grid(["pure_resnet18", "concept_learner"], ["small"])
 CHANGES = {
     "data": Rendered(9, 3, 3),
-    "slot_weights": "published",
-    "imagenet_weights": "torchvision",
+    "weights": {"slot_weights": "published", "imagenet_weights": "torchvision"},
     "training": dict.fromkeys(PRESETS["smoke"].training, Training(3, 0.1, 4, 16, patience=1)),
-    "precision": "bfloat16",
+    "settings": Settings(precision="bfloat16", select="last"),
 }
+
+
+def change_smoke(monkeypatch, **changes):
+    """Change the preset as a later release might."""
+    monkeypatch.setitem(PRESETS._things, "smoke", replace(PRESETS["smoke"], **changes))
 
 
 def begin(out, **options):
@@ -28,17 +34,14 @@ def begin(out, **options):
 
 @pytest.mark.parametrize("setting", CHANGES)
 def test_the_runs_own_value_holds(tmp_path, monkeypatch, toy, slot_file, setting):
-    monkeypatch.setitem(
-        PRESETS, "smoke", replace(PRESETS["smoke"], data=str(toy), slot_weights=str(slot_file))
-    )
+    weights = {"slot_weights": str(slot_file), "imagenet_weights": "none"}
+    change_smoke(monkeypatch, data=str(toy), weights=weights)
     then = begin(tmp_path)
-    monkeypatch.setitem(
-        PRESETS, "smoke", replace(PRESETS["smoke"], seeds=(0, 1), **{setting: CHANGES[setting]})
-    )
+    change_smoke(monkeypatch, seeds=(0, 1), **{setting: CHANGES[setting]})
     now = plan_of(GRID, preset="smoke", out=tmp_path)
     assert now.manifest == then.manifest
-    assert [(s.training, s.precision, s.draws) for s in now.specs.values()] == [
-        (s.training, s.precision, s.draws) for s in then.specs.values()
+    assert [(s.training, s.settings, s.draws) for s in now.specs.values()] == [
+        (s.training, s.settings, s.draws) for s in then.specs.values()
     ]
     assert len(plan_of(GRID, preset="smoke", out=tmp_path, seeds=[0, 1]).manifest.trials) == 4
 

@@ -1,46 +1,54 @@
-"""A kind of input as a contributor would add it: each image's mean colour, prepared once by a chore."""
+"""A kind of input as a contributor would add it: each image's mean colour, precomputed once."""
 
 from functools import partial
 
 import numpy as np
 from torch import nn
 
-from sassy_ray.inputs.base import Chore, Feed, Input
+from sassy_ray.inputs.base import Feed, Input, Precomputation
 from sassy_ray.inputs.pixels import network_input
 
-
-def file(spec, split):
-    return spec.dataset.folder / f"colours-{split}-{spec.edits}.npy"
+SIZE = 128
 
 
-def compute(spec, split, device):
-    images, chosen = spec.dataset.images(split, 128), spec.chosen(split)
+def cache_file(setup, split):
+    return setup.dataset.folder / f"colours-{split}-{setup.edits}.npy"
+
+
+def compute(setup, split, device):
+    images = setup.dataset.images(split, SIZE)
+    chosen = setup.chosen(split)
     return [np.stack([chosen.image(images, row).mean((0, 1), keepdims=True) for row in chosen.rows])]
 
 
 class Colours(Feed):
     def load(self):
-        self.colours = network_input(self.put(np.load(file(self.spec, self.split)))).flatten(1)
+        colours = self.put(np.load(cache_file(self.setup, self.split)))
+        self.colours = network_input(colours).flatten(1)
 
-    def inputs(self, places):
-        return self.colours[places]
+    def inputs(self, indices):
+        return self.colours[indices]
 
 
 class MeanColour(Input):
-    title, feed = "Mean colour", Colours
+    title = "Mean colour"
+    feed = Colours
+    image_size = SIZE
 
-    def chores(self, specs):
-        return [
-            Chore(partial(compute, spec, split), spec.dataset.files(128), [file(spec, split)], 1)
-            for spec in specs
-            for split in spec.dataset.counts
-        ]
+    def shape(self, setup):
+        return (3,)
 
-    def files(self, spec):
-        return [file(spec, split) for split in spec.dataset.counts]
+    def precomputations(self, setups):
+        work = []
+        for setup in setups:
+            for split in setup.splits:
+                reads = setup.dataset.files(SIZE)
+                writes = [cache_file(setup, split)]
+                work.append(Precomputation(partial(compute, setup, split), reads, writes, size=1))
+        return work
+
+    def files(self, setup):
+        return [cache_file(setup, split) for split in setup.splits]
 
     def perception(self, seed, weights):
         return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
-INPUT = MeanColour()

@@ -1,27 +1,53 @@
-"""A new kind of input or a new method is one file, here beside this one, and one line that registers it."""
+"""A new input, method or metric takes one definition, and one line that registers it."""
 
 from dataclasses import replace
-from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from growth.mean_colour import MeanColour
+from growth.twice import Twice
+from planning import undisturbed
+from sklearn.metrics import brier_score_loss
 from small_study import colours, outcome
 from torch import nn
 
-from sassy_ray import Architecture, Grid, InputError, inputs, load_model, main
+from sassy_ray import Architecture, Grid, InputError, load_model, main
+from sassy_ray.cli import main as sassy
+from sassy_ray.inputs.base import INPUTS
+from sassy_ray.methods.base import METHODS
 from sassy_ray.methods.erm import ERM
+from sassy_ray.metrics import METRICS, Metric
 from sassy_ray.runs.records import read_record
-from sassy_ray.study import architectures
-from sassy_ray.study import methods as named
-from sassy_ray.training import methods
 
 
 @pytest.fixture(autouse=True)
-def added(monkeypatch):
-    for package in (inputs, methods):
-        monkeypatch.setattr(package, "__path__", [*package.__path__, str(Path(__file__).parent)])
-    monkeypatch.setattr(architectures, "PERCEPTIONS", (*architectures.PERCEPTIONS, "mean_colour"))
-    monkeypatch.setattr(named, "METHODS", (*named.METHODS, "twice"))
+def added():
+    INPUTS.register("mean_colour", MeanColour())
+    METHODS.register("twice", Twice())
+    yield
+    INPUTS.unregister("mean_colour")
+    METHODS.unregister("twice")
+
+
+def brier_score(answers):
+    truth = np.eye(answers.probabilities.shape[1])[answers.labels]
+    return ((answers.probabilities - truth) ** 2).sum(axis=1).mean()
+
+
+def test_a_new_metric_is_recorded_and_reported(toy, tmp_path, request):
+    METRICS.register("brier", Metric("brier", "Brier score", "brier", brier_score, False, True))
+    request.addfinalizer(lambda: METRICS.unregister("brier"))
+    run = undisturbed(Grid([colours], ["confounder"], [0]), preset="smoke", data=toy, out=tmp_path)
+    assert sassy(["report", str(run)]) == 0
+
+    answers = pd.read_parquet(run / "predictions.parquet")
+    answers = answers[(answers.split == "test") & (answers.selection == "best-val-loss")]
+    expected = brier_score_loss(answers.label, np.stack(answers.probabilities))
+    assert pd.read_parquet(run / "results.parquet").test_brier.item() == pytest.approx(expected)
+    assert pd.read_parquet(run / "epochs.parquet").val_brier.notna().all()
+    assert "Brier score" in (run / "tables" / "metrics.md").read_text()
 
 
 def test_a_new_input_is_planned_prepared_fed_and_predicts(planned, toy):

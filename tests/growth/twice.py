@@ -37,6 +37,3 @@ class Twice(Method):
         trainer.memory["losses"].index_add_(0, batch.rows, losses.detach())
         (slope,) = torch.autograd.grad(losses.sum(), batch.inputs, create_graph=True)
         return (weights * losses).mean() + slope.square().mean()
-
-
-METHOD = Twice()

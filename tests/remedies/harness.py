@@ -19,16 +19,13 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
-import torch
+from planning import without_tune
 from small_study import colours
 from toy_data import write_dataset
 
 import sassy_ray
 from sassy_ray.analysis import canvas, figures
 from sassy_ray.cli import main as sassy
-from sassy_ray.common.terminal import say
-from sassy_ray.sweep.failures import explain
-from sassy_ray.training.job import Job
 
 SWEEP = "--preset smoke --data data --out run"
 IMAGE = "data/train/images/CLEVR_Hans_classid_0_000000.png"
@@ -48,22 +45,6 @@ class Case:
 
 def quotes(phrase, text):
     return bool(re.search(".*".join(map(re.escape, phrase.split("..."))), text, re.DOTALL))
-
-
-def train_here(assignment, *_):
-    """As Tune would, without a new process for each sweep."""
-    failed = {}
-    for spec in assignment.specs.values():
-        for chore in spec.architecture.input.chores([spec]):
-            chore.store(chore.compute(torch.device("cpu")))
-    for trial, spec in assignment.specs.items():
-        try:
-            (job := Job(spec, assignment.storage, torch.device("cpu"), 60)).advance(float("inf"))
-            say("\n".join(job.warnings))
-        except Exception as error:
-            failed[trial] = explain(error).cause
-            say(failed[trial])
-    return failed
 
 
 def raising(error):
@@ -111,7 +92,7 @@ class User:
             if name == "plan":
                 patch.setattr("sassy_ray.cluster.connection.connected", raising(Planned))
             else:
-                patch.setattr("sassy_ray.sweep.tune_runner.run_trials", train_here)
+                without_tune(patch)
             return sassy_ray.main(self.grid, [*SWEEP.split(), *words])
 
 

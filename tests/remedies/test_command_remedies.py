@@ -53,14 +53,14 @@ def diverging(at):
     return arrange
 
 
-# Real steps are tested in tests/pretraining, and would take most of the time here.
+# Real steps are tested in tests/clevr/pretraining, and would take most of the time here.
 QUICK = [
-    patched("pretraining.stage.Stage.take_step", lambda *_: {"loss": 1.0}),
-    patched("pretraining.run.VALIDATION_IMAGES", 1),
+    patched("clevr.pretraining.stage.Stage.take_step", lambda *_: {"loss": 1.0}),
+    patched("clevr.pretraining.run.VALIDATION_IMAGES", 1),
 ]
 DELETE = "$ rm pre/*.checkpoint"
 LARGE = '"large sphere", "large cylinder"'
-SMALL_GRID = patched("study.grid.MOST_TRIALS", 2)
+SMALL_GRID = patched("config.grid.MOST_TRIALS", 2)
 
 # fmt: off
 CASES = [
@@ -73,23 +73,23 @@ CASES = [
     Case("Move it above the first [[class]]", rules(last="max_objects = 4"), rules(top="max_objects = 4")),
     Case("Describe one object a string", rules('"cube cylinder"'), rules('"red cube", "red cylinder"')),
     Case("Remove some",
-         [patched("scenes.rules.MAX_CLASSES", 2), rules(last='[[class]]\nobjects = ["cube"]')], rules()),
+         [patched("clevr.scenes.rules.MAX_CLASSES", 2), rules(last='[[class]]\nobjects = ["cube"]')], rules()),
     Case("give a share from 0 to 1", rules(top="confounder_rate = 90"), rules(top="confounder_rate = 0.9")),
     Case("Make the two differ", rules('"red sphere"'), rules('"blue sphere"')),
     Case("Make the rules narrower, or lower max_objects",
-         [patched("scenes.sampler.RULE_TRIES", 20), rules('"large thing"', '"small thing"')],
+         [patched("clevr.scenes.sampler.RULE_TRIES", 20), rules('"large thing"', '"small thing"')],
          rules('"large cube"', '"small cube"'),
          rules('"large thing"', '"small thing"', "min_objects = 1\nmax_objects = 1")),
     Case("Lower max_objects, or allow more small objects",
-         [patched("scenes.sampler.LAYOUT_TRIES", 20), rules('"small thing"', LARGE)],
+         [patched("clevr.scenes.sampler.LAYOUT_TRIES", 20), rules('"small thing"', LARGE)],
          rules('"small thing"', LARGE, "max_objects = 3"), rules('"small sphere"', LARGE)),
     Case("always hidden. Lower max_objects",
-         [patched("scenes.scene.TRIES", 10), patched("scenes.scene.MIN_PIXELS", 400),
+         [patched("clevr.scenes.scene.TRIES", 10), patched("clevr.scenes.scene.MIN_PIXELS", 400),
           rules(top="min_objects = 10")],
          rules(top="min_objects = 1\nmax_objects = 1")),
 
     Case("exists. Name a new file, or remove it first",
-         [patched("pretraining.drawing.draw", lambda *given: given[-1].touch()), "$ touch a.png", PERCEIVE,
+         [patched("clevr.pretraining.drawing.draw", lambda *given: given[-1].touch()), "$ touch a.png", PERCEIVE,
           "--draw a.png"], "--draw b.png", "$ rm a.png"),
     Case("Use a split that has them, or make one with `sassy render`", ["$ rm data/test/*.json", PERCEIVE],
          "--split val", [RENDER, "--train 0 --test 1", succeeds, PERCEIVE.replace("data", "out")]),

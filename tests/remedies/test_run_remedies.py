@@ -98,7 +98,7 @@ def outcome(user):
 
 
 def cached_file_lost(user):
-    real, losses = Job.__init__, ["$ rm cache/datasets*/*/train-images*"]
+    real, losses = Job.__init__, ["$ rm cache/datasets*/*/*images*"]
 
     def begin(*arguments):
         user.do(losses and losses.pop())

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sassy_ray import Complication, InputError, TrainingSet
-from sassy_ray.study.complications import BUILT_IN_COMPLICATIONS, as_condition, noise, small
+from sassy_ray.study.complications import COMPLICATIONS, as_condition
+from sassy_ray.study.corruptions import noise, small
 
 PAPER = np.repeat([0, 1, 2], 3000)
 shares = st.floats(0, 1)
@@ -50,7 +51,7 @@ def test_counts_are_exact_in_every_class(name, total, kept, noised, mislabelled)
 def test_mislabels_move_on_by_one_class_whatever_the_classes(sizes, share, seed):
     labels = np.random.default_rng(seed).permutation(np.repeat(range(len(sizes)), sizes))
     before = labels.copy()
-    train = spoil(BUILT_IN_COMPLICATIONS["mislabel"] @ share, labels, seed)
+    train = spoil(COMPLICATIONS["mislabel"] @ share, labels, seed)
     wrong = train.labels != labels
     assert (train.labels[wrong] == (labels[wrong] + 1) % len(sizes)).all()
     assert np.abs(np.array(per_class(train, wrong)) - share * np.array(sizes)).max() <= 0.5 + 1e-9

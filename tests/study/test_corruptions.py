@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from small_study import colours
 
 from sassy_ray import Complication, Grid, ResNet18
-from sassy_ray.config.grid import resolve
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
 from sassy_ray.data.preparation import prepare
-from sassy_ray.models import attack, weights
+from sassy_ray.models import attack, imagenet, weights
 from sassy_ray.study.complications import as_condition
 from sassy_ray.usercode.definitions import complication_code
 
@@ -72,7 +73,7 @@ def test_other_complications_leave_val_and_test_alone():
 def test_adversarial_noise_keeps_its_bound_and_moves_features_more_than_chance(monkeypatch):
     torch.manual_seed(0)
     state = {name: value for name, value in ResNet18(1).state_dict().items() if not name.startswith("fc")}
-    monkeypatch.setattr(weights, "ATTACKED", target := weights.store_tensors("random", state))
+    monkeypatch.setattr(imagenet, "ATTACKED", target := weights.store_tensors("random", state))
     images = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
     clean, attacked = images[0] / np.float32(255), spoiled("adversarial@0.03").image(images, 0)
     shuffled = (clean + np.random.default_rng(0).permuted(attacked - clean)).clip(0, 1)
@@ -81,7 +82,7 @@ def test_adversarial_noise_keeps_its_bound_and_moves_features_more_than_chance(m
     )
     assert abs(attacked - clean).max() == pytest.approx(0.03, abs=1e-6)
     assert (after - before).norm() > 2 * (by_chance - before).norm()
-    monkeypatch.setattr(attack, "_levels", None)
+    monkeypatch.setattr(attack, "_attack", None)
     assert np.array_equal(spoiled("adversarial@0.03", seed=1).image(images, 0), attacked)
 
 
@@ -96,6 +97,6 @@ def test_a_complication_sees_names_and_groups(photos):
 
 def test_a_users_complication_keeps_a_name_that_has_since_been_built_in():
     own = Complication("blur", lambda train, share, rng: train)
-    conditions = resolve(Grid([colours], [own, "blur@0.9", "none"]), None, None, [0]).conditions
+    conditions = resolve(Grid([colours], [own, "blur@0.9", "none"]), Options()).conditions
     assert all(complication_code(conditions[name].parts[0][0]) for name in ("blur", "blur@0.9"))
     assert conditions["none"].identity == as_condition("confounder").identity
