@@ -10,43 +10,47 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 import ray
 
 from sassy_ray.cluster import ray_private
+from sassy_ray.cluster.environment import environment
 from sassy_ray.common import machine
 from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.signals import uninterrupted
 
-REAL_HOME = "SASSY_REAL_HOME"
+REAL_HOME = "SASSY_REAL_HOME"  # the variable that tells a local Ray's workers of the user's home
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
 RAYS_OWN_BYTES = 400 * 2**20
+LONGEST_TMPDIR = 19  # characters: Ray's socket paths leave little room
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """Ray, for the length of a `with` block. One that the caller has already started is used as it is."""
+    """Provide Ray for the length of a block: the cluster at `address`, or else a new local one.
+
+    A Ray that the caller has already started is used as it is.
+    """
     if ray.is_initialized():
         yield
         return
-    stack = ExitStack()
+    cleanup = ExitStack()
     # A Ray that is cut off as it starts or stops leaves threads behind, which then abort the process.
     try:
         with uninterrupted():
-            stack.enter_context(ray_private.plain_driver())
+            cleanup.enter_context(ray_private.plain_driver())
             if address is None:
-                _start_locally(stack)
+                _start_locally(cleanup)
             else:
-                stack.callback(ray.shutdown)
+                cleanup.callback(ray.shutdown)
                 _join(address)
         yield
     finally:
         with uninterrupted():
-            stack.close()
+            cleanup.close()
 
 
 def _join(address: str) -> None:
@@ -62,20 +66,42 @@ def _join(address: str) -> None:
         ) from error
 
 
-def _start_locally(stack: ExitStack) -> None:
-    # Ray's socket paths leave little room, so a long TMPDIR will not do.
+def _start_locally(cleanup: ExitStack) -> None:
+    """Start Ray with a scratch folder as its home, and add to `cleanup` all that undoes it."""
+    scratch = _make_scratch_folder()
+    cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+    private_options = cleanup.enter_context(ray_private.on_loopback(scratch, _memory_for_trials()))
+    # The default cache lies in the user's home, which Ray's processes will not have.
+    cleanup.enter_context(environment({"SASSY_CACHE_DIR": str(cache_dir())}))
+    cleanup.callback(ray.shutdown)
+
+    scratch_home = {
+        "HOME": str(scratch),
+        REAL_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),  # keeps the packages of `pip install --user` in sight
+    }
+    with environment(scratch_home):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            num_cpus=machine.cores(),
+            object_store_memory=OBJECT_STORE_BYTES,
+            **private_options,
+            **QUIET,
+        )
+
+
+def _make_scratch_folder() -> Path:
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    scratch = Path(tempfile.mkdtemp(prefix="sassy-", dir=parent if len(parent) < 20 else "/tmp"))
-    stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-    for_trials = machine.memory() - psutil.Process().memory_info().rss - RAYS_OWN_BYTES
-    private = stack.enter_context(ray_private.on_loopback(scratch, max(for_trials, OBJECT_STORE_BYTES)))
-    sizes: dict[str, Any] = {"num_cpus": machine.cores(), "object_store_memory": OBJECT_STORE_BYTES}
-    stack.enter_context(mock.patch.dict(os.environ, SASSY_CACHE_DIR=str(cache_dir())))
-    stack.callback(ray.shutdown)
-    # PYTHONUSERBASE keeps `pip install --user` packages in sight of processes whose home is the scratch one.
-    home = {"HOME": str(scratch), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-    with mock.patch.dict(os.environ, home):
-        ray.init("local", include_dashboard=False, **sizes, **private, **QUIET)
+    if len(parent) > LONGEST_TMPDIR:
+        parent = "/tmp"
+    return Path(tempfile.mkdtemp(prefix="sassy-", dir=parent))
+
+
+def _memory_for_trials() -> int:
+    """Return the bytes that this process and Ray's own leave over."""
+    left = machine.memory() - psutil.Process().memory_info().rss - RAYS_OWN_BYTES
+    return max(left, OBJECT_STORE_BYTES)
 
 
 def come_home() -> None:

@@ -16,7 +16,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.runs.lease import FOLDER
 from sassy_ray.runs.storage import Storage
 
-PIECE = 16 * 2**20  # bytes in one transfer
+PIECE_BYTES = 16 * 2**20  # in one transfer
 
 
 class UnfitNode(BaseException):
@@ -24,11 +24,18 @@ class UnfitNode(BaseException):
 
 
 def on_node(node: str) -> dict[str, Any]:
+    """Return the options of a Ray task that runs on this node, however busy it is."""
     return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def this_node() -> str:
+    """Return the id of the node that this process runs on."""
     return ray.get_runtime_context().get_node_id()
+
+
+def node_addresses() -> dict[str, str]:
+    """Return the address of each node that is up, by its id."""
+    return {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
 
 
 def check_storage(storage: Storage, lease_file: str) -> None:
@@ -50,10 +57,11 @@ def check_storage(storage: Storage, lease_file: str) -> None:
 def probe_storage(
     storage: Storage, lease_file: str, wait: Callable[[list[ray.ObjectRef]], ray.ObjectRef]
 ) -> None:
-    """Check every other node that is up. Those that join later are checked as they start a trial."""
-    others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != this_node()]
+    """Run `check_storage` on every other node that is up. Later nodes are checked as they start a trial."""
+    others = [node for node in node_addresses() if node != this_node()]
     check = ray.remote(check_storage)
-    for probe in [check.options(**on_node(node)).remote(storage, lease_file) for node in others]:
+    probes = [check.options(**on_node(node)).remote(storage, lease_file) for node in others]
+    for probe in probes:
         try:
             ray.get(wait([probe]))
         except ray.exceptions.RayTaskError as error:
@@ -65,18 +73,19 @@ def probe_storage(
 def _read_piece(path: str, offset: int) -> bytes:
     with Path(path).open("rb") as file:
         file.seek(offset)
-        return file.read(PIECE)
+        return file.read(PIECE_BYTES)
 
 
 class Depot:
     """The cache of the node that started the sweep, as other nodes see it."""
 
     def __init__(self) -> None:
-        self.node, self.folder = this_node(), cache_dir()
+        self.node = this_node()
+        self.folder = cache_dir()
 
     @contextmanager
     def blaming_this_node(self) -> Iterator[None]:
-        """Away from the head, a fault of storage or of the cache is the node's and not the trial's."""
+        """Raise a fault of storage or of the cache as `UnfitNode`, unless this is the head."""
         try:
             yield
         except (OSError, InputError) as error:
@@ -90,13 +99,18 @@ class Depot:
         if not missing:
             return
         cache_dir().mkdir(parents=True, exist_ok=True)
-        read = ray.remote(_read_piece).options(**on_node(self.node))
         # A node's other trials wait, and then find the files there.
         with FileLock(cache_dir() / "fetch.lock"):
             for path in missing:
-                if path.exists():
-                    continue
-                source = str(self.folder / path.relative_to(cache_dir()))
-                with atomic(path) as scratch, scratch.open("wb") as file:
-                    while file.write(ray.get(read.remote(source, file.tell()))) == PIECE:
-                        pass
+                if not path.exists():
+                    self._copy(path)
+
+    def _copy(self, path: Path) -> None:
+        source = str(self.folder / path.relative_to(cache_dir()))
+        read_on_head = ray.remote(_read_piece).options(**on_node(self.node))
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            while True:
+                piece = ray.get(read_on_head.remote(source, file.tell()))
+                file.write(piece)
+                if len(piece) < PIECE_BYTES:
+                    break

@@ -15,29 +15,38 @@ from sassy_ray.cluster.aws import OUT, Account, Json, explained
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say, warn
 
-RaysAws, RaysLocal = ray_private.node_provider("aws"), ray_private.node_provider("local")
+RaysAws = ray_private.node_provider("aws")
+RaysLocal = ray_private.node_provider("local")
 
 
 class Aws(RaysAws):  # type: ignore[misc, valid-type]
+    """The provider of cluster.yaml. It makes in the account whatever the file does not name."""
+
     @staticmethod
     def fillout_available_node_types_resources(config: Json) -> Json:
-        """Left for later. Here Ray would only warn of a failure, and then not know that workers have GPUs."""
+        """Do nothing yet. Here Ray would only warn of a failure, and then not know that workers have GPUs."""
         return config
 
     @staticmethod
     def bootstrap_config(config: Json) -> Json:
+        """Prepare the account for this `ray` command, and return the completed file."""
         ray_private.launch_afresh()
         config["provider"]["type"] = "aws"
         try:
             with explained():
-                return _for_launch(config) if _is_launching() else _for_visit(config)
+                if _is_launching():
+                    return _prepare_launch(config)
+                return _prepare_ssh(config)
         except (InputError, ValueError) as error:
             raise click.ClickException(str(error)) from error
 
 
 class Lab(RaysLocal):  # type: ignore[misc, valid-type]
+    """The provider of cluster-lab.yaml, for machines that exist already and are reached by ssh."""
+
     @staticmethod
     def fillout_available_node_types_resources(config: Json) -> Json:
+        """Turn the file into one for Ray's `local` provider, which refuses node types."""
         config["provider"]["type"] = "local"
         config["max_workers"] = min(config["max_workers"], len(config["provider"]["worker_ips"]))
         del config["available_node_types"]
@@ -46,6 +55,7 @@ class Lab(RaysLocal):  # type: ignore[misc, valid-type]
 
     @staticmethod
     def bootstrap_config(config: Json) -> Json:
+        """Prepare the checkout for this `ray` command."""
         ray_private.launch_afresh()
         if _is_launching():
             _write_versions(config)
@@ -53,75 +63,107 @@ class Lab(RaysLocal):  # type: ignore[misc, valid-type]
 
 
 def _is_launching() -> bool:
-    """Ray bootstraps for every command, but such as `ray exec` and `ray down` must make nothing."""
+    """Tell whether this `ray` command starts nodes. Others, such as `ray down`, must make nothing."""
     context = click.get_current_context(silent=True)
-    return not context or context.command.name == "up" or bool(context.params.get("start"))
+    if context is None:  # called from Python
+        return True
+    return context.command.name == "up" or bool(context.params.get("start"))
 
 
 def _write_versions(config: Json) -> None:
+    """Write this machine's versions of Python and its packages into the checkout, for nodes to install."""
     for source in config["file_mounts"].values():
-        if (script := Path(source, "cluster", "versions.py").expanduser()).exists():
+        script = Path(source, "cluster", "versions.py").expanduser()
+        if script.exists():
             subprocess.run([sys.executable, script], check=True)
             return
     raise click.ClickException("`file_mounts` holds no checkout of sassy-ray. Run `ray up` in the checkout.")
 
 
-def _for_visit(config: Json) -> Json:
+def _prepare_ssh(config: Json) -> Json:
+    """Get ready to reach a cluster that is up: find its key, and open ssh to this machine."""
     config = ray_private.with_aws_key(config)
     try:
         with explained():
-            Account(config).admit()
+            Account(config).open_ssh()
     except InputError as error:  # ssh may be open already, and nothing may stand in the way of `ray down`
         warn(" ".join(str(error).splitlines()))
     return config
 
 
-def _for_launch(config: Json) -> Json:
+def _prepare_launch(config: Json) -> Json:
+    """Give each node type the image, security group and profile that it lacks, and make the bucket."""
     _write_versions(config)
     account = Account(config)
-    for key in "head_setup_commands", "worker_setup_commands", "setup_commands":
-        config[key] = [OUT.sub(lambda found: account.filled(found[0]), command) for command in config[key]]
+    for key in ("head_setup_commands", "worker_setup_commands", "setup_commands"):
+        config[key] = [OUT.sub(lambda found: account.fill_in(found[0]), command) for command in config[key]]
     config = RaysAws.fillout_available_node_types_resources(config)
-    kinds, head = config["available_node_types"], config["head_node_type"]
+
+    # What the user gave each node type, in the file or through a launch template.
     given = ray_private.aws_node_settings(config)
-
-    def lacking(key: str) -> dict[str, Json]:
-        return {name: kind["node_config"] for name, kind in kinds.items() if key not in given[name]}
-
-    for name, node in lacking("ImageId").items():
+    for name, node in _nodes_lacking("ImageId", config, given).items():
         node["ImageId"] = account.image(name)
-    if "security_group" not in config["provider"] and (nodes := lacking("SecurityGroupIds")):
-        # Nodes must share a group to reach each other.
-        groups = next(
-            (node["SecurityGroupIds"] for node in given.values() if "SecurityGroupIds" in node), None
-        )
-        if not groups and account.ssh_from:  # an unknown address raises here, before anything is made
-            groups = [account.group(given[head]["SubnetIds"][0])]
-            account.admit()
-        for node in nodes.values():
-            node["SecurityGroupIds"] = groups
+    _add_security_groups(account, config, given)
     if account.bucket:
         account.make_bucket()
-    nodes = lacking("IamInstanceProfile")
-    for name in nodes.keys() - {head}:
-        given[name]["IamInstanceProfile"] = nodes[name]["IamInstanceProfile"] = account.profile("worker", [])
-    if head in nodes:
-        own = {"Name": f"{account.name}-head"}
-        passed = [given[name].get("IamInstanceProfile", own) for name in kinds if kinds[name]["max_workers"]]
-        nodes[head]["IamInstanceProfile"] = account.profile("head", passed)
+    _add_profiles(account, config, given)
 
     config = RaysAws.bootstrap_config(config)
-    if head in nodes:
-        account.rehearse(config["available_node_types"][head]["node_config"])
+    head = config["head_node_type"]
+    if "IamInstanceProfile" not in given[head]:
+        account.wait_for_profile(config["available_node_types"][head]["node_config"])
     _say_what_next(account)
     return config
+
+
+def _nodes_lacking(setting: str, config: Json, given: dict[str, Json]) -> dict[str, Json]:
+    """Return the `node_config` of each node type that was not given a setting, by the type's name."""
+    node_types = config["available_node_types"]
+    return {name: node_types[name]["node_config"] for name in node_types if setting not in given[name]}
+
+
+def _add_security_groups(account: Account, config: Json, given: dict[str, Json]) -> None:
+    """Put all nodes in the same groups, so that they reach each other: the user's, or else our own."""
+    nodes = _nodes_lacking("SecurityGroupIds", config, given)
+    if not nodes or "security_group" in config["provider"]:
+        return
+    groups = next((node["SecurityGroupIds"] for node in given.values() if "SecurityGroupIds" in node), None)
+    if not groups and account.ssh_sources:  # an unknown address raises here, before anything is made
+        subnet = given[config["head_node_type"]]["SubnetIds"][0]
+        groups = [account.make_security_group(subnet)]
+        account.open_ssh()
+    for node in nodes.values():
+        node["SecurityGroupIds"] = groups
+
+
+def _add_profiles(account: Account, config: Json, given: dict[str, Json]) -> None:
+    """Give our instance profiles to the node types that have none."""
+    head = config["head_node_type"]
+    nodes = _nodes_lacking("IamInstanceProfile", config, given)
+    if set(nodes) - {head}:
+        account.make_worker_profile()
+    profiles = {name: settings.get("IamInstanceProfile", {}) for name, settings in given.items()}
+    for name, node in nodes.items():
+        profiles[name] = account.head_profile if name == head else account.worker_profile
+        node["IamInstanceProfile"] = profiles[name]
+
+    if head in nodes:
+        node_types = config["available_node_types"]
+        launched = [profiles[name] for name in node_types if node_types[name]["max_workers"]]
+        account.make_head_profile(launched)
 
 
 def _say_what_next(account: Account) -> None:
     context = click.get_current_context(silent=True)
     options = context.params if context else {}
     words = [options.get("cluster_config_file", "cluster.yaml")]
-    file = shlex.join(words + ["--cluster-name", account.cluster] * bool(options.get("cluster_name")))
+    if options.get("cluster_name"):
+        words += ["--cluster-name", account.cluster]
+    arguments = shlex.join(words)
     if account.bucket:
-        say(f"The run goes to the bucket {account.bucket}. `sassy aws report {file}` fetches its report.")
-    say(f"Nodes are billed until `ray down`. Then `sassy aws remove {file}` removes the roles and group.")
+        say(
+            f"The run goes to the bucket {account.bucket}. `sassy aws report {arguments}` fetches its report."
+        )
+    say(
+        f"Nodes are billed until `ray down`. Then `sassy aws remove {arguments}` removes the roles and group."
+    )
