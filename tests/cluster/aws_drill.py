@@ -64,8 +64,9 @@ def boot(name, ec2):
             ip -n {name} address add {public}/32 dev eth0
             ip -n {name} address add {private}/32 dev eth0
             ip route add {public} dev lan
-            {f"ip -n head route add {private} dev eth0" * (name != "head")}
         """)
+        if name != "head":
+            hosts.shell(f"ip -n head route add {private} dev eth0")
 
     threading.Thread(target=connect, daemon=True).start()
     return host

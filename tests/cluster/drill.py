@@ -111,9 +111,20 @@ def both_have_finished_one(*nodes):
     for host in nodes:
         for process in host.processes():
             with suppress(psutil.NoSuchProcess):
-                if "Trainable" in "".join(process.cmdline()):
-                    (process.suspend if done == {host.name} else process.resume)()
+                if "Trainable" not in "".join(process.cmdline()):
+                    continue
+                if done == {host.name}:
+                    process.suspend()
+                else:
+                    process.resume()
     return len(done) == len(nodes)
+
+
+def as_text(table):
+    """Write out every digit of a table. Pandas would round the numbers in a column of arrays."""
+    if "probabilities" in table:
+        table = table.assign(probabilities=[row.tobytes().hex() for row in table.probabilities])
+    return table.to_csv(index=False)
 
 
 def assert_same(out, trials):
@@ -125,7 +136,7 @@ def assert_same(out, trials):
             for folder in (out, "undisturbed")
         )
         wanted = wanted[wanted.model.isin(set(got.model))]
-        assert got.to_csv(index=False) == wanted.to_csv(index=False), f"{out}/{name} differs"
+        assert as_text(got) == as_text(wanted), f"{out}/{name} differs"
     weights = list((SHARED / out).rglob("weights.safetensors"))
     assert len(weights) == trials
     for file in weights:
@@ -154,7 +165,9 @@ def edit_the_file():
 
 
 def _not_source(folder, names):
-    return [name for name in names if name[0] == "." or name in {*UNREAD, "build"}] * (folder == SOURCE)
+    if folder != SOURCE:
+        return []
+    return [name for name in names if name.startswith(".") or name in {*UNREAD, "build"}]
 
 
 def assert_synced(head):

@@ -33,21 +33,19 @@ def sidecar(address):
 
 
 def until_it_ends(watch, task):
-    from sassy_ray.cluster.nodes import UnfitNode
-
     try:
         watch.until_ready([task])
     except UnfitNode as error:
         print(f"ended: {error}", flush=True)
 
 
-def wait(watch, task, launches, resources):
-    with mock.patch.object(launches, "REFUSED_SECONDS", 0):
-        while not watch.launches.is_shortage:
+def wait(watch, task):
+    """Outlast a shortage, give up on a quota, and at last get a node."""
+    with mock.patch.object(launch_failures, "REFUSED_SECONDS", 0):
+        while not watch.launch_failures.is_shortage:
             time.sleep(0.1)
             watch()
-        with mock.patch.object(resources, "JOIN_SECONDS", 0):
-            watch.looked = 0
+        with mock.patch.object(resources, "JOIN_SECONDS", 0), mock.patch.object(waiting, "CHECK_EVERY", 0):
             watch()
         print("outlasted", flush=True)
         until_it_ends(watch, task)
@@ -55,20 +53,26 @@ def wait(watch, task, launches, resources):
     assert ray.get(watch.until_ready([task])) == 0
 
 
-def give_up(watch, task, launches, resources):
-    print("may have:", "; ".join(map(str, resources.possible_nodes(resources.autoscaler_config())[0])))
-    for module, limit in (resources, "JOIN_SECONDS"), (launches, "REFUSED_SECONDS"):
-        with mock.patch.object(module, limit, 0):
-            until_it_ends(watch, task)
+def give_up(watch, task):
+    """Run out of patience twice: with a node that does not join, and with one that is refused."""
+    nodes, _ = resources.possible_nodes(resources.autoscaler_config())
+    print("may have:", "; ".join(map(str, nodes)))
+    with mock.patch.object(resources, "JOIN_SECONDS", 0):
+        until_it_ends(watch, task)
+    with mock.patch.object(launch_failures, "REFUSED_SECONDS", 0):
+        until_it_ends(watch, task)
 
 
 if __name__ == "__main__":
-    role, address = globals()[sys.argv[1]], sys.argv[2]
-    if role is sidecar:
+    role, address = sys.argv[1:]
+    if role == "sidecar":
         sidecar(address)
     else:
-        from sassy_ray.cluster import connection, launches, resources, waiting
+        # Imported only here, as the autoscaler loads this file for its provider.
+        from sassy_ray.cluster import connection, launch_failures, resources, waiting
+        from sassy_ray.cluster.nodes import UnfitNode
 
         with connection.connected(address):
             watch = waiting.Watch([resources.Resources(1, 1)])
-            role(watch, ray.remote(num_gpus=1)(lambda: 0).remote(), launches, resources)
+            task = ray.remote(num_gpus=1)(lambda: 0).remote()
+            {"wait": wait, "give_up": give_up}[role](watch, task)

@@ -87,12 +87,15 @@ NOTHING = {"roles": [], "profiles": 0, "groups": [], "buckets": []}
 
 
 def grants(part):
-    """The statement that allows each action."""
-    policy = client("iam").get_role_policy(RoleName=f"{NAME}-{part}", PolicyName="sassy-ray")[
-        "PolicyDocument"
-    ]
-    listed = lambda actions: [actions] if isinstance(actions, str) else actions  # noqa: E731
-    return {action: each for each in policy["Statement"] for action in listed(each["Action"])}
+    """Return the statement that allows each action, in the role of the head or the worker."""
+    policy = client("iam").get_role_policy(RoleName=f"{NAME}-{part}", PolicyName="sassy-ray")
+    by_action = {}
+    for statement in policy["PolicyDocument"]["Statement"]:
+        actions = statement["Action"]
+        if isinstance(actions, str):
+            actions = [actions]
+        by_action |= dict.fromkeys(actions, statement)
+    return by_action
 
 
 def buckets_granted(part):
@@ -127,10 +130,8 @@ def test_an_empty_account_gets_no_more_than_the_cluster_needs_and_is_rid_of_it_a
     assert grants("head")["iam:PassRole"]["Resource"] == [f"arn:aws:iam::{cloud.ACCOUNT}:role/{NAME}-worker"]
     assert "sassy" in grants("head")["ec2:TerminateInstances"]["Condition"]["StringEquals"].values()
 
-    ec2, by_hand = (
-        client("ec2"),
-        {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "CidrIp": "192.0.2.1/32"},
-    )
+    ec2 = client("ec2")
+    by_hand = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "CidrIp": "192.0.2.1/32"}
     ec2.authorize_security_group_ingress(GroupId=head["SecurityGroupIds"][0], **by_hand)
     page.says = "203.0.113.8"
     ray("exec")
@@ -184,7 +185,8 @@ def test_an_edited_file_of_the_release_is_left_to_ray():
 
 
 def test_an_unknown_address_stops_a_launch_until_it_is_named_but_never_stops_ray_down(page, capsys):
-    page.says, config = "<html>Log in to this network</html>", load()
+    page.says = "<html>Log in to this network</html>"
+    config = load()
     with pytest.raises(click.ClickException, match="Name them under `provider`"):
         ray("up")
     assert inventory() == NOTHING
@@ -241,12 +243,17 @@ def test_a_missing_permission_is_named_and_those_in_the_docs_suffice(monkeypatch
 )
 def test_the_launch_waits_for_a_new_profile(monkeypatch, answer):
     """moto knows a profile at once, so EC2's first answers are put in by hand."""
-    account, pauses = aws.Account(load()), []
+    account = aws.Account(load())
+    pauses = []
     error = {"Code": "InvalidParameterValue", "Message": answer}
-    late = lambda **_: None if pauses[1:] else (AWSResponse("", 400, {}, None), {"Error": error})  # noqa: E731
-    account.ec2.meta.events.register("before-call.ec2.RunInstances", late)
+
+    def refuse_twice(**_):
+        if len(pauses) < 2:
+            return AWSResponse("", 400, {}, None), {"Error": error}
+
+    account.ec2.meta.events.register("before-call.ec2.RunInstances", refuse_twice)
     monkeypatch.setattr(aws.time, "sleep", pauses.append)
-    account.rehearse({"ImageId": "ami-0000001", "SubnetIds": ["subnet-1"]})
+    account.wait_for_profile({"ImageId": "ami-0000001", "SubnetIds": ["subnet-1"]})
     assert len(pauses) == 2 and not account.nodes()
 
 

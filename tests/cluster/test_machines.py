@@ -16,11 +16,13 @@ from torch import nn
 
 from sassy_ray import Architecture, Grid
 from sassy_ray.cluster import resources, waiting
+from sassy_ray.cluster.environment import environment
 from sassy_ray.cluster.nodes import UnfitNode
 from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.common import machine
 from sassy_ray.common.signals import uninterrupted
-from sassy_ray.config.request import Options, make_request
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.memory import estimate
 
@@ -79,15 +81,12 @@ def test_trials_ask_for_memory_where_it_runs_out_first(monkeypatch, nodes, asked
 
 
 def test_the_estimate_grows_with_the_model_and_the_batch(planned):
-    small, large = (
-        {
-            t.model: estimate(spec)
-            for t, spec in planned(
-                models=["oracle_concept_learner", "pure_resnet18"], batch_size=size
-            ).specs.items()
-        }
-        for size in (4, 16)
-    )
+    def estimates(batch_size):
+        plan = planned(models=["oracle_concept_learner", "pure_resnet18"], batch_size=batch_size)
+        return {trial.model: estimate(spec) for trial, spec in plan.specs.items()}
+
+    small = estimates(batch_size=4)
+    large = estimates(batch_size=16)
     assert large["pure_resnet18"].step == 4 * small["pure_resnet18"].step > 0
     assert small["pure_resnet18"].held > small["oracle_concept_learner"].held + 0.5 * GB
 
@@ -102,8 +101,11 @@ def test_measuring_a_model_leaves_no_trace_for_its_trials_to_inherit(toy, tmp_pa
             return images.mean((2, 3))
 
     model = Architecture("own", perception=Remembering, frozen=frozen, image_size=8)
-    request = make_request(Grid([model], ["none"]), Options(preset="smoke", data=toy, out=tmp_path))
-    assert make_plan(request, None, request.axes.trials).manifest.models["own"].features == [3] and not seen
+    request = resolve(Grid([model], ["none"]), Options(preset="smoke", data=toy, out=tmp_path))
+    plan = make_plan(request, None, request.trials)
+    assert list(plan.manifest.models["own"].features) == [3]
+    estimate(plan.specs[request.trials[0]])
+    assert not seen
 
 
 def test_a_node_that_is_gone_for_good_is_not_waited_for(local_ray, monkeypatch, capsys):
@@ -111,7 +113,7 @@ def test_a_node_that_is_gone_for_good_is_not_waited_for(local_ray, monkeypatch, 
     watch()
     assert "Waiting for the cluster to add a node with 1 CPU and 1 GPU" in capsys.readouterr().err
     monkeypatch.setattr(resources, "JOIN_SECONDS", 0)
-    watch.looked = 0
+    monkeypatch.setattr(waiting, "CHECK_EVERY", 0)
     with pytest.raises(UnfitNode, match="no node has had 1 CPU and 1 GPU"):
         watch()
 
@@ -122,6 +124,21 @@ def test_a_worker_that_cannot_import_ends_the_wait_with_the_cause(local_ray, mon
     watch = waiting.Watch([Resources(1, 0)])
     with pytest.raises(UnfitNode, match=r"cannot start a worker: .*not_on_this_node"):
         small_study.wait_until(watch)
+
+
+def test_variables_come_back_as_they_were_and_others_never_go_missing(monkeypatch):
+    monkeypatch.setenv("SASSY_TEST_CHANGED", "before")
+    before = dict(os.environ)
+    removed = []
+    unset = os.unsetenv
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "unsetenv", lambda name: (removed.append(name), unset(name)))
+        with environment({"SASSY_TEST_CHANGED": "within", "SASSY_TEST_NEW": "within"}):
+            assert os.environ["SASSY_TEST_CHANGED"] == os.environ["SASSY_TEST_NEW"] == "within"
+            os.environ["SASSY_TEST_SET_BY_RAY"] = "within"
+            raise KeyboardInterrupt
+    assert dict(os.environ) == before
+    assert sorted(removed) == [b"SASSY_TEST_NEW", b"SASSY_TEST_SET_BY_RAY"]
 
 
 def test_a_signal_waits_until_ray_has_started_or_stopped():
@@ -136,8 +153,8 @@ def test_a_signal_waits_until_ray_has_started_or_stopped():
     assert steps == ["went on"]
 
 
-def sweep(toy, out, **environment):
-    return start("--preset=smoke", f"--data={toy}", f"--out={out}", "--complications=noise", **environment)
+def sweep(toy, out, **variables):
+    return start("--preset=smoke", f"--data={toy}", f"--out={out}", "--complications=noise", **variables)
 
 
 @pytest.mark.slow
@@ -173,16 +190,17 @@ if "small_study" in sys.orig_argv[1]:
 @pytest.mark.slow
 def test_odd_paths_borrowed_packages_and_one_core_all_train(toy, tmp_path):
     """An environment with a space, torch through PYTHONPATH, names in Latin-1, and `taskset`."""
-    venv.create(environment := tmp_path / "my env")
-    (latin := tmp_path / os.fsdecode(b"donn\xe9es")).mkdir()
+    venv.create(tmp_path / "my env")
+    latin = tmp_path / os.fsdecode(b"donn\xe9es")
+    latin.mkdir()
+    on_one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
     data = shutil.copytree(toy, latin / os.fsdecode(b"\xe9t\xe9"))
     paths = [*site.getsitepackages(), str(Path(__file__).parents[2])]
     variables = {name: value for name, value in os.environ.items() if name != "RAY_OVERRIDE_RESOURCES"}
     options = ["--preset=smoke", f"--data={data}", f"--out={latin}/run", "--complications=noise"]
     done = subprocess.run(
-        [environment / "bin/python", small_study.__file__, *options],
+        [*on_one_core, tmp_path / "my env/bin/python", small_study.__file__, *options],
         env=variables | {"PYTHONPATH": os.pathsep.join(paths), "AWS_SESSION_TOKEN": "unused"},
-        preexec_fn=lambda: os.sched_setaffinity(0, [max(os.sched_getaffinity(0))]),
         cwd=latin,
         capture_output=True,
         text=True,

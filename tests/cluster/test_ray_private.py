@@ -1,6 +1,5 @@
 """If one of these fails after an upgrade of Ray, mend sassy_ray/cluster/ray_private.py before any sweep."""
 
-import ast
 import sys
 from pathlib import Path
 
@@ -8,11 +7,9 @@ import pytest
 import ray
 from tracing import assert_stayed_at_home, run_traced
 
-import sassy_ray
 from sassy_ray.cluster import ray_private
 
 RAY = Path(ray.__file__).parent
-SOURCE = (Path(sassy_ray.__file__).parent / "cluster" / "ray_private.py").read_text()
 # Each name that we use, by the file of Ray's that must still hold it. Ray ignores a setting it does not know.
 NAMES = {
     "_private/ray_constants.py": [
@@ -67,10 +64,10 @@ def test_ray_still_knows_each_name(file):
     assert not gone, f"Ray {ray.__version__} has no {gone} in {file}. Mend cluster/ray_private.py."
 
 
-def test_every_setting_that_we_pass_is_checked():
-    listed, tree = {name for names in NAMES.values() for name in names}, ast.parse(SOURCE)
-    keys = {key.value for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys}
-    assert keys <= listed and all(name in SOURCE for name in listed)
+@pytest.mark.parametrize("group", ["LOOPBACK", "UNWATCHED", "LEAN", "TUNE", "IN_WORKERS", "ON_DEMAND"])
+def test_every_setting_that_we_pass_is_checked(group):
+    checked = {name for names in NAMES.values() for name in names}
+    assert set(getattr(ray_private, group)) <= checked
 
 
 def test_they_keep_a_local_ray_to_loopback(tmp_path):
@@ -85,9 +82,10 @@ with connected(None):
 
 
 def test_one_zones_refusal_is_no_failure_unless_the_launch_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_private, "_logs", lambda: tmp_path)
+    monkeypatch.setattr(ray_private, "_log_folder", lambda: tmp_path)
     log = ray_private.LaunchLog()
     (tmp_path / "monitor.out").write_text("Attempt failed with An error occurred (Zone): No, retrying.\n")
-    assert list(log.new_causes()) == []
+    assert log.new_causes() == []
     (tmp_path / "monitor.log").write_text("Failed to launch 1 node(s) of type gpu. (Last): No.\n")
-    assert list(log.new_causes()) == ["(Zone): No", "(Last): No"] and list(log.new_causes()) == []
+    assert log.new_causes() == ["(Zone): No", "(Last): No"]
+    assert log.new_causes() == []

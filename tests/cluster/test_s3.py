@@ -214,12 +214,12 @@ def test_an_outage_is_outlasted_but_a_wrong_address_is_not_waited_for(server, po
             wrong.result(timeout=0)
 
 
-def test_the_draws_of_a_search_share_a_connection(server):
+def test_the_samples_of_a_search_share_a_connection(server):
     search = Storage(uri(server, "search"))
-    draws = [pickle.loads(pickle.dumps(search.within(name))) for name in "ab"]
-    for draw in draws:
-        draw.write("score", b"")
-    assert search.files() == ["a/score", "b/score"] and draws[0]._root[0] is draws[1]._root[0]
+    samples = [pickle.loads(pickle.dumps(search.within(name))) for name in "ab"]
+    for sample in samples:
+        sample.write("score", b"")
+    assert search.files() == ["a/score", "b/score"] and samples[0]._root[0] is samples[1]._root[0]
 
 
 @pytest.mark.parametrize("place", ["S3", "disk"])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rule_sets import random_rules, true_tables, verdict
 
-from sassy_ray.clevr.logic import rule_text as telling
+from sassy_ray.clevr.logic import rule_text
 from sassy_ray.clevr.logic.bits import Scenes
 from sassy_ray.clevr.logic.evidence import Count
 from sassy_ray.clevr.logic.learning import learn, with_fit
@@ -34,11 +34,13 @@ def uniform():
 
 @pytest.mark.parametrize(("wrong", "misread"), [(0, 0), (1 / 3, 0), (0, 0.03)])
 def test_it_finds_the_rules_and_their_confounders(hans3, wrong, misread):
-    tables, rng = hans3[0].copy(), np.random.default_rng(1)
+    tables = hans3[0].copy()
+    rng = np.random.default_rng(1)
     for columns in COLUMNS.values():
         slots = rng.random(tables.shape[:2]) < misread
         tables[..., columns][slots] = rng.permuted(tables[..., columns][slots], axis=1)
-    found = learn(tables, (hans3[1] + (rng.random(len(tables)) < wrong)) % 3, 3, 0)
+    is_mislabelled = rng.random(len(tables)) < wrong
+    found = learn(tables, (hans3[1] + is_mislabelled) % 3, 3, 0)
     assert [each["objects"] for each in found] == [rule.texts for rule in CLEVR_HANS3.classes]
     assert [[entry["word"] for entry in each["dropped"]] for each in found] == [["gray"], ["metal"], []]
     seen, by_chance = found[0]["dropped"][0]["elsewhere"]
@@ -47,7 +49,7 @@ def test_it_finds_the_rules_and_their_confounders(hans3, wrong, misread):
 
 def test_it_finds_counts_places_and_a_class_that_wins_over_another(tmp_path):
     found = learned(*true_tables(CLEVR_HANS7, 200, np.random.default_rng(0), most=8))
-    (tmp_path / "rules.toml").write_text(telling.as_file("Found", found, list("abcdefg")))
+    (tmp_path / "rules.toml").write_text(rule_text.as_file("Found", found, list("abcdefg")))
     rules = load_rules(str(tmp_path / "rules.toml"))
     assert [sorted(rule.texts) for rule in rules.classes] == [
         sorted(rule.texts) for rule in CLEVR_HANS7.classes
@@ -62,7 +64,8 @@ def test_it_finds_counts_places_and_a_class_that_wins_over_another(tmp_path):
 )
 def test_misread_positions_shorten_no_rule_and_add_no_order(objects):
     rules = Rules.of_tables([{"objects": [objects]}, {"objects": ["large blue sphere", "small yellow cube"]}])
-    tables, labels = true_tables(rules, 400, rng := np.random.default_rng(0), most=8)
+    rng = np.random.default_rng(0)
+    tables, labels = true_tables(rules, 400, rng, most=8)
     tables[..., POSITION] += rng.normal(0, 0.08, tables[..., POSITION].shape)  # as Slot Attention's are
     assert learn(tables, labels, 2, 0)[0]["objects"] == [objects]
 
@@ -71,7 +74,8 @@ def test_misread_positions_shorten_no_rule_and_add_no_order(objects):
 @settings(max_examples=3)
 @given(st.integers(0, 99))
 def test_with_random_rules_it_is_right_or_says_what_it_could_not_decide(seed):
-    rules = random_rules(rng := np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    rules = random_rules(rng)
     found = learn(*true_tables(rules, 150, rng, most=7), len(rules.classes), 0)
     assert verdict(rules, found, rng) != "wrong"
 
@@ -102,9 +106,9 @@ def test_objects_of_one_word_are_found_and_none_is_invented(classes):
 def test_a_confounder_that_holds_in_half_the_scenes_is_named_and_an_absent_class_is_no_misfit():
     tables, labels = true_tables(Rules(CLEVR_HANS3.classes, 0.5), 150, np.random.default_rng(0), most=6)
     found = with_fit(learn(tables, labels, 4, 0), tables[labels != 1], labels[labels != 1])
-    said = [" ".join(telling.notes(each)) for each in found]
+    said = [" ".join(rule_text.notes(each)) for each in found]
     assert "its 'large cube' is 'gray' in 50%" in said[0] and "no training images" in said[3]
-    assert "no validation images" in said[1] and telling.fits(found[1])
+    assert "no validation images" in said[1] and rule_text.fits(found[1])
 
 
 def test_where_the_narrow_rule_is_the_real_one_no_word_is_dropped():
@@ -120,7 +124,7 @@ def test_where_classes_do_not_exclude_each_other_it_says_that_it_cannot_tell(uni
     chosen = [uniform[Scenes.of(uniform).meet(rule.patterns)] for rule in rules.classes]
     found = learned(np.concatenate(chosen), np.repeat([0, 1], list(map(len, chosen))))
     assert [each["objects"] for each in found] == [["gray cube"], ["red sphere"]]
-    assert all("The data cannot tell whether" in " ".join(telling.notes(each)) for each in found)
+    assert all("The data cannot tell whether" in " ".join(rule_text.notes(each)) for each in found)
 
 
 @pytest.mark.parametrize("case", ["labels by chance", "no objects", "one image each"])
@@ -131,5 +135,5 @@ def test_where_no_rule_fits_it_says_so(uniform, case):
         "one image each": uniform[:3],
     }[case]
     found = with_fit(learn(tables, np.arange(len(tables)) % 3, 3, 0), uniform[-300:], np.arange(300) % 3)
-    text = telling.as_file("Found", found, ["a", "b", "c"])
+    text = rule_text.as_file("Found", found, ["a", "b", "c"])
     assert text.count("No short rule fits") == 3 and tomllib.loads(text) == {"class": [{}] * 3}

@@ -5,17 +5,20 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+import torch
 from fake_runs import Page
 from small_study import colours
 
 import sassy_ray
 from sassy_ray import Grid, InputError
+from sassy_ray.clevr.models.slot_attention import binarise
 from sassy_ray.clevr.scenes.dataset import render_dataset
 from sassy_ray.clevr.scenes.rule_file import load_rules
 from sassy_ray.clevr.scenes.rules import Rules
 from sassy_ray.cli import main as sassy
-from sassy_ray.config.request import Options, make_request
-from sassy_ray.runs.manifest import FILE
+from sassy_ray.config.options import Options
+from sassy_ray.config.request import resolve
+from sassy_ray.runs.gathering import write_manifest
 
 RULES = Rules.of_tables([{"objects": ["large (red) cube"]}, {"objects": ["2 blue objects"]}])
 
@@ -33,7 +36,8 @@ def test_the_learner_is_right_on_test_and_prints_a_rule_file(swept, tmp_path, ca
     results = pd.read_parquet(swept / "results.parquet")
     assert len(results) == 8 and results.test_acc.min() >= 0.9
     assert sassy(["rules", str(swept), "--model", "rule_learner", "--seed", "1"]) == 0
-    (tmp_path / "rules.toml").write_text(text := capsys.readouterr().out)
+    text = capsys.readouterr().out
+    (tmp_path / "rules.toml").write_text(text)
     assert load_rules(str(tmp_path / "rules.toml")) == RULES
     assert "Suspected confounder: 'red' in 'large red cube'" in text
     assert sassy(["rules", str(swept), "--model", "logic_reasoner"]) == 2
@@ -41,11 +45,8 @@ def test_the_learner_is_right_on_test_and_prints_a_rule_file(swept, tmp_path, ca
 
 def test_the_report_sets_them_beside_the_true_ones_and_says_who_was_given_them(swept):
     text = " ".join(Page(swept).text.split())
-    assert (
-        "finds the true rule in 8 of 8" in text
-        and "True: large (red) cube" in text
-        and "2 of 2 seeds" in text
-    )
+    assert "finds the true rule in 8 of 8" in text
+    assert "True: large (red) cube" in text and "2 of 2 seeds" in text
     assert "is given no rules" in text and "is given the rules: large (red) cube; 2 blue objects" in text
 
 
@@ -54,18 +55,13 @@ def test_a_prediction_names_the_objects_that_met_the_rule(swept, model, capsys):
     image = str(swept.parent / "data/test/images/CLEVR_Hans_classid_1_000000.png")
     (answer,) = sassy_ray.load_model(swept, model).predict(image)
     assert (answer["label"], answer["rule"]) == (1, "2 blue objects") and answer["rule_probability"] > 0.5
-    assert [(each["color"], each["meets"]) for each in answer["objects"] if each["meets"]] == [
-        ("blue", "blue object")
-    ] * 2
+    witnesses = [(each["color"], each["meets"]) for each in answer["objects"] if each["meets"]]
+    assert witnesses == [("blue", "blue object")] * 2
     assert sassy(["explain", str(swept), "--model", model, "--json"]) == 0
     assert set(json.loads(capsys.readouterr().out)[0]["relies_on"]) == {"large", "cube"}
 
 
 def test_the_learner_is_told_no_rules_and_sees_the_concept_learners_first_draw(planned):
-    import torch
-
-    from sassy_ray.clevr.models.slot_attention import binarise
-
     plan = planned(models=["rule_learner", "concept_learner", "logic_reasoner"], rules="clevr-hans3")
     assert [bool(spec.rules) for spec in plan.specs.values()] == [False, True, True]
     soft, hard, _ = (plan.trainer(trial).feeds["train"].tables for trial in plan.specs)
@@ -82,7 +78,7 @@ def test_what_cannot_work_is_refused(planned, photos):
 
 def test_only_the_demo_gains_it_and_methods_pass_it_by():
     def rows(**options):
-        return list(make_request(Grid(), Options(**options)).axes.models)
+        return list(resolve(Grid(), Options(**options)).rows)
 
     assert rows() == [*Grid.models, "rule_learner"] and rows(preset="paper") == list(Grid.models)
     assert rows(methods=["erm", "gce"])[-2:] == ["concept_learner+gce", "rule_learner"]
@@ -90,13 +86,11 @@ def test_only_the_demo_gains_it_and_methods_pass_it_by():
 
 def test_a_demo_from_before_it_stays_as_it_was(planned):
     then = planned(preset="demo", models=list(Grid.models), imagenet_weights="none", seeds=[0])
-    then.storage.write(FILE, then.manifest.to_json())
-    assert list(planned(preset="demo", imagenet_weights="none", seeds=[0]).manifest.models) == list(
-        Grid.models
-    )
+    write_manifest(then.storage, then.manifest)
+    now = planned(preset="demo", imagenet_weights="none", seeds=[0])
+    assert list(now.manifest.models) == list(Grid.models)
 
 
 def test_a_users_model_of_that_name_is_still_theirs(planned):
-    assert (
-        planned(models=[replace(colours, name="rule_learner")]).spec.architecture.reasoner is colours.reasoner
-    )
+    plan = planned(models=[replace(colours, name="rule_learner")])
+    assert plan.spec.architecture.reasoner is colours.reasoner

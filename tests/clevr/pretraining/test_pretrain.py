@@ -1,3 +1,5 @@
+"""`sassy pretrain`: its stages and losses, and runs that are interrupted or misused."""
+
 import json
 import shutil
 from itertools import permutations
@@ -14,6 +16,7 @@ from torch.nn import functional as F
 
 from sassy_ray.clevr.models.slot_attention import SlotAttention, load_slot_attention
 from sassy_ray.clevr.pretraining import run
+from sassy_ray.clevr.pretraining.cell_sampling import attend_to_sample, cell_probabilities, sample_cells
 from sassy_ray.clevr.pretraining.cells import cell_shares
 from sassy_ray.clevr.pretraining.encoder_stage import EncoderStage
 from sassy_ray.clevr.pretraining.examples import load_examples
@@ -21,12 +24,12 @@ from sassy_ray.clevr.pretraining.losses import hungarian_loss
 from sassy_ray.clevr.pretraining.muon import Muon
 from sassy_ray.clevr.pretraining.paper_stage import PaperStage
 from sassy_ray.clevr.pretraining.recipes import PaperRecipe
-from sassy_ray.clevr.pretraining.slot_stage import SlotStage, attend_to_sample, cell_odds, sample_cells
+from sassy_ray.clevr.pretraining.slot_stage import SlotStage
 from sassy_ray.clevr.pretraining.stage import Stage
 from sassy_ray.clevr.scenes.dataset import builtin
+from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.cli import main
 from sassy_ray.inputs.pixels import network_input
-from sassy_ray.models.weights import SLOT_WEIGHTS
 
 CPU = torch.device("cpu")
 MASKS = ["--encoder-steps", "3", "--slot-steps", "4"]
@@ -50,7 +53,8 @@ def pretrain(data, out, *words):
 @pytest.mark.parametrize(("recipe", "stage", "stops"), [(MASKS, "slots", {2, 6}), (PAPER, "paper", {1})])
 def test_an_interrupted_run_ends_with_the_same_weights(data, tmp_path, monkeypatch, recipe, stage, stops):
     assert pretrain(data, tmp_path / "straight", *recipe) == 0
-    real, calls = Stage.take_step, []
+    real = Stage.take_step
+    calls = []
 
     def interrupted(self, step, rng):
         calls.append(step)
@@ -143,15 +147,17 @@ def test_every_stage_lowers_its_loss(examples):
 def test_the_papers_schedule(examples):
     stage = PaperStage(examples, PaperRecipe(batch_size=2), 0, CPU)
     assert stage.steps == 4000
-    rates = [stage.rate(step) for step in (0, 1, 2000, 3999)]
+    rates = [stage.learning_rate(step) for step in (0, 1, 2000, 3999)]
     assert rates == pytest.approx([4e-4, 4e-4, 2.05e-4, 1e-5], rel=1e-4)
 
 
 def test_chunks_give_the_whole_batchs_gradient(examples):
-    stage, gradients = PaperStage(examples, PaperRecipe(), 0, CPU), []
-    for stage.chunk in (2, 512):
+    stage = PaperStage(examples, PaperRecipe(), 0, CPU)
+    gradients = []
+    for chunk in (2, 512):
+        stage.chunk = chunk
         stage.zero_grad()
-        stage.learn(0, np.random.default_rng(0))
+        stage.compute_gradients(0, np.random.default_rng(0))
         gradients.append([weight.grad for weight in stage.parameters()])
     torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-3)
 
@@ -172,7 +178,9 @@ def test_the_full_width_model_computes_what_was_trained(examples):
 
 def test_a_counted_cell_acts_like_that_many_copies():
     torch.manual_seed(0)
-    model, (keys, values), noise = SlotAttention(), torch.randn(2, 1, 30, 64), torch.randn(1, 2, 10, 64)
+    model = SlotAttention()
+    keys, values = torch.randn(2, 1, 30, 64)
+    noise = torch.randn(1, 2, 10, 64)
     counts = torch.randint(1, 5, (30,))
     plain, _ = model.attend(keys.repeat_interleave(counts, 1), values.repeat_interleave(counts, 1), noise)
     torch.testing.assert_close(attend_to_sample(model, keys, values, counts[None].float(), noise)[0], plain)
@@ -180,7 +188,7 @@ def test_a_counted_cell_acts_like_that_many_copies():
 
 def test_sampled_cells_estimate_each_masks_area(examples):
     shares = cell_shares(examples.owners[:1])
-    cells, counts = sample_cells(cell_odds(shares).expand(2000, -1), 96, np.random.default_rng(0))
+    cells, counts = sample_cells(cell_probabilities(shares).expand(2000, -1), 96, np.random.default_rng(0))
     torch.testing.assert_close(
         (shares[0][:, cells] * counts).sum(2).mean(1), shares[0].sum(1), rtol=0.03, atol=0
     )

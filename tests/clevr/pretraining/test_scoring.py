@@ -1,3 +1,5 @@
+"""The measures of perception, and `sassy perceive`."""
+
 import json
 import math
 
@@ -13,8 +15,8 @@ from sassy_ray.clevr.scenes.dataset import builtin
 from sassy_ray.clevr.scenes.objects import COLUMNS, scene_table
 from sassy_ray.clevr.scenes.rules import NO_RULES
 from sassy_ray.clevr.scenes.scene import DIRECTIONS
+from sassy_ray.clevr.weights import BUNDLED_REAL_SCORE
 from sassy_ray.cli import main
-from sassy_ray.models.weights import BUNDLED_REAL_SCORE
 
 seeds = st.integers(0, 2**32)
 

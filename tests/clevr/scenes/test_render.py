@@ -1,3 +1,5 @@
+"""`sassy render`: its images, masks and scene graphs, and what it leaves when it is stopped."""
+
 import json
 import subprocess
 import sys
@@ -36,10 +38,8 @@ def test_the_ordinary_reader_loads_it(rendered):
     assert [entry.label for entry in entries] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     assert [entry.scene["confounder_holds"] for entry in entries] == [True] * 6 + [None] * 3
     assert entries[4].name == "CLEVR_Hans_classid_1_000001.png"
-    assert (
-        json.loads((rendered / "train/scenes/CLEVR_Hans_classid_1_000001.json").read_text())
-        == entries[4].scene
-    )
+    scene_file = rendered / "train/scenes/CLEVR_Hans_classid_1_000001.json"
+    assert json.loads(scene_file.read_text()) == entries[4].scene
 
 
 def test_masks_are_disjoint_visible_and_cover_the_colour_they_name(rendered):
@@ -117,12 +117,13 @@ def test_masks_survive_their_code(mask):
 @given(st.floats(-3, 3), st.floats(-3, 3), st.integers(0, 2**32))
 def test_a_spheres_outline_is_the_exact_one(x, y, seed):
     ball = {"shape": "sphere", "material": "rubber", "color": "red", "3d_coords": [x, y, 0.7], "rotation": 0}
-    eye, axis, across, down = camera = studio.draw_camera(np.random.default_rng(seed))
+    camera = studio.draw_camera(np.random.default_rng(seed))
+    eye, axis, across, down = camera
     steps = (np.arange(128) + 0.5) / 128 - 0.5
     rays = axis + steps[None, :, None] * across + steps[:, None, None] * down
     misses = np.linalg.norm(np.cross(rays, ball["3d_coords"] - eye), axis=-1) / np.linalg.norm(rays, axis=-1)
     clear = abs(misses - 0.7) > 1e-3
-    assert np.array_equal((studio.owners([ball], camera) == 0)[clear], (misses < 0.7)[clear])
+    assert np.array_equal((studio.segment([ball], camera) == 0)[clear], (misses < 0.7)[clear])
 
 
 def test_geometry_masks_and_keys_match_real_scene_files(reference):
@@ -134,28 +135,27 @@ def test_geometry_masks_and_keys_match_real_scene_files(reference):
 
         def errors(eye, things=things):
             seen = [studio.project(studio.camera_at(eye), thing["3d_coords"]) for thing in things]
-            return (
-                (np.multiply(seen, (480, 320, 1)) - [t["pixel_coords"] for t in things]) * (1, 1, 20)
-            ).ravel()
+            gaps = np.multiply(seen, (480, 320, 1)) - [thing["pixel_coords"] for thing in things]
+            return (gaps * (1, 1, 20)).ravel()
 
         fit = least_squares(errors, studio.EYE)
         assert abs(fit.fun).max() < 1
-        owners = studio.owners(things, studio.camera_at(fit.x), 960)[1::3, ::2]
+        owners = studio.segment(things, studio.camera_at(fit.x), 960)[1::3, ::2]
         for index, thing in enumerate(things):
             mask = decode_mask(thing["mask"])
             assert encode_mask(mask) == thing["mask"]
             assert (mask & (owners == index)).sum() / (mask | (owners == index)).sum() > 0.94
             assert thing.keys() == ours["objects"][0].keys()
-        assert scene._relationships(np.array([t["3d_coords"] for t in things])) == real["relationships"]
+        assert scene.relationships(np.array([t["3d_coords"] for t in things])) == real["relationships"]
 
 
 def test_only_the_renderer_makes_a_dataset_rendered_and_only_its_rules_make_it_the_papers(rendered, tmp_path):
     dataset = prepare(rendered, [])
-    assert dataset.rendered and dataset.follows(CLEVR_HANS3)
+    assert dataset.rendered and dataset.benchmark == "clevr-hans3" and dataset.rules == CLEVR_HANS3.tables
     red = ClassRule.parse("large (red) cube", "large cylinder")
     render_dataset(tmp_path / "red", 9, 3, 3, rules=Rules((red, *CLEVR_HANS3.classes[1:])))
     dataset = prepare(tmp_path / "red", [])
-    assert dataset.rendered and not dataset.follows(CLEVR_HANS3)
+    assert dataset.rendered and not dataset.benchmark and dataset.rules != CLEVR_HANS3.tables
     for file in (tmp_path / "red").glob("*/*.json"):  # as real scenes that say where their confounder holds
         file.write_text(json.dumps(json.loads(file.read_text()) | {"info": "photographs"}))
     assert not prepare(tmp_path / "red", []).rendered
@@ -168,5 +168,5 @@ def test_clevr_hans7s_confounders_are_judged_in_scenes_that_do_not_say(tmp_path)
     for file in tmp_path.rglob("*.json"):
         file.write_text(file.read_text().replace("confounder_holds", "note").replace("renderer_version", "v"))
     real = prepare(tmp_path, [16])
-    assert not real.rendered and real.follows(CLEVR_HANS7) and set(said) == {-1, 0, 1}
+    assert not real.rendered and real.rules == CLEVR_HANS7.tables and set(said) == {-1, 0, 1}
     assert np.array_equal(real.split("test").confounder_holds, said)

@@ -1,3 +1,5 @@
+"""Rule files: the words that they may use, and the mistakes that are refused."""
+
 from pathlib import Path
 
 import pytest

@@ -1,3 +1,5 @@
+"""The scenes that are drawn for a class meet its rule, and no other."""
+
 import hashlib
 import json
 from dataclasses import replace
@@ -11,9 +13,17 @@ from rule_sets import random_rules
 
 from sassy_ray.clevr.scenes import sampler
 from sassy_ray.clevr.scenes.dataset import planned_confounder
-from sassy_ray.clevr.scenes.objects import ATTRIBUTES
+from sassy_ray.clevr.scenes.objects import ATTRIBUTES, FRONT, RIGHT
 from sassy_ray.clevr.scenes.patterns import Pattern
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, CLEVR_HANS7, ClassRule, Rules, confounder_flag, is_stray
+from sassy_ray.clevr.scenes.rules import (
+    CLEVR_HANS3,
+    CLEVR_HANS7,
+    KINDS,
+    ClassRule,
+    Rules,
+    confounder_flag,
+    is_stray,
+)
 from sassy_ray.common.errors import InputError
 
 seeds = st.integers(0, 2**32)
@@ -32,46 +42,50 @@ any_rules = st.lists(class_rules, min_size=2, max_size=4).map(lambda found: Rule
 
 
 def times_met(rule, things, *, with_confounder=False):
-    """How many sets of objects meet the rule, by brute force."""
-    wanted = [dict(p.required + (p.confounder if with_confounder else ())) for p in rule.patterns]
-    fits = [
-        [
-            n
-            for n, t in enumerate(things)
-            if w.items() <= (t | {"side": ["right", "left"][int(along(t, 0) < 0)]}).items()
-        ]
-        for w in wanted
-    ]
-    rows = [(a, b) for (a, p), (b, q) in permutations(enumerate(rule.patterns), 2) if p.row == -q.row > 0]
-    ways = (way for way in product(*fits) if len(set(way)) == len(way))
-    return len(
-        {
-            frozenset(w)
-            for w in ways
-            if all(along(things[w[a]], 1) - along(things[w[b]], 1) >= 0.4 for a, b in rows)
-        }
-    )
+    """Count the sets of objects that meet the rule, by brute force."""
+    candidates = []
+    for pattern in rule.patterns:
+        traits = pattern.required + pattern.confounder if with_confounder else pattern.required
+        candidates.append([index for index, thing in enumerate(things) if has_traits(thing, traits)])
+
+    sets = set()
+    for choice in product(*candidates):
+        if len(set(choice)) == len(choice) and is_in_order(rule, [things[index] for index in choice]):
+            sets.add(frozenset(choice))
+    return len(sets)
 
 
-def along(thing, axis):
-    return np.dot(thing.get("3d_coords", [0, 0, 0]), [sampler.RIGHT, sampler.FRONT][axis])
+def has_traits(thing, traits):
+    side = "left" if along(thing, RIGHT) < 0 else "right"
+    return dict(traits).items() <= (thing | {"side": side}).items()
+
+
+def is_in_order(rule, chosen):
+    """Tell whether each object that the rule puts in front of another clearly stands there."""
+    for (front, in_front), (back, behind) in permutations(zip(rule.patterns, chosen, strict=True), 2):
+        if front.row == -back.row > 0 and along(in_front, FRONT) - along(behind, FRONT) < 0.4:
+            return False
+    return True
+
+
+def along(thing, direction):
+    return np.dot(thing.get("3d_coords", [0, 0, 0]), direction)
 
 
 def assert_scenes_follow(rules, seed, count):
+    """Draw a scene of each class in each split, and check which rules and confounders it meets."""
     rng = np.random.default_rng(seed)
     for label, rule in enumerate(rules.classes):
         for split in ("train", "val", "test"):
-            size, with_also = (
-                max(count, len(rule.patterns)),
-                bool(rule.also_share) and split == "val" and count > 5,
-            )
-            things = sampler.draw_objects(
-                rules, label, size, planned_confounder(rules, split, label, 0), rng, with_also
-            )
+            size = max(count, len(rule.patterns))
+            with_also = bool(rule.also_share) and split == "val" and count > 5
+            planned = planned_confounder(rules, split, label, 0)
+            things = sampler.draw_objects(rules, label, size, planned, rng, with_also)
             assert len(things) == size
-            assert [times_met(r, things) for r in rules.classes] == [
-                k == label or (with_also and k == rule.also_class) for k in range(len(rules.classes))
-            ]
+
+            own_classes = {label, rule.also_class} if with_also else {label}
+            expected = [int(other in own_classes) for other in range(len(rules.classes))]
+            assert [times_met(other, things) for other in rules.classes] == expected
             holds = times_met(rule, things, with_confounder=True) == 1
             assert holds or split == "test"
             assert rule.confounder_holds(things) == (holds if rule.confounded else None)
@@ -86,7 +100,8 @@ def test_a_clevr_hans3_scene_meets_its_own_rule_once_and_no_other(seed, count):
 @given(seeds, st.integers(3, 8))
 def test_so_does_one_of_clevr_hans7_or_of_random_rules_with_places(seed, count):
     assert_scenes_follow(CLEVR_HANS7, seed, count)
-    assert_scenes_follow(rules := random_rules(np.random.default_rng(seed)), seed, count)
+    rules = random_rules(np.random.default_rng(seed))
+    assert_scenes_follow(rules, seed, count)
     assert replace(Rules.of_tables(rules.tables), max_objects=rules.max_objects) == rules
 
 
@@ -95,10 +110,11 @@ def test_rules_without_places_draw_the_scenes_that_the_first_release_drew():
         (ClassRule.parse("large (red) sphere", "small cylinder"), ClassRule.parse("2 cyan spheres"))
     )
     rng = np.random.default_rng(0)
-    drawn = [
-        sampler.draw_objects(rules, n % 2, 3 + n % 8, [None, True, False][n % 3 * (1 - n % 2)], rng)
-        for n in range(24)
-    ]
+    drawn = []
+    for number in range(24):
+        label = number % 2
+        holds = [None, True, False][number % 3] if label == 0 else None
+        drawn.append(sampler.draw_objects(rules, label, 3 + number % 8, holds, rng))
     assert hashlib.sha256(json.dumps(drawn).encode()).hexdigest()[:16] == "8e4247e701336aaa"
 
 
@@ -111,7 +127,7 @@ def test_so_does_a_scene_of_any_rules_that_pass_the_check(rules, seed, count):
     assert_scenes_follow(rules, seed, count)
 
 
-@given(class_rules, st.lists(st.sampled_from(sampler.KINDS), max_size=8))
+@given(class_rules, st.lists(st.sampled_from(KINDS), max_size=8))
 def test_matching_agrees_with_brute_force(rule, things):
     assert rule.met_by(things) == (times_met(rule, things) > 0)
 
@@ -147,7 +163,7 @@ def test_objects_keep_their_distance(seed):
     things = sampler.draw_objects(CLEVR_HANS3, 0, 10, True, np.random.default_rng(seed))
     for a, b in combinations([np.array(thing["3d_coords"]) for thing in things], 2):
         assert np.linalg.norm((a - b)[:2]) >= a[2] + b[2] + 0.25
-        assert min(abs((a - b) @ sampler.RIGHT), abs((a - b) @ sampler.FRONT)) >= 0.4
+        assert min(abs((a - b) @ RIGHT), abs((a - b) @ FRONT)) >= 0.4
         assert np.abs([a, b]).max() <= 3
 
 
@@ -167,10 +183,8 @@ def test_flags_come_from_the_scene_or_from_clevr_hans3s_rules_or_not_at_all():
 
 
 def test_real_scenes_follow_the_built_in_rules(reference):
-    scenes = json.loads((reference / "clevr-hans3-sample/test/CLEVR_HANS_scenes_test.json").read_text())[
-        "scenes"
-    ]
-    for scene in scenes:
+    file = reference / "clevr-hans3-sample/test/CLEVR_HANS_scenes_test.json"
+    for scene in json.loads(file.read_text())["scenes"]:
         flag = confounder_flag(scene, among_strays=False)
         met = [times_met(rule, scene["objects"]) for rule in CLEVR_HANS3.classes]
         assert met == [label == scene["class_id"] for label in range(3)]
