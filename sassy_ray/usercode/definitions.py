@@ -1,5 +1,6 @@
 """Fingerprints a study's models, methods and complications, and prepares them for pickling."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import fields
 
@@ -14,6 +15,8 @@ from sassy_ray.usercode.faults import users_code
 from sassy_ray.usercode.fingerprint import Fingerprint, changed_attributes
 
 Definition = Architecture | Condition | Method | None
+
+RAYS_CLOUDPICKLE = "ray.cloudpickle"  # Ray pickles with a copy of its own, which comes with `import ray`
 
 # Of an Architecture's fields, these are always in its fingerprint.
 CORE_FIELDS = ("perception", "reasoner", "cosine")
@@ -62,6 +65,8 @@ def send_by_value(*definitions: Definition) -> None:
     distinct = {id(definition): definition for definition in definitions}
     for module in reach(*distinct.values()).modules.values():
         cloudpickle.register_pickle_by_value(module)
+        if RAYS_CLOUDPICKLE in sys.modules:
+            sys.modules[RAYS_CLOUDPICKLE].register_pickle_by_value(module)
 
 
 def model_parts(model: Architecture) -> tuple:

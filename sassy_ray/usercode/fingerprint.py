@@ -22,7 +22,7 @@ import numpy as np
 from sassy_ray.common.cache import digest
 from sassy_ray.study.architectures import Architecture, is_built_in
 from sassy_ray.study.complications import COMPLICATIONS, Complication
-from sassy_ray.usercode.bytecode import IMPORTERS, codes, dotted_names, imported_names, meaning
+from sassy_ray.usercode.bytecode import IMPORTERS, dotted_names, imported_names, nested_code, normalised
 from sassy_ray.usercode.late_imports import is_found, late_imports
 from sassy_ray.usercode.ownership import PACKAGE, installation, is_ours, is_users
 from sassy_ray.usercode.walk import Visited, Walk, closure_of, file_of, home_of
@@ -78,9 +78,7 @@ class CodeWalk(Walk):
         if isinstance(value, FunctionType | type) and not self.is_users(home_of(value)):
             return self._library_definition(value)
         if self.has(value, "untyped_storage"):
-            tensor = value.detach().cpu()
-            imaginary_part = tensor.imag if tensor.is_complex() else False
-            return super().content(tensor.real), value.requires_grad, imaginary_part
+            return self._tensor(value)
         if isinstance(value, CodeType):
             return _code_content(value)
         if self._is_users_module(value):  # it is handed on whole, so any of it may be used
@@ -93,7 +91,7 @@ class CodeWalk(Walk):
 
     def function(self, function: FunctionType) -> object:
         reached = self._outside_values(function)
-        inner_codes = list(codes(function.__code__))
+        inner_codes = list(nested_code(function.__code__))
         names = {name for code in inner_codes for name in code.co_names}
 
         # A name that is looked up as the code runs counts, if it is written out in a string within reach.
@@ -110,7 +108,7 @@ class CodeWalk(Walk):
         return function.__code__, *defaults, vars(function), tuple(reached)
 
     def has(self, value: object, attribute: str) -> bool:
-        """Tell without asking the value, since some, such as a dict of options, answer to any name."""
+        """Tell whether a value has an attribute. It is not asked, since some objects answer to any name."""
         return inspect.getattr_static(value, attribute, None) is not None
 
     def library(self, module: str) -> tuple[str, ...]:
@@ -144,8 +142,13 @@ class CodeWalk(Walk):
 
         return [(own_hashes[key], list(map(sorted_hashes, sets))) for key, sets in held_sets.items()]
 
+    def _tensor(self, value: Any) -> object:
+        tensor = value.detach().cpu()
+        imaginary_part = tensor.imag if tensor.is_complex() else False
+        return super().content(tensor.real), value.requires_grad, imaginary_part
+
     def _wrapped_special_methods(self, cls: type) -> tuple:
-        """Return those such as `__init_subclass__`, which Python wraps, so that they are no functions."""
+        """Return a class's special methods that Python wraps, such as `__init_subclass__`."""
         return tuple(
             (name, member)
             for name, member in vars(cls).items()
@@ -153,16 +156,17 @@ class CodeWalk(Walk):
         )
 
     def _library_definition(self, value: FunctionType | type) -> object:
-        """Name a library's function or class with its module. Ours have none, so that they can move."""
+        """Name a library's function or class. Its module counts too, unless it is ours and so may move."""
         home = home_of(value)
         wrapper: tuple = ()
         if self._wraps_users_function(value):
             # A decorator's wrapper has the name of what it wraps, and its own arguments in a closure.
             wrapper = value.__code__.co_qualname, tuple(closure_of(value).values())
-        return super().content(value), "" if home.startswith(PACKAGE) else home, wrapper
+        module = "" if home.startswith(PACKAGE) else home
+        return super().content(value), module, wrapper
 
     def _container(self, value: Any) -> object:
-        """Return a mapping, list or user's object. It may hold more than its items or what it wraps."""
+        """Return the content of a mapping, a list or a user's object, with its attributes."""
         attributes = getattr(value, "__dict__", {}) if self._is_users_object(value) else {}
         factory = value.default_factory if isinstance(value, defaultdict) else False
         return type(value), super().content(value), _without_special_names(attributes), factory
@@ -171,7 +175,7 @@ class CodeWalk(Walk):
         """Return the globals and closure variables that a function uses, followed into the user's modules."""
         closure = closure_of(function)
         values = []
-        for is_global, (name, *attributes) in dotted_names(function.__code__):
+        for name, attributes, is_global in dotted_names(function.__code__):
             scope = function.__globals__ if is_global else closure
             if name not in scope:
                 continue
@@ -231,7 +235,8 @@ class Fingerprint(CodeWalk):
             return "built in", value.name
         # The class is left out, so that it can be renamed. Methods are told apart by their `name`.
         items = tuple(value) if isinstance(value, tuple) else ()
-        return PACKAGE, getattr(cls, "name", None), items, tuple(changed_attributes(value).items())
+        attributes = sorted(changed_attributes(value).items())
+        return PACKAGE, getattr(cls, "name", None), items, tuple(attributes)
 
     def _container(self, value: Any) -> object:
         if isinstance(value, Architecture | Complication):  # of a user's subclass
@@ -257,10 +262,14 @@ def _is_registered(value: object) -> bool:
 
 
 def _code_content(code: CodeType) -> object:
-    steps, handlers = meaning(code)
-    # Each constant set is copied, since only within one file or notebook cell are equal ones shared.
-    steps = tuple((name, set(value) if type(value) is frozenset else value) for name, value in steps)
-    return steps, handlers, code.co_argcount, code.co_kwonlyargcount, code.co_varnames
+    operations, handlers = normalised(code)
+    operations = tuple((kind, _unshared(argument)) for kind, argument in operations)
+    return operations, handlers, code.co_argcount, code.co_kwonlyargcount, code.co_varnames
+
+
+def _unshared(constant: object) -> object:
+    """Copy a constant set, since the compiler shares equal ones only within one file or notebook cell."""
+    return set(constant) if type(constant) is frozenset else constant
 
 
 def _without_special_names(attributes: Mapping[str, object]) -> tuple:

@@ -45,7 +45,11 @@ def is_found(name: str) -> bool:
 
 
 def require_unchanged(modules: Mapping[str, str], since: str, must_be_here: bool = False) -> None:
-    """Refuse if any of these modules has another hash here, or with `must_be_here`, if one is missing."""
+    """Refuse to go on if one of the user's modules is not as it was.
+
+    `modules` has each one's hash by name, and `since` says in words when those were taken. A module that
+    cannot be found here is refused only with `must_be_here`.
+    """
     current, _ = late_imports(modules)
     for name, stored in modules.items():
         if name in current and current[name] != stored:

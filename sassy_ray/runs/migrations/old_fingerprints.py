@@ -23,7 +23,7 @@ from sassy_ray.runs.migrations.old_names import old_module_name, old_name
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Complication, Condition
 from sassy_ray.study.training_set import TrainingSet
-from sassy_ray.usercode.bytecode import codes
+from sassy_ray.usercode.bytecode import nested_code
 from sassy_ray.usercode.definitions import (
     complication_code,
     complication_parts,
@@ -161,7 +161,8 @@ class _FirstWalk(_OldPackage):
         return tuple(sorted(self._members[id(member)][0] for member in value))
 
     def function(self, function: FunctionType) -> object:
-        steps = [step for code in codes(function.__code__) for step in dis.get_instructions(code)]
+        codes = nested_code(function.__code__)
+        steps = [step for code in codes for step in dis.get_instructions(code)]
         names = dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname)
         loaded = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
         reached = [function.__globals__[name] for name in loaded if name in function.__globals__]
