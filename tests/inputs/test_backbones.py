@@ -145,8 +145,11 @@ def test_a_misspelt_model_is_refused_with_the_nearest(photos, empty_cache):
     assert not empty_cache.exists()
 
 
-def test_the_own_preset_compares_frozen_backbones_whatever_the_papers_grid_says(photos):
-    request = resolve(Grid(list(Grid.models), list(Grid.complications)), Options(data=photos))
+def test_the_own_preset_compares_frozen_backbones_unless_the_grid_names_models(photos):
+    named = resolve(Grid(list(Grid.models)), Options(data=photos))
+    assert list(named.rows) == list(Grid.models)
+
+    request = resolve(Grid(), Options(data=photos))
     assert len(request.rows) >= 2
     assert all(row.architecture.frozen for row in request.rows.values())
     assert len({trial.seed for trial in request.trials}) == 3

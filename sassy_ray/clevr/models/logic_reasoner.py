@@ -44,8 +44,9 @@ class LogicReasoner(nn.Module):
 
     def adopt(self, classes: Sequence[dict[str, Any]]) -> None:
         """Take these classes' rules, written as in a rule file. Further keys are kept with the weights."""
-        self.rules = Rules.of_tables(classes)
+        # The order of a module's attributes is part of the fingerprint of any user's code that holds it.
         self.classes = list(classes)
+        self.rules = Rules.of_tables(classes)
 
     def get_extra_state(self) -> Tensor:
         """Put the rules in the state dict as JSON bytes, since a weights file holds only tensors."""
