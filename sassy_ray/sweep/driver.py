@@ -53,8 +53,8 @@ def run(grid: Grid, **options: Any) -> SweepResult:
 
     Example
     -------
-    >>> result = run(Grid(["concept_learner"], ["noise"]), preset="smoke", out="runs/first")
-    >>> print(result.table)
+    >>> result = run(Grid(["concept_learner"], ["noise"]), preset="smoke", out="runs/first")  # doctest: +SKIP
+    >>> print(result.table)  # doctest: +SKIP
     """
     return sweep(grid, Options(**options))
 

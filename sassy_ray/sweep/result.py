@@ -20,6 +20,11 @@ class SweepResult:
     """How a sweep ended, with its run's results. A notebook shows it as the main table and the findings.
 
     The Parquet files are read on first use.
+
+    Example
+    -------
+    >>> result = run(Grid(["concept_learner"], ["noise"]), preset="smoke")  # doctest: +SKIP
+    >>> result.results.groupby("model").test_acc.mean()  # doctest: +SKIP
     """
 
     out: str  # the run's folder or URI, as it was given
