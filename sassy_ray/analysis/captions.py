@@ -85,7 +85,7 @@ def planned_seeds(study: Study) -> str:
 def search_size(study: Study) -> str:
     """Say how many samples a study's searches took, and for what."""
     settings = study.manifest.settings
-    return f"{settings.search} draws for each {'cell' if settings.search_each else 'row'}"
+    return f"{settings.search} samples for each {'cell' if settings.search_each else 'row'}"
 
 
 def split_sizes(counts: dict[str, int]) -> str:

@@ -118,7 +118,7 @@ def _usual_worst_text(study: Study, cell: Cell) -> str:
 
 def by_group(study: Study) -> Table:
     """Tabulate each cell's test accuracy in every group."""
-    images = {}
+    images: dict[str, int] = {}
     for cell in study.finished_cells():
         for result in study.finished(cell).values():
             images |= {name: group.images for name, group in result.groups.items()}

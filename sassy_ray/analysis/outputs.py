@@ -168,7 +168,7 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     if len(studies) > 1:
         study_folders = {label: f"{folder}study-{number}/" for number, label in enumerate(studies, 1)}
     built = {label: tables_of(study) for label, study in studies.items()}
-    files = {}
+    files: dict[str, bytes] = {}
     for label, study in studies.items():
         files |= _table_files(study_folders[label], built[label])
         files |= _section_files(study_folders[label], study)

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
-
 from sassy_ray.analysis import (
     canvas,
     captions,
@@ -36,7 +34,7 @@ class Block(NamedTuple):
     """What one section adds to the page's body."""
 
     heading: str  # empty if it goes on under the one before
-    html: Markup
+    html: str
 
 
 def page(studies: Mapping[str, Study], tables: Mapping[str, Mapping[str, Table]]) -> str:
@@ -103,14 +101,14 @@ def _from_sections(study: Study) -> dict[str, Any]:
     for section in sections:
         if html := section.html(study):
             heading = "" if section.heading == last_heading else section.heading
-            blocks.append(Block(heading, Markup(html)))
+            blocks.append(Block(heading, html))
             last_heading = section.heading
     beside_ranking = [html for section in sections if (html := section.html_beside_ranking(study))]
     return {
         "blocks": blocks,
-        "beside_ranking": Markup(beside_ranking[0] if beside_ranking else ""),
-        "under_findings": Markup("".join(section.html_under_findings(study) for section in sections)),
-        "in_details": Markup("".join(section.html_in_details(study) for section in sections)),
+        "beside_ranking": beside_ranking[0] if beside_ranking else "",
+        "under_findings": "".join(section.html_under_findings(study) for section in sections),
+        "in_details": "".join(section.html_in_details(study) for section in sections),
         "method_note": wording.spaced(*(section.method_note(study) for section in sections)),
     }
 

@@ -17,10 +17,13 @@ from scipy import stats
 from sassy_ray import Complication
 from sassy_ray.analysis import canvas, captions, figures, tables
 from sassy_ray.analysis.comparisons import rank
-from sassy_ray.analysis.findings import findings, lead_text
-from sassy_ray.analysis.formats import as_csv, as_latex, as_markdown, as_text
+from sassy_ray.analysis.findings import findings
+from sassy_ray.analysis.formats import as_csv, as_markdown, as_text
+from sassy_ray.analysis.latex import as_latex
+from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.statistics import at_chance
-from sassy_ray.analysis.study import Study, studies_of
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.wording import lead_text
 from sassy_ray.clevr import paper
 from sassy_ray.cli import main
 from sassy_ray.runs.manifest import FILE
@@ -50,7 +53,8 @@ def test_the_page_and_the_terminal_open_and_end_with_the_same_findings(tmp_path,
     write_run(tmp_path, plan(seeds=[0, 5, 25]))
     assert main(["report", str(tmp_path)]) == 0
     table, _, said = " ".join(capsys.readouterr().out.split()).partition(" Findings ")
-    found, page = list(map(str, findings(load(tmp_path)))), " ".join(Page(tmp_path).text.split())
+    found = [str(finding) for finding in findings(load(tmp_path))]
+    page = " ".join(Page(tmp_path).text.split())
     assert table.startswith("Table 3") and 3 <= len(found) <= 5
     assert said == " ".join(f"- {finding}" for finding in found)
     assert 0 < page.index(" ".join(found)) < page.index("The paper's claims")
@@ -138,8 +142,10 @@ def test_a_printed_interval_is_clear_of_zero_only_if_the_real_one_is(counts):
 
 
 def constant(folder, manifest, trial, label=0):
+    """Store a trial that gives every image one class."""
     record = simulate(manifest, trial, 1 / 3)
-    table, place = record.predictions, record.predictions.schema.get_field_index("prediction")
+    table = record.predictions
+    place = table.schema.get_field_index("prediction")
     table = table.set_column(place, "prediction", pa.array(np.full(len(table), label, np.int32)))
     write_record(Storage(folder), trial, replace(record, predictions=table))
 
@@ -153,7 +159,8 @@ def test_a_model_that_did_not_learn_is_flagged_everywhere_and_never_best(tmp_pat
     write_run(tmp_path, manifest, lambda trial: other if trial.model == "b" else None, gathered=False)
     for trial in manifest.trials[:3]:
         constant(tmp_path, manifest, trial, trial.seed)
-    table = tables.table3(study := load(tmp_path))
+    study = load(tmp_path)
+    table = tables.table3(study)
     assert [[record[key] for record in table.records] for key in ("flag", "best")] == [flags, best]
     for text in (as_text(table), as_markdown(table), as_latex(table, "t"), as_csv(table)):
         assert re.search(r"0\.333.*collapsed", text) and ("* 0.3" not in text)
@@ -201,18 +208,17 @@ def test_chance_is_judged_against_every_shuffle_of_the_answers(answers):
 )
 def test_naming_the_commonest_class_never_makes_a_model_best(tmp_path, collapsed, expected):
     study = scored(tmp_path, {"a": [0.9] * 3, "b": [0.9] * 3}, ["noise", "small"])
-    for trial, outcome in study.outcomes.items():
+    for trial, result in study.results.items():
         if trial.model == "a" and trial.complication in collapsed:
-            score = {"test_acc": np.full(4, 0.9 + trial.seed / 1000)}
-            study.outcomes[trial] = replace(outcome, history=outcome.history | score, is_at_chance=True)
+            scores = result.test_scores | {"test_acc": 0.9 + trial.seed / 1000}
+            study.results[trial] = replace(result, test_scores=scores, is_at_chance=True)
     assert re.search(expected, str(findings(study)[0]))
 
 
 def test_later_trials_in_a_few_cells_leave_the_ranking_whole(tmp_path):
     whole = plan(["a", "b", "c"], ["confounder", "noise"], range(9), counts=(30, 6, 100))
-    trials = [
-        t for t in whole.trials if (t.seed < 3 or t[1] == "noise") and (t[0] != "c" or t == ("c", "noise", 0))
-    ]
+    trials = [trial for trial in whole.trials if trial.seed < 3 or trial.complication == "noise"]
+    trials = [trial for trial in trials if trial.model != "c" or trial == ("c", "noise", 0)]
     ranking = rank(load(write_run(tmp_path, replace(whole, trials=trials))), ["confounder", "noise"])
     assert (set(ranking.scores), ranking.complications, ranking.seeds) == (
         {"a", "b"},
@@ -230,47 +236,45 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
         assert not re.search(
             "paper|shortcut|(?<!--complications )confounder|table 2|worst group|CLEVR", text, re.IGNORECASE
         )
-    assert len(written) == 6 and "Worst class" in Page(tmp_path).text
+    assert len(written) == 8 and "Worst class" in Page(tmp_path).text
 
 
 @pytest.mark.parametrize(
-    ("changes", "rendered", "checked", "expected"),
+    ("changes", "rendered", "keeps_its_rules", "expected"),
     [
-        ({}, False, [], True),
-        ({"data_name": "mine"}, False, [], False),
-        ({"data_name": "mine"}, False, [True], True),
-        ({"data_name": "mine"}, True, [], False),  # the first release tells only a name
-        ({"data_name": "built-in scenes"}, True, [], True),
-        ({}, True, [False], False),
-        ({"classes": 7}, False, [], False),
-        ({"models": [paper.CONCEPT], "complications": ["noise"]}, False, [], True),
-        ({"complications": ["noise@0.5"]}, False, [], False),
-        ({"models": [paper.CONCEPT, "mine"]}, False, [], False),
-        ({"models": [*paper.MODELS, "mine"]}, False, [], True),
+        ({}, False, False, True),
+        ({"data_name": "mine"}, False, False, False),
+        ({"data_name": "mine"}, False, True, True),
+        ({"data_name": "mine"}, True, True, True),
+        ({"data_name": "mine"}, True, False, False),
+        ({}, True, False, False),
+        ({"classes": 7}, False, False, False),
+        ({"models": [paper.CONCEPT], "complications": ["noise"]}, False, False, True),
+        ({"complications": ["noise@0.5"]}, False, False, False),
+        ({"models": [paper.CONCEPT, "mine"]}, False, False, False),
+        ({"models": [*paper.MODELS, "mine"]}, False, False, True),
     ],
 )
-def test_which_studies_are_the_papers(changes, rendered, checked, expected):
-    manifest = plan(**changes, launches=[{"hans3_scenes": value} for value in checked])
-    manifest = replace(manifest, data=replace(manifest.data, rendered=rendered))
-    assert Study([], manifest, "last", {}, 0, pd.DataFrame()).is_the_papers == expected
+def test_which_studies_are_the_papers(changes, rendered, keeps_its_rules, expected):
+    manifest = plan(**changes)
+    data = replace(manifest.data, rendered=rendered, benchmark="clevr-hans3" if keeps_its_rules else "")
+    study = Study([], replace(manifest, data=data), "last", {})
+    assert (study.published is paper.SASSY) == expected
 
 
-@pytest.mark.parametrize(
-    ("change", "word"),
-    [
-        ({"cosine": False}, "constant schedule"),
-        *(
-            ({"training": Training(**{"epochs": 4} | {name: value})}, str(value))
-            for name, value in (
-                dict.fromkeys(vars(Training()), 7) | {"optimizer": "sgd", "augment": "flip"}
-            ).items()
-        ),
-    ],
-)
+OTHER_VALUES = dict.fromkeys(["epochs", "lr", "batch_size", "image_size", "patience", "weight_decay"], 7)
+OTHER_VALUES |= {"optimizer": "sgd", "augment": "flip"}
+ROW_CHANGES = [
+    ({"training": replace(Training(epochs=4), **{name: value})}, str(value))
+    for name, value in OTHER_VALUES.items()
+]
+
+
+@pytest.mark.parametrize(("change", "word"), [({"cosine": False}, "constant schedule"), *ROW_CHANGES])
 def test_captions_name_whatever_differs_between_rows(change, word):
     manifest = plan(["a", "b", "c"])
     manifest = replace(manifest, models=manifest.models | {"b": replace(manifest.models["b"], **change)})
-    study = Study([], manifest, "last", {}, 0, pd.DataFrame())
+    study = Study([], manifest, "last", {})
     assert re.search(rf"{word}[\w ]* \(b\)", tables.table3(study).full_caption, re.I)
     for figure in figures.CAPTIONS:
         assert re.search(rf"{word}[\w ]* for b;", figures.caption(study, figure), re.IGNORECASE)
@@ -292,7 +296,7 @@ def test_a_copy_of_the_parquet_files_is_not_offered_as_a_run(tmp_path):
 
 def test_curves_of_unequal_length_are_averaged_as_far_as_all_go(tmp_path):
     study = scored(tmp_path, {"a": [0.7, 0.9]})
-    first = next(iter(study.outcomes.values()))
+    first = next(iter(study.results.values()))
     first.history.update({name: values[:2] for name, values in first.history.items()})
     with canvas.style(study):
         assert figures.learning_curves(study).axes[-1].lines[0].get_ydata() == pytest.approx([0.825, 0.8])

@@ -1,4 +1,7 @@
+"""The files that a report writes, and which runs it pools."""
+
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -14,16 +17,18 @@ from PIL import Image
 from sassy_ray.analysis import canvas, captions, evidence, figures, tables
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.outputs import write_outputs
-from sassy_ray.analysis.study import studies_of
+from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.cli import main
 from sassy_ray.models.weights import Weights
+from sassy_ray.runs import gathering
 from sassy_ray.runs.records import write_record
 from sassy_ray.runs.storage import Storage
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRIPT = Path(__file__).parents[2] / "analysis" / "paper_tables.py"
 NAMES = ["a_b & <c> 100%", "=1+1", r"$\nonsense$ 模型", "<script>alert(1)</script>"]
-WORST = {f"tables/worst_group.{kind}" for kind in ("md", "tex", "csv")}
-OUTPUTS = WORST | {f"tables/table{number}.{kind}" for number in (1, 3) for kind in ("md", "tex", "csv")}
+TABLES = ("table1", "table3", "metrics", "worst_group")
+OUTPUTS = {f"tables/{name}.{suffix}" for name in TABLES for suffix in ("md", "tex", "csv")}
 OUTPUTS |= {"figure5.png", "figure5.pdf", "ranking.png", "ranking.pdf", "report.html"}
 
 
@@ -51,7 +56,7 @@ def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tm
     assert done.stdout.startswith("Table 3.")
     assert "Warning" not in done.stderr
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "pandas" in imported
+    assert "pyarrow" in imported
     assert not imported & {"torch", "ray"}
 
     assert {name for name in Storage(copy).files() if not name.endswith(".parquet")} == OUTPUTS
@@ -95,7 +100,33 @@ def test_trials_come_from_their_records_or_else_from_the_parquet_files(tmp_path)
     shutil.rmtree(tmp_path / "trials" / "a")
     write_record(Storage(tmp_path), manifest.trials[1], simulate(manifest, manifest.trials[1], 0.25))
     (study,) = pooled(tmp_path)
-    assert {trial.model: each["test_acc"] for trial, each in study.outcomes.items()} == {"a": 0.5, "b": 0.25}
+    scores = {trial.model: result.score("test_acc") for trial, result in study.results.items()}
+    assert scores == {"a": 0.5, "b": 0.25}
+
+
+def test_a_trial_is_scored_whole_though_its_rows_span_pieces(tmp_path, monkeypatch):
+    write_run(tmp_path, small([0, 1]))
+    (whole,) = pooled(tmp_path)
+    monkeypatch.setattr(gathering, "ROWS_AT_ONCE", 37)
+    (in_pieces,) = pooled(tmp_path)
+    assert list(in_pieces.results) == whole.manifest.trials
+    for trial, result in in_pieces.results.items():
+        assert result.test_scores == whole.results[trial].test_scores
+        assert result.groups == whole.results[trial].groups
+
+
+@pytest.mark.parametrize("fixture", ["format1/run", "format2/search/run", "format2/rules/run"])
+def test_an_older_run_gives_its_releases_table_and_is_left_as_it_is(tmp_path, fixture):
+    run = shutil.copytree(FIXTURES / fixture, tmp_path / "run")
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in [run, *run.rglob("*")]}
+
+    before = files()
+    assert main(["report", str(run), "--out", str(tmp_path / "out")]) == 0
+    assert files() == before
+    released = table3(run).drop(columns="caption")
+    pd.testing.assert_frame_equal(table3(tmp_path / "out")[released.columns], released, check_exact=True)
 
 
 def test_another_rule_leaves_the_runs_own_tables_alone(tmp_path, capsys):
@@ -144,6 +175,19 @@ def test_unlike_runs_are_side_by_side_and_never_averaged(tmp_path):
     assert not (first / "report.html").exists()
 
 
+def test_rows_of_a_replaced_algorithm_are_never_pooled_and_the_way_forward_is_given(tmp_path, capsys):
+    newer = small([1])
+    newer.models["b"] = replace(newer.models["b"], algorithm_version=2)
+    old = write_run(tmp_path / "old", small([0]), lambda trial: None)
+    new = write_run(tmp_path / "new", newer, lambda trial: None)
+    assert [study.seeds for study in pooled(old, new)] == [[0], [1]]
+
+    assert main(["report", str(old), str(new), "--out", str(tmp_path / "out")]) == 0
+    refusal = r"never pooled.*the algorithm of b: version 1 -> version 2.*sweep again with another --out"
+    assert re.search(refusal, " ".join(capsys.readouterr().err.split()))
+    assert re.search(refusal, Page(tmp_path / "out").text)
+
+
 def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
     plans = {digit: small([0], imagenet_weights=Weights(digit, digit * 64)) for digit in "123"}
     runs = [str(write_run(tmp_path / name, manifest, lambda trial: None)) for name, manifest in plans.items()]
@@ -164,10 +208,11 @@ def test_tables_note_a_stunted_last_batch_of_a_resnet(tmp_path, images, noted):
     run = plan(["pure_resnet18", "concept_learner"], ["confounder"], [0])
     run = replace(run, data=replace(run.data, counts=run.data.counts | {"train": images}))
     notes = tables.table3(pooled(write_run(tmp_path, run))[0]).warnings
-    assert [note for note in notes if "last batch" in note] == [
+    note = (
         "A last batch of a few images may have upset batch norm and lowered accuracy: "
         "Pure ResNet18 under Confounder (base)."
-    ] * noted
+    )
+    assert [each for each in notes if "last batch" in each] == ([note] if noted else [])
 
 
 def test_figures_plot_means_and_sample_standard_deviations(tmp_path):

@@ -7,19 +7,20 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sassy_ray.analysis import tables
 from sassy_ray.analysis.captions import weights_used
 from sassy_ray.analysis.comparisons import rank
-from sassy_ray.analysis.findings import lead_text
-from sassy_ray.analysis.study import studies_of
+from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.analysis.wording import lead_text, mean_and_spread
 from sassy_ray.clevr import paper
 from sassy_ray.clevr.claims import claims
+from sassy_ray.clevr.weights import PAPERS_SLOTS
 from sassy_ray.cli import main
-from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS
-from sassy_ray.study.settings import PRESETS
+from sassy_ray.config.presets import PRESETS
+from sassy_ray.models.imagenet import PAPERS_RESNET
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "docs" / "reproduction"
+ACCURACIES = ["train_acc", "val_acc", "test_acc"]
 SLOT_MODELS = paper.REASONING, paper.CONCEPT
 
 
@@ -35,8 +36,8 @@ def full(cell):
 
 
 def row(run, cell):
-    measured = [tables.mean_and_spread(run.scores(cell, metric)) for metric in tables.ACCURACIES]
-    quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in tables.ACCURACIES)
+    measured = [mean_and_spread(run.scores(cell, metric)) for metric in ACCURACIES]
+    quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in ACCURACIES)
     return f"`{cell[1]}`", run.models[cell[0]], *measured, quoted
 
 
@@ -58,7 +59,8 @@ def reduced_ranking():
     ranking = rank(study("reduced"), paper.COMPLICATIONS)
     for model, below in pairwise([*ranking.scores, None]):
         lead = lead_text(ranking.leads[model, below].differences) if below else "–"
-        lead += ", established" * bool(below and ranking.is_established(model, below))
+        if below and ranking.is_established(model, below):
+            lead += ", established"
         yield study("reduced").models[model], f"{ranking.scores[model].mean():.3f}", lead
 
 
@@ -88,10 +90,18 @@ def test_the_page_shows_what_the_stored_runs_give(table):
     ("name", "trials"), [("base", 10), ("reasoning", 20), ("concept-learner", 25), ("reduced", 60)]
 )
 def test_the_stored_runs_are_as_large_as_stated_and_start_from_the_papers_weights(name, trials):
-    run, preset = study(name).manifest, PRESETS["reduced" if name == "reduced" else "paper"]
-    assert len(study(name).outcomes) == trials and run.training.items() <= preset.training.items()
+    run = study(name).manifest
+    preset = PRESETS["reduced" if name == "reduced" else "paper"]
+    assert len(study(name).results) == trials and run.training.items() <= preset.training.items()
     assert {weights.digest for weights in weights_used(study(name)).values()} <= {PAPERS_SLOTS, PAPERS_RESNET}
-    assert run.data.counts == (preset.data._asdict() if name == "reduced" else paper.COUNTS)
+    if name == "reduced":
+        assert run.data.counts == {
+            "train": preset.data.train,
+            "val": preset.data.val,
+            "test": preset.data.test,
+        }
+    else:
+        assert run.data.counts == paper.COUNTS
 
 
 def test_the_full_size_runs_have_the_same_labels_and_confounders():
@@ -109,6 +119,6 @@ def test_the_full_size_runs_have_the_same_labels_and_confounders():
 
 def test_the_report_command_gives_the_pages_table3(tmp_path):
     assert main(["report", str(STORED / "reduced"), "--out", str(tmp_path)]) == 0
-    printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[list(tables.ACCURACIES)]
+    printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[ACCURACIES]
     shown = [row[2:5] for row in list(reduced_table())[1:]]
     assert sorted(printed.itertuples(index=False, name=None)) == sorted(shown)

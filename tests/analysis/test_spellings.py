@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sassy_ray import Complication, InputError
-from sassy_ray.analysis import tables
-from sassy_ray.analysis.study import studies_of
-from sassy_ray.runs.opening import read_manifest
-from sassy_ray.runs.storage import Storage
+from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.analysis.side_by_side import side_by_side
+from sassy_ray.runs.opening import open_run
 
 
 def dark(usual):
@@ -32,10 +31,10 @@ ALIKE = [
 def test_pooled_runs_count_a_trial_once_however_they_spell_it(tmp_path, first, second):
     runs = run(tmp_path / "1", [first], [0, 1]), run(tmp_path / "2", ["noise", second], [1, 2])
     (study,) = studies_of(runs, "best-val-loss")
-    (name,) = read_manifest(Storage(runs[0])).complications
+    (name,) = open_run(runs[0]).manifest.complications
     assert list(study.complications) == [name, "noise"] and study.repeats == 1
     assert study.scores(("a", name)).tolist() == [0.5, 0.6, 0.7] and not study.missing
-    assert study.examples["complication"].tolist() == [name, name, "noise", "noise"]
+    assert [example["complication"] for example in study.examples] == [name, name, "noise", "noise"]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def test_pooled_runs_count_a_trial_once_however_they_spell_it(tmp_path, first, s
 def test_unlike_runs_share_a_row_exactly_where_they_share_a_condition(tmp_path, first, second, rows):
     runs = run(tmp_path / "1", [first], [0]), run(tmp_path / "2", [second], [0], precision="bfloat16")
     studies = dict(zip("AB", studies_of(runs, "best-val-loss"), strict=True))
-    assert len(tables.side_by_side(studies).rows) == rows
+    assert len(side_by_side(studies).rows) == rows
 
 
 @given(st.permutations(["dark", "small@1/2", "noise@0.250"]), st.sampled_from(["+", " + "]))

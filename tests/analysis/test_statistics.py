@@ -1,8 +1,9 @@
+"""The report's tests and intervals, against SciPy and against simulated studies."""
+
 import math
 
 import error_rates
 import numpy as np
-import pandas as pd
 import pytest
 from fake_runs import plan
 from hypothesis import assume, given
@@ -12,7 +13,8 @@ from scipy import stats
 from sassy_ray.analysis import evidence
 from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
 from sassy_ray.analysis.statistics import holm, paired_p, seeds_needed, t_interval, wilson_interval
-from sassy_ray.analysis.study import Outcome, Study
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.trial_results import TEST_ACCURACY, TrialResult
 from sassy_ray.clevr import paper
 from sassy_ray.clevr.claims import claims
 
@@ -23,12 +25,12 @@ CONCEPT_BEATS_PURE = "The Concept Learner always beats Pure ResNet18"
 def study_of(manifest, accuracy):
     """A study in memory, where files would be too slow. Trials whose accuracy is None are unfinished."""
     scores = {trial: accuracy(trial) for trial in manifest.trials}
-    outcomes = {
-        trial: Outcome({"test_acc": np.array([score])}, 1, np.empty(0), np.empty(0), 9000)
+    results = {
+        trial: TrialResult(history={}, epoch=1, test_scores={TEST_ACCURACY: score})
         for trial, score in scores.items()
         if score is not None
     }
-    return Study(["run"], manifest, "last", outcomes, 0, pd.DataFrame())
+    return Study(["run"], manifest, "last", results)
 
 
 def ranked(*models):
@@ -85,7 +87,8 @@ def test_each_kind_of_statement_is_wrong_at_most_five_percent_of_the_time(world,
 
 def test_a_tie_for_first_place_is_broken_at_most_five_percent_of_the_time(studies=600):
     """The hardest case for a test with no correction: all of its comparisons but one are true."""
-    rng, ahead = np.random.default_rng(0), np.array([0, 0, 0.2, 0.2])[:, None, None]
+    rng = np.random.default_rng(0)
+    ahead = np.array([0, 0, 0.2, 0.2])[:, None, None]
     made = (error_rates.study_of(error_rates.lucky_seeds(rng, 3) + ahead) for _ in range(studies))
     wrong = sum(rank(study, paper.COMPLICATIONS).p < 0.05 for study in made)
     assert wrong and stats.binomtest(wrong, studies, 0.05, "greater").pvalue > 0.01
@@ -102,8 +105,8 @@ def test_the_seeds_that_would_decide_a_question_do_so_four_times_in_five(effects
     needed = seeds_needed([effect + np.array([-1, 0, 1]) for effect in effects])
 
     def power(seeds):
-        draws = np.random.default_rng(0).normal(effects, 1, (4000, seeds, len(effects)))
-        return np.mean((stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).all(axis=1))
+        samples = np.random.default_rng(0).normal(effects, 1, (4000, seeds, len(effects)))
+        return np.mean((stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.05).all(axis=1))
 
     assert power(needed) > 0.78 and (needed == 4 or power(needed - 1) < 0.82)
 
@@ -127,7 +130,9 @@ def test_a_lead_is_a_paired_test_on_each_seeds_mean_over_complications(seed):
 def test_a_ranking_takes_only_what_every_model_has_finished():
     def accuracy(trial):
         is_missing = trial.model == "b" and (trial.seed == 4 or (trial.complication == "skew" and trial.seed))
-        return None if is_missing else 0.99 if trial.seed == 4 or trial.complication == "skew" else 0.5
+        if is_missing:
+            return None
+        return 0.99 if trial.seed == 4 or trial.complication == "skew" else 0.5
 
     ranking = rank(
         study_of(plan(["a", "b"], ["noise", "skew", "small"], range(5)), accuracy), ["noise", "skew", "small"]

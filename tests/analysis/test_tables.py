@@ -1,3 +1,5 @@
+"""The numbers in a report's tables, and how the tables are written."""
+
 import csv
 import io
 import shutil
@@ -5,20 +7,27 @@ import statistics
 import subprocess
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
-from fake_runs import plan, write_run
+from fake_runs import SELECTIONS, plan, write_run
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sassy_ray.analysis import captions, groups, shortcut, tables
-from sassy_ray.analysis.formats import Entry, Table, as_csv, as_latex, as_markdown, as_text
-from sassy_ray.analysis.study import Outcome, Study, studies_of
+from sassy_ray.analysis import caveats, groups, shortcut, tables
+from sassy_ray.analysis.formats import Entry, Table, as_csv, as_markdown, as_text
+from sassy_ray.analysis.latex import as_latex
+from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP, GroupScore, TrialResult
+from sassy_ray.analysis.wording import short_count
 from sassy_ray.clevr import paper
-from sassy_ray.models.weights import PAPERS_RESNET, PAPERS_SLOTS, Weights
-from sassy_ray.study.trial import FIRST_SELECTIONS
+from sassy_ray.clevr.departures import departures
+from sassy_ray.clevr.paper_section import table2
+from sassy_ray.clevr.weights import PAPERS_SLOTS
+from sassy_ray.models.imagenet import PAPERS_RESNET
+from sassy_ray.models.weights import Weights
+from sassy_ray.study.settings import Training
 
 NAMES = ["a_b & <c> 100%", "=1+1", "$x$", "a|b", r"[1] \input{x} ~^#", "*a* `b` --", "模型 é λ þ"]
 
@@ -52,7 +61,7 @@ def test_cells_match_values_worked_out_by_hand(tmp_path):
     assert b.endswith("| 0.667 ± 0.208 | 3 |")
 
 
-@pytest.mark.parametrize(("selection", "epoch"), list(zip(FIRST_SELECTIONS, (2, 3, 4), strict=True)))
+@pytest.mark.parametrize(("selection", "epoch"), list(zip(SELECTIONS, (2, 3, 4), strict=True)))
 def test_each_rule_reports_its_own_epoch(run, selection, epoch):
     epochs = pd.read_parquet(run / "epochs.parquet").query(f"epoch == {epoch}")
     rows = read_csv(tables.table3(load(run, selection)))
@@ -68,7 +77,7 @@ def test_each_rule_reports_its_own_epoch(run, selection, epoch):
 def test_the_default_rule_agrees_with_results_parquet(run):
     results = pd.read_parquet(run / "results.parquet")
     expected = {(row.model, row.complication, row.seed): row.test_acc for row in results.itertuples()}
-    assert {trial: outcome["test_acc"] for trial, outcome in load(run).outcomes.items()} == expected
+    assert {trial: result.score("test_acc") for trial, result in load(run).results.items()} == expected
 
 
 def test_means_that_print_the_same_are_both_bold(tmp_path):
@@ -97,7 +106,7 @@ def test_an_unfinished_table_says_what_is_missing(tmp_path):
 
 def test_a_long_list_of_missing_trials_is_cut_short_with_a_count(tmp_path):
     study = given_scores(tmp_path, {"a": [0.9], "b": [], "c": [0.5]})
-    assert captions.missing_note(study, most=1).endswith(
+    assert caveats.missing_note(study, most=1).endswith(
         "a under Noise (1/3): seeds 1, 2; and 5 other trials."
     )
 
@@ -114,11 +123,19 @@ def test_table1_writes_counts_as_the_paper_does(run):
         paper.TABLE1.values()
     )
     counts = [0, 999, 1000, 39_053, 999_499, 999_500, 1_250_000_000]
-    assert list(map(tables.short_count, counts)) == ["0", "999", "1.00K", "39.1K", "999K", "1.00M", "1.25B"]
+    assert [short_count(count) for count in counts] == [
+        "0",
+        "999",
+        "1.00K",
+        "39.1K",
+        "999K",
+        "1.00M",
+        "1.25B",
+    ]
 
 
 def test_table2_keeps_quoted_figures_apart_from_measured_ones(run):
-    table = tables.table2(load(run))
+    table = table2(load(run))
     results = pd.read_parquet(run / "results.parquet")
     ours = results.query("model == 'concept_learner' and complication == 'confounder'")["test_acc"]
     assert [(row[1].text, row[3].text) for row in table.rows[3:]] == [
@@ -151,7 +168,7 @@ def test_groups_match_the_predictions(run):
     assert row[2].text.partition(" in ")[0] == f"Class {usual}, broken (75)"
     assert groups.by_group(study).rows[0][-1].text == cell(images[images["label"] == 2])
     expected = pd.crosstab(images["label"], images["prediction"], normalize="index").to_numpy()
-    assert shortcut.confusion(study, (paper.PURE, "confounder")) == pytest.approx(expected)
+    assert groups.confusion(study, (paper.PURE, "confounder")) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -162,11 +179,16 @@ def test_groups_match_the_predictions(run):
     ],
 )
 def test_the_worst_group_is_each_seeds_own(right, text, aside):
-    manifest, outcomes = plan(["a"], ["noise"], range(3), classes=2), {}
-    for trial, counts in zip(manifest.trials, np.array(right), strict=True):
-        scored = {f"Class {label}": (number, 10) for label, number in enumerate(counts)}
-        outcomes[trial] = Outcome({"test_acc": [0.5]}, 1, np.zeros((3, 2, 2)), np.eye(0), 900, groups=scored)
-    (row,) = groups.worst_group(Study(["run"], manifest, "last", outcomes, 0, pd.DataFrame())).rows
+    manifest = plan(["a"], ["noise"], range(3), classes=2)
+    results = {}
+    for trial, counts in zip(manifest.trials, right, strict=True):
+        results[trial] = TrialResult(
+            history={},
+            epoch=1,
+            test_scores={TEST_ACCURACY: 0.5, TEST_WORST_GROUP: min(counts) / 10},
+            groups={f"Class {label}": GroupScore(count / 10, 10) for label, count in enumerate(counts)},
+        )
+    (row,) = groups.worst_group(Study(["run"], manifest, "last", results)).rows
     assert (row[3].text, row[2].text) == (text, aside)
 
 
@@ -177,35 +199,42 @@ def test_without_scene_graphs_the_groups_are_the_classes(tmp_path):
     assert "Worst class" in groups.worst_group(study).header
 
 
-def departures(data=(), selection="best-val-loss", **changes):
+def departures_with(data=(), selection="best-val-loss", training=None, **changes):
+    """List the departures of a study that is the paper's but for these changes."""
     manifest = plan(**{"epochs": 50, "counts": (9000, 2250, 2250)} | changes)
     manifest = replace(manifest, data=replace(manifest.data, **{"name": "CLEVR-Hans3.zip"} | dict(data)))
-    return captions.departures(Study(["run"], manifest, selection, {}, 0, pd.DataFrame()))
+    for name, model in manifest.models.items():
+        manifest.models[name] = replace(model, training=training or model.training)
+    return departures(Study(["run"], manifest, selection, {}))
 
 
 def test_the_papers_protocol_is_judged_by_facts_and_not_by_names():
-    assert departures(preset="smoke", slot_weights=Weights("copy.pt", PAPERS_SLOTS)) == []
-    assert departures(imagenet_weights=Weights("microsoft/resnet-18", PAPERS_RESNET)) == []
-    assert departures(models=[paper.CONCEPT], imagenet_weights=Weights("none", "none")) == []
+    assert departures_with(preset="smoke", slot_weights=Weights("copy.pt", PAPERS_SLOTS)) == []
+    assert departures_with(imagenet_weights=Weights("microsoft/resnet-18", PAPERS_RESNET)) == []
+    assert departures_with(models=[paper.CONCEPT], imagenet_weights=Weights("none", "none")) == []
 
 
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"data": {"rendered": True}}, "rendered scenes"),
-        ({"data": {"name": "mine"}, "launches": [{"hans3_scenes": True}]}, "not known to be CLEVR-Hans3"),
+        ({"data": {"rendered": True, "benchmark": "clevr-hans3"}}, "rendered scenes"),
+        ({"data": {"name": "mine", "benchmark": "clevr-hans3"}}, "not known to be CLEVR-Hans3"),
         ({"counts": (9000, 2250, 60)}, "9,000 / 2,250 / 60 images"),
         ({"epochs": 2}, "shortened to 2 epochs"),
         ({"slot_weights": Weights("published", "0" * 64)}, "not the published ones"),
         ({"imagenet_weights": Weights("none", "none")}, "random start"),
         ({"imagenet_weights": Weights("timm/resnet18.a1_in1k", "1" * 64)}, "timm/resnet18.a1_in1k"),
+        ({"training": Training(lr=0.5)}, "learning rate 0.5, not 0.0001"),
+        ({"training": Training(patience=3)}, "early stopping with patience 3"),
+        ({"training": Training(weight_decay=0.1)}, "weight decay 0.1"),
+        ({"search": 4}, "settings tuned by a search of 4"),
         ({"precision": "bfloat16"}, "bfloat16"),
         ({"seeds": [0, 5]}, "seeds 0, 5, not"),
         ({"selection": "last"}, "the last epoch"),
     ],
 )
 def test_each_departure_from_the_paper_is_named(changes, expected):
-    (found,) = departures(**changes)
+    (found,) = departures_with(**changes)
     assert expected in found
 
 
@@ -239,9 +268,7 @@ def test_terminal_text_fits_100_columns_and_drops_nothing(tmp_path):
 def test_latex_compiles_with_any_names_and_over_several_pages(tmp_path):
     manifest = plan(NAMES, paper.COMPLICATIONS, [0], counts=(9, 3, 3))
     study = load(write_run(tmp_path / "run", manifest, lambda t: None if t.model == NAMES[4] else 0.7))
-    body = "".join(
-        as_latex(build(study), build.__name__) for build in (tables.table1, tables.table2, tables.table3)
-    )
+    body = "".join(as_latex(build(study), build.__name__) for build in (tables.table1, table2, tables.table3))
     assert r"\begin{longtable}" in body
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
