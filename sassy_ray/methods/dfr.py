@@ -62,13 +62,22 @@ class DFR(Method):
         return mask
 
     def hand_over(self, trainer: TrainerView) -> None:
-        from sassy_ray.methods.last_layer import refit_last_layer
-
         fitted = self.fitted(trainer)
         if fitted.any():
-            refit_last_layer(trainer, fitted, self.l1)
+            self._refit(trainer, fitted)
         for name, value in trainer.network.state_dict().items():
             trainer.memory[name] = value.clone()
+
+    def _refit(self, trainer: TrainerView, fitted: np.ndarray) -> None:
+        """Refit the last layer on the val images in the mask `fitted`. Every group weighs the same."""
+        from sassy_ray.models.last_layer import refit_last_layer
+
+        feed = trainer.feeds["val"]
+        groups = feed.groups.cpu().numpy()[fitted]
+        weights = np.zeros(len(feed))
+        weights[fitted] = 1 / np.bincount(groups)[groups]
+        labels = feed.labels.cpu().numpy()
+        refit_last_layer(trainer.network, lambda: trainer.score(feed), labels, weights, self.l1)
 
     def refusal(self, spec: TrialSetup) -> str:
         val = spec.chosen("val")

@@ -82,7 +82,7 @@ def test_the_loop_against_a_textbook_one(planned):
     history = train(plan.trainer(trial))
 
     def pixels(split):
-        return torch.tensor(plan.spec.dataset.images(split, 32)).permute(0, 3, 1, 2) / 127.5 - 1
+        return torch.tensor(plan.spec.dataset.images(split, 32)[:]).permute(0, 3, 1, 2) / 127.5 - 1
 
     model, labels = Classifier(colours, 3, seed=0), torch.tensor(plan.spec.chosen("train").labels)
     adam = torch.optim.Adam(model.parameters(), 0.01)

@@ -1,6 +1,7 @@
 """Fits a network's last layer anew, as a logistic regression on the features that it is given."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,23 +11,23 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.inputs.base import Feed
-from sassy_ray.methods.base import TrainerView
 
 NO_LAST_LAYER = "the model's logits do not come from a last nn.Linear with a bias, so there is none to refit."
 
 
 @torch.no_grad()
-def refit_last_layer(trainer: TrainerView, fitted: np.ndarray, l1: float) -> None:
-    """Refit the last layer in place, on the val images in the mask `fitted`. Every group weighs the same."""
-    feed = trainer.feeds["val"]
-    layer = _last_linear(trainer.network)
-    features = _features(layer, trainer, feed)[fitted]
-    labels = feed.labels.cpu().numpy()[fitted]
-    groups = feed.groups.cpu().numpy()[fitted]
+def refit_last_layer(
+    network: nn.Module, score: Callable[[], Tensor], labels: np.ndarray, weights: np.ndarray, l1: float
+) -> None:
+    """Refit a network's last layer in place. `score` runs the network on the images, and returns the logits.
 
-    weights = 1 / np.bincount(groups)[groups]
-    slopes, biases = _logistic_regression(features, labels, weights / weights.mean(), l1)
+    Each image has a label and a weight. One that weighs 0 is left out.
+    """
+    layer = _last_linear(network)
+    is_used = weights > 0
+    features = _features(layer, score)[is_used]
+    weights = weights[is_used]
+    slopes, biases = _logistic_regression(features, labels[is_used], weights / weights.mean(), l1)
     layer.weight.copy_(torch.from_numpy(slopes))
     layer.bias.copy_(torch.from_numpy(biases))
 
@@ -38,8 +39,8 @@ def _last_linear(network: nn.Module) -> nn.Linear:
     return linears[-1]
 
 
-def _features(layer: nn.Linear, trainer: TrainerView, feed: Feed) -> np.ndarray:
-    """Return what `layer` is given for each image of a feed. Refuse if its output is not the logits."""
+def _features(layer: nn.Linear, score: Callable[[], Tensor]) -> np.ndarray:
+    """Return what `layer` is given for each image. Refuse if its output is not the logits."""
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
 
@@ -48,7 +49,7 @@ def _features(layer: nn.Linear, trainer: TrainerView, feed: Feed) -> np.ndarray:
         outputs.append(output.float())
 
     with layer.register_forward_hook(record):
-        logits = trainer.score(feed)
+        logits = score()
     if not outputs or not torch.equal(torch.cat(outputs).flatten(1), logits):
         raise InputError(NO_LAST_LAYER)
     return torch.cat(inputs).flatten(1).cpu().double().numpy()
