@@ -18,6 +18,7 @@ from torch import nn
 from sassy_ray import Architecture, Grid, main
 from sassy_ray.clevr.models.slot_attention import SlotAttention
 from sassy_ray.runs.records import read_record, trial_file
+from sassy_ray.study.trial import Trial
 
 UNREPEATABLE = ["seconds", "node"]
 
@@ -97,9 +98,9 @@ def stamps(run):
 def assert_curves_match_parquet(run):
     """Check that TensorBoard shows each trial's validation loss as `epochs.parquet` has it."""
     epochs = numbers(run)["epochs"]
-    for (model, complication, seed), rows in epochs.groupby(["model", "complication", "seed"]):
+    for trial, rows in epochs.groupby(["model", "complication", "seed"]):
         expected = list(zip(rows.epoch, rows.val_loss.astype("float32"), strict=True))
-        assert logged(Path(run, "tensorboard", model, complication, str(seed))) == expected
+        assert logged(Path(run, "tensorboard", Trial(*trial).path)) == expected
 
 
 def with_quick_reports(patch):

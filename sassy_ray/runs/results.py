@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sassy_ray.common.terminal import visible
-from sassy_ray.data.dataset import CONFOUNDER_STATES
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.methods.base import PLAIN
 from sassy_ray.metrics import METRICS, Answers
@@ -110,10 +109,5 @@ def _probabilities(predictions: pa.Table) -> np.ndarray | None:
 
 
 def _groups(predictions: pa.Table) -> np.ndarray:
-    """Number each image's group. Where rows name none, a group is a class and its confounder's state."""
-    if predictions["group"].null_count == 0:
-        keys = predictions["group"].cast(pa.string())
-    else:
-        states = pc.invert(predictions["confounder_holds"]).cast(pa.int64()).fill_null(2).to_numpy()
-        keys = pa.chunked_array([predictions["label"].to_numpy() * len(CONFOUNDER_STATES) + states])
-    return pc.dictionary_encode(keys.combine_chunks()).indices.to_numpy().astype(np.int64)
+    names = predictions["group"].cast(pa.string()).combine_chunks()
+    return pc.dictionary_encode(names).indices.to_numpy().astype(np.int64)

@@ -41,6 +41,8 @@ def held_objects(folder):
     torch.manual_seed(0)
     (folder / "rules.toml").write_text(RULES)
     dark = Complication("dark", darken)
+    concept_learner = sassy_ray.load_model(FIXTURES / "interrupted/run", "concept_learner", "noise")
+    rule_learner = sassy_ray.load_model(FIXTURES / "format2/rules/run", "rule_learner")
     return {
         "the package": sassy_ray,
         **{name: getattr(sassy_ray, name) for name in sassy_ray.__all__},
@@ -57,10 +59,10 @@ def held_objects(folder):
         "a ResNet18": ResNet18(3),
         "a Set Transformer": SetTransformer(3),
         "a logic reasoner": LogicReasoner(str(folder / "rules.toml")),
-        "a trained Concept Learner": sassy_ray.load_model(
-            FIXTURES / "interrupted/run", "concept_learner", "noise"
-        ),
-        "a trained Rule Learner": sassy_ray.load_model(FIXTURES / "format2/rules/run", "rule_learner"),
+        "a trained Concept Learner": concept_learner,
+        "a trained Rule Learner": rule_learner,
+        "the parts of a trained Concept Learner": nn.Sequential(*concept_learner.children()),
+        "the parts of a trained Rule Learner": nn.Sequential(*rule_learner.children()),
     }
 
 

@@ -17,7 +17,9 @@ from sassy_ray import InputError, Method, load_model
 from sassy_ray.cli import main as sassy
 from sassy_ray.config.presets import PRESETS
 from sassy_ray.data import splits
+from sassy_ray.data.listing import ListedRows
 from sassy_ray.data.preparation import identify
+from sassy_ray.runs.migrations.old_data import split_as_format_2
 from sassy_ray.runs.migrations.upgrade import ORIGINAL
 from sassy_ray.runs.opening import open_run
 from sassy_ray.runs.splits import read_splits
@@ -81,6 +83,29 @@ def test_it_plans_with_the_data_and_the_settings_that_it_started_with(stored):
 @pytest.mark.parametrize("stored", ["search", "own_method"], indirect=True)
 def test_a_new_run_would_get_other_splits(stored):
     assert identify(stored.data).digest != open_run(stored.folder).manifest.data.digest
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["train"], "tttxttvtttxttvtttxttvttttttxtt"),
+        (["train", "val"], "tvtxtvtvtxtvtxtvtxtxtvtxtvtxtv"),
+        (["train", "test"], "txtxtxtxtxvxtxtxtxtxvxtxtxtxtx"),
+        (["train", "val", "test"], "tvxtvxtvxtvxtvxtvxtvxtvxtvxtvx"),
+    ],
+)
+def test_missing_splits_are_made_as_format_2_made_them(given, expected):
+    """The expected letters are the release's splits: t for train, v for val and x for test."""
+    images = range(30)
+    rows = ListedRows(
+        names=[f"{number}.png" for number in images],
+        labels=[number // 20 for number in images],
+        groups=[number // 29 for number in images],  # the last image is alone in its group
+        source_splits=[given[number % len(given)] for number in images],
+        checksums=[bytes([number * 7 % 24]) for number in images],  # the last six are copies
+    )
+    letters = {"train": "t", "val": "v", "test": "x"}
+    assert "".join(letters[split] for split in split_as_format_2(rows)) == expected
 
 
 @pytest.mark.parametrize("stored", ["own_code", "search", "rules"], indirect=True)

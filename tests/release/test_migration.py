@@ -89,6 +89,14 @@ def test_a_run_that_has_lost_its_manifest_is_migrated_from_the_copy(stored):
     assert seen_by_a_reader(stored.folder) == before
 
 
+def test_the_predictions_of_format_1_are_grouped_by_class_and_confounder(copy_of):
+    rows = read_table(open_run(copy_of("format1").folder).storage, "predictions").to_pylist()
+    states = {True: ", holds", False: ", broken", None: ""}
+    assert {row["confounder_holds"] for row in rows} == states.keys()
+    for row in rows:
+        assert row["group"] == f"Class {row['label']}{states[row['confounder_holds']]}"
+
+
 def test_a_migrated_run_is_not_written_again(stored):
     migrate(Storage(stored.folder))
     migrated = stored.contents()

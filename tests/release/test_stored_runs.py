@@ -31,7 +31,8 @@ def quick_reports(monkeypatch):
 
 
 def assert_main_table_is_kept(stored, report):
-    then = pd.read_csv(stored.original / "tables/table3.csv")
+    # A killed run's table is from the sweep before, which had planned fewer trials.
+    then = pd.read_csv(stored.original / "tables/table3.csv").drop(columns="planned")
     kept = ["model", "complication", *then.select_dtypes("number")]
     pd.testing.assert_frame_equal(pd.read_csv(report / "tables/table3.csv")[kept], then[kept])
 

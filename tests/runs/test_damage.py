@@ -110,7 +110,7 @@ def assert_whole(user, like):
     )
     assert contents(user.run, *same) == contents(like.run, *same)
     page = (user.run / "report.html").read_bytes()
-    assert page.rstrip().endswith(b"</html>") and b"\0" not in page
+    assert re.search(rb"</html>\s*<!-- [\w :-]+ -->\n$", page) and b"\0" not in page
     assert not list(user.run.rglob("checkpoint-*"))
     assert len(json.loads((user.run / "manifest.json").read_text())["trials"]) == 2
     for name in ("predict", "status"):

@@ -126,19 +126,6 @@ def test_answers_are_those_of_the_rows_however_they_are_chunked(images, data):
     assert WORST_GROUP(answers) == min(is_right[np.array(groups) == group].mean() for group in groups)
 
 
-def test_rows_that_name_no_group_are_grouped_by_class_and_confounder():
-    table = pa.table(
-        {
-            "label": [0, 0, 0, 1, 0],
-            "prediction": [0, 0, 0, 0, 0],
-            "confounder_holds": [True, False, None, True, False],
-            "group": pa.nulls(5, pa.string()),
-        }
-    )
-    answers = answers_of(table)
-    assert answers.groups.tolist() == [0, 1, 2, 3, 1] and answers.probabilities is None
-
-
 @given(st.lists(st.builds(Trial, st.sampled_from("ab"), st.sampled_from("xy"), st.integers(0, 1))))
 def test_slices_give_each_row_to_its_trial(trials):
     table = pa.Table.from_pylist([trial._asdict() for trial in trials], schemas.INSIGHTS)
