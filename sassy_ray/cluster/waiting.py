@@ -43,22 +43,19 @@ class Watch:
         self.launch_failures.reset()
 
     def until_ready(
-        self,
-        pending: Sequence[ray.ObjectRef],
-        meanwhile: Callable[[], object] | None = None,
-        has_begun: bool = True,
+        self, pending: Sequence[ray.ObjectRef], meanwhile: Callable[[], object] | None = None
     ) -> ray.ObjectRef:
         """Wait until one of the tasks has ended, and return it.
 
-        Tasks that take long pass `meanwhile`, which shows their own progress. If they have begun, the watch
-        then does not say that it waits for workers.
+        Tasks that take long pass `meanwhile`, which shows their own progress. The watch then does not say
+        that it waits for workers.
         """
         while True:
             ready, _ = ray.wait(list(pending), timeout=1)
             if ready:
                 self.reset()
                 return ready[0]
-            self(is_running=meanwhile is not None and has_begun)
+            self(is_running=meanwhile is not None)
             if meanwhile:
                 meanwhile()
 

@@ -11,6 +11,7 @@ from small_study import colours
 
 import sassy_ray
 from sassy_ray import Grid, InputError
+from sassy_ray.clevr.fitters import RuleSearch
 from sassy_ray.clevr.models.slot_attention import binarise
 from sassy_ray.clevr.scenes.dataset import render_dataset
 from sassy_ray.clevr.scenes.rule_file import load_rules
@@ -61,10 +62,23 @@ def test_a_prediction_names_the_objects_that_met_the_rule(swept, model, capsys):
     assert set(json.loads(capsys.readouterr().out)[0]["relies_on"]) == {"large", "cube"}
 
 
-def test_the_learner_is_told_no_rules_and_sees_the_concept_learners_first_draw(planned):
-    plan = planned(models=["rule_learner", "concept_learner", "logic_reasoner"], rules="clevr-hans3")
-    assert [bool(spec.rules) for spec in plan.specs.values()] == [False, True, True]
-    soft, hard, _ = (plan.trainer(trial).feeds["train"].tables for trial in plan.specs)
+def test_the_learner_is_told_no_rules_even_where_they_are_known(planned, monkeypatch):
+    plan = planned(models=["rule_learner"], rules="clevr-hans3")
+    fit = RuleSearch.fit
+    told = []
+
+    def watched_fit(self, reasoner, task):
+        told.append(task.rules)
+        fit(self, reasoner, task)
+
+    monkeypatch.setattr(RuleSearch, "fit", watched_fit)
+    assert plan.job(plan.spec.trial).advance(float("inf"))
+    assert plan.manifest.known_rules and told == [[]]
+
+
+def test_the_learner_sees_the_concept_learners_first_draw(planned):
+    plan = planned(models=["rule_learner", "concept_learner"])
+    soft, hard = (plan.trainer(trial).feeds["train"].tables for trial in plan.specs)
     torch.testing.assert_close(binarise(soft), hard)
     assert not torch.equal(soft, hard)
 
@@ -86,7 +100,7 @@ def test_only_the_demo_gains_it_and_methods_pass_it_by():
 
 def test_a_demo_from_before_it_stays_as_it_was(planned):
     then = planned(preset="demo", models=list(Grid.models), imagenet_weights="none", seeds=[0])
-    write_manifest(then.storage, then.manifest)
+    write_manifest(then.storage, replace(then.manifest, default_models=tuple(Grid.models)))
     now = planned(preset="demo", imagenet_weights="none", seeds=[0])
     assert list(now.manifest.models) == list(Grid.models)
 
