@@ -87,7 +87,7 @@ def prediction_rows(trial: Trial, record: Record) -> pa.Table:
 def _unrecorded_scores(record: Record, selection: str, epoch: int) -> dict[str, float | None]:
     """Score the selected epoch's stored answers by each metric that the history lacks."""
     recorded = record.history[epoch - 1]
-    scores = {}
+    scores: dict[str, float | None] = {}
     for split in SPLITS[1:]:  # a record holds no answers on train
         lacking = [metric for metric in METRICS.values() if recorded.get(metric.column(split)) is None]
         if not lacking:
