@@ -68,6 +68,11 @@ def true_labels(change):
     return [table(lambda rows: rows.assign(clean=change(rows.label))), "--true-label clean"]
 
 
+def old_run(user):
+    """Copy a run from before answers were kept under every rule of selection."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format1/run", "run")
+
+
 def pooling():
     return nn.AdaptiveAvgPool2d(1)
 
@@ -81,7 +86,8 @@ def offline(user):
     user.patch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: open("/no/network"))  # noqa: PTH123, SIM115
 
 
-CLEAN, WITHOUT_FIRST = table(), table(lambda rows: rows[1:])
+CLEAN = table()
+WITHOUT_FIRST = table(lambda rows: rows[1:])
 SWAPPED = sassy_ray.Complication("swapped", lambda train, share, rng: train.relabel(train.rows == 0, 1))
 FROZEN = [grid(Architecture("pool", perception=pooling, frozen=True, image_size=8)), "sweep"]
 
@@ -123,8 +129,8 @@ CASES = [
     Case("Use the labels' own spelling, or leave them empty", true_labels(lambda c: c.replace("cat", "Cat")),
          true_labels(lambda c: c), true_labels(lambda c: c.replace("cat", ""))),
     Case("Pass --label if a table of images", table_in_data, "--label label"),
-    Case("Choose another column", [patched("data.tables.rows.MAX_GROUP_VALUES", 2), CLEAN, "--group filename"],
-         "--group place"),
+    Case("Choose another column", [patched("data.tables.rows.MAX_GROUP_VALUES", 2), CLEAN,
+         "--group filename"], "--group place"),
     Case("If that is a slip, correct it", cell("label", "Cat"), CLEAN),
     Case("Give it one named filename, or name another with --image-column",
          [table(lambda t: t.assign(key=t.filename.str[7:-4]).drop(columns="filename")), "--label label"],
@@ -154,7 +160,7 @@ CASES = [
     Case("Delete it, and run the sweep's command again",
          [FROZEN, succeeds, variable("SASSY_CACHE_DIR", "cache"), "$ truncate -s 9 run/backbones/*",
           f"predict run --model pool --trust-code {IMAGE}"], ["$ rm run/backbones/*", then("sweep")]),
-    Case("Sweep with --select", [finished, "report run --select best-val-worst-group"],
+    Case("Sweep with --select", [old_run, "report run --select best-val-worst-group"],
          [then("sweep --select best-val-worst-group --out new"), "report new --select best-val-worst-group"]),
     Case("Pass image files, or folders", [finished, "predict run --model colours none.png"],
          "predict run --model colours data/val"),
