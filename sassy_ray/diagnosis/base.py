@@ -22,6 +22,22 @@ class Diagnosis(Section, ABC, Generic[Content]):
 
     It is also a section of the report, so it can add findings, HTML and files. Those have only the
     stored results to go by, from `results_in`. Its file may import torch only inside functions.
+
+    Example
+    -------
+    >>> class WeightCount(Diagnosis[int]):
+    ...     name = "weight_count"
+    ...     noun = "count of weights"
+    ...
+    ...     def routine_trials(self, sweep, examined):
+    ...         return [trial for trial in sweep.requested_trials if trial not in examined]
+    ...
+    ...     def compute(self, finished):
+    ...         weights = sum(parameter.numel() for parameter in finished.model.parameters())
+    ...         return StoredDiagnosis(finished.trial, self.name, weights, pictures=[])
+    ...
+    ...     def show(self, finished, result, output):
+    ...         output.answer([f"{result.content} weights"], result.content)
     """
 
     name: str  # its `kind` in insights.parquet

@@ -1,0 +1,88 @@
+"""Tests the diagnoses' mathematics on made-up cases where the truth is known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+from sassy_ray.clevr.diagnoses.reliance import phrase, relied_words
+from sassy_ray.clevr.scenes import sampler
+from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, describe, scene_table
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3
+from sassy_ray.common.seeding import stream
+from sassy_ray.diagnosis.attribution import pixel_attributions
+from sassy_ray.diagnosis.audit import LOWEST_KAPPA, summary
+from sassy_ray.diagnosis.labels import estimate_label_errors
+
+
+@settings(max_examples=10)
+@given(st.integers(2, 6), st.floats(0.05, 0.3), st.integers(0, 99))
+def test_wrong_labels_are_ranked_first_counted_and_corrected(classes, share, seed):
+    rng = np.random.default_rng(seed)
+    true_labels = np.arange(900) % classes
+    features = 4 * np.eye(classes, 12)[true_labels] + rng.standard_normal((900, 12))
+    is_wrong = rng.random(900) < share
+    estimate = estimate_label_errors(features, (true_labels + is_wrong) % classes, classes)
+    assert roc_auc_score(is_wrong, estimate.error_probabilities) > 0.97
+    assert (estimate.suggestions == true_labels).mean() > 0.93
+    assert estimate.error_probabilities.mean() == pytest.approx(is_wrong.mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("signal", [0, 0.2, 4])
+def test_a_count_of_wrong_labels_needs_features_that_tell_the_classes_apart(signal):
+    labels = np.arange(900) % 3
+    features = signal * np.eye(3, 12)[labels] + np.random.default_rng(0).standard_normal((900, 12))
+    assert (estimate_label_errors(features, labels, 3).kappa >= LOWEST_KAPPA) == (signal == 4)
+    assert "too weak to say" in summary({"images": [], "estimate": None, "has_seen": False})
+
+
+def training_tables(label):
+    """Return the object tables of 40 scenes of a class of CLEVR-Hans3, in which its confounder holds."""
+    tables = []
+    for number in range(label, 120, 3):
+        objects = sampler.draw_objects(CLEVR_HANS3, label, 6, True, stream(0, number))
+        tables.append(scene_table({"objects": objects, "directions": {"right": RIGHT, "front": FRONT}}))
+    return torch.from_numpy(np.array(tables))
+
+
+@pytest.mark.parametrize("confounded", [True, False])
+def test_a_model_that_is_a_rule_is_found_to_rely_on_its_words(confounded):
+    def accepts(rule, things):
+        if confounded and rule.confounder_holds(things) is False:
+            return False
+        return rule.met_by(things)
+
+    def probabilities(tables):
+        accepted = []
+        for table in tables.numpy():
+            things = describe(table)
+            accepted.append([accepts(rule, things) for rule in CLEVR_HANS3.classes])
+        return (20.0 * torch.tensor(accepted)).softmax(1)
+
+    found = []
+    not_in_rule = []
+    for label, rule in enumerate(CLEVR_HANS3.classes):
+        words = relied_words(training_tables(label), probabilities, label, rule)
+        found.append({word["word"] for word in words})
+        not_in_rule.append([phrase(word) for word in words if not word["in_rule"]])
+
+    if confounded:
+        assert not_in_rule == [["gray cube"], ["metal sphere"], []]
+        assert found[0] == {"large", "cube", "cylinder", "gray"}
+    else:
+        assert not_in_rule == [[], [], []]
+        assert found[0] == {"large", "cube", "cylinder"}
+    assert found[2] == {"large", "small", "blue", "yellow", "sphere"}
+
+
+def test_attributions_fall_where_the_model_looks():
+    class Corner(nn.Module):
+        def forward(self, images):
+            return images[:, :2, :8, 24:].mean((2, 3))
+
+    attributions = pixel_attributions(Corner(), np.tile(np.float32([0.9, 0.1, 0.5]), (32, 32, 1)), 0)
+    assert attributions[:8, 24:].sum() > 0.9 * attributions.sum()
+    assert attributions.max() == 1
