@@ -154,7 +154,7 @@ class Features(Input):
         # Trials that differ only in their method, or in the head on their backbone, read the same files.
         distinct = {(_backbone_key(each), each.condition.name, each.trial.seed): each for each in setups}
         seen: set[Path] = set()
-        work = []
+        work: list[Precomputation] = []
         for setup in distinct.values():
             for split in setup.splits:
                 work += _precomputations(setup, split, seen)
