@@ -16,6 +16,7 @@ from sassy_ray.study.selection import DEFAULT_SELECTION, Selection
 
 MOST_EPOCHS = 10_000
 MOST_SAMPLES = 1000  # of hyperparameters, in one search
+MOST_FOLDS = 100
 OWN_SIZE = 0  # as an image size, stands for the backbone's own
 LOWEST_RATE = 1e-6  # the learning rate at which the cosine schedule ends
 FEW_IMAGES = 8  # too few in a batch for batch norm
@@ -113,3 +114,13 @@ class Settings:
         le=MOST_SAMPLES,
     )
     search_each: bool = option(False, "tune under each complication, and not only the base")
+    metric: str | None = option(None, "what ranks models (default: the one that suits the data)")
+    folds: int | None = option(
+        None,
+        "test every image once, by cross-validation in K folds",
+        metavar="K",
+        must_be=f"a whole number from 2 to {MOST_FOLDS}",
+        ge=2,
+        le=MOST_FOLDS,
+    )
+    keep_leaks: bool = option(False, "keep given splits exactly, though train shares copies or subjects")
