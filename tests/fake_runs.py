@@ -205,6 +205,7 @@ def _predictions(
         "confounder_holds": pa.array(holds, mask=is_unknown),
         "group": _categories(labels * len(CONFOUNDER_STATES) + states, data.group_names(CONFOUNDER_STATES)),
         "probabilities": pa.nulls(size, TRIAL_PREDICTIONS.field("probabilities").type),
+        "subject": pa.nulls(size, TRIAL_PREDICTIONS.field("subject").type),
     }
     return pa.table(columns, schema=TRIAL_PREDICTIONS)
 

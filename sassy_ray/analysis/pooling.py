@@ -5,13 +5,14 @@ from dataclasses import replace
 from os import PathLike
 
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.trial_results import read_trial_results
+from sassy_ray.analysis.trial_results import pooled_trials, read_trial_results
 from sassy_ray.metrics import WORST_GROUP
 from sassy_ray.runs.comparison import differences
 from sassy_ray.runs.diagnoses import read_diagnoses
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.opening import open_run
 from sassy_ray.runs.tables import read_table
+from sassy_ray.study.trial import Trial
 
 Location = str | PathLike[str]
 
@@ -43,14 +44,15 @@ def _read_study(location: Location, selection: str | None) -> Study:
     manifest = stored_manifest.printable()
     selection = selection or manifest.settings.select
     results = read_trial_results(storage, manifest, selection)
+    diagnoses = [diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial.pooled in results]
     return Study(
         runs=[str(storage)],
-        manifest=manifest,
+        manifest=replace(manifest, trials=pooled_trials(manifest)),
         selection=selection,
         results=results,
         examples=read_table(storage, "examples").to_pylist(),
         can_continue=storage.is_named_whole and storage.read(FILE) is not None,
-        diagnoses=[diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial in results],
+        diagnoses=diagnoses,
     )
 
 
@@ -59,7 +61,7 @@ def _pooled(study: Study, new: Study) -> Study:
     new = _spelled_like(study, new)
     with_examples = {example["complication"] for example in study.examples}
     added_examples = [example for example in new.examples if example["complication"] not in with_examples]
-    added_diagnoses = [diagnosis for diagnosis in new.diagnoses if diagnosis.trial not in study.results]
+    added_diagnoses = [each for each in new.diagnoses if each.trial.pooled not in study.results]
     return replace(
         study,
         runs=study.runs + new.runs,
@@ -76,12 +78,15 @@ def _spelled_like(study: Study, new: Study) -> Study:
     """Give each of a new run's conditions the name that the study has for it, if it has one."""
     run = new.manifest
     names = {name: study.manifest.names.get(info.identity, name) for name, info in run.complications.items()}
-    trials = {trial: trial._replace(complication=names[trial.complication]) for trial in run.trials}
+
+    def renamed(trial: Trial) -> Trial:
+        return trial._replace(complication=names[trial.complication])
+
     not_renamed = {name: info for name, info in run.complications.items() if names[name] == name}
     return replace(
         new,
-        manifest=replace(run, complications=not_renamed, trials=list(trials.values())),
-        results={trials[trial]: result for trial, result in new.results.items()},
+        manifest=replace(run, complications=not_renamed, trials=list(map(renamed, run.trials))),
+        results={renamed(trial): result for trial, result in new.results.items()},
         examples=[example | {"complication": names.get(example["complication"])} for example in new.examples],
-        diagnoses=[diagnosis._replace(trial=trials[diagnosis.trial]) for diagnosis in new.diagnoses],
+        diagnoses=[diagnosis._replace(trial=renamed(diagnosis.trial)) for diagnosis in new.diagnoses],
     )

@@ -1,5 +1,10 @@
-"""Reads what a report needs of each finished trial, without holding all of a run's predictions at once."""
+"""Reads what a report needs of each finished trial, without holding all of a run's predictions at once.
 
+In a run with folds, the folds of one seed make one result, under the trial's name without its fold.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,7 +23,7 @@ from sassy_ray.runs.schemas import score_columns
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import trial_slices
 from sassy_ray.study.selection import selected_epoch
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_numbers
 
 TEST_ACCURACY = ACCURACY.column("test")
 TEST_WORST_GROUP = WORST_GROUP.column("test")
@@ -43,9 +48,22 @@ class ConfounderCounts(NamedTuple):
     images: np.ndarray = np.zeros((2, 0), int)
 
 
+class Course(NamedTuple):
+    """How the training of one model went."""
+
+    fold: int | None
+    history: History
+    epoch: int  # the selected one, from 1
+    train_images: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """One finished trial. All but its history describes the selected epoch."""
+    """One finished trial. All but its history describes the selected epoch.
+
+    With folds, what describes test comes from all their answers together, each fold's at its own selected
+    epoch. The history, as far as every fold ran, the epoch and the training images are means over the folds.
+    """
 
     history: History
     epoch: int  # the selected one, from 1
@@ -57,6 +75,7 @@ class TrialResult:
     train_images: int = 0
     is_collapsed: bool = False  # it gives all test images one class
     is_at_chance: bool = False
+    folds: Sequence[Course] = ()  # empty without --folds
 
     @property
     def knows_confounders(self) -> bool:
@@ -70,14 +89,22 @@ class TrialResult:
         return column in self.history and not np.isnan(self.score(column))
 
     def score(self, column: str) -> float:
-        """Return a score such as `val_acc`: from the stored answers if they give it, else as recorded."""
+        """Return a score such as `val_acc`: from the stored answers if they give it, else as recorded.
+
+        What folds have recorded is averaged over them.
+        """
         if column in self.test_scores:
             return self.test_scores[column]
+        if self.folds:
+            return float(np.mean([fold.history[column][fold.epoch - 1] for fold in self.folds]))
         return float(self.history[column][self.epoch - 1])
 
 
 def read_trial_results(storage: Storage, manifest: Manifest, selection: str) -> dict[Trial, TrialResult]:
-    """Return the result of each finished trial under a rule of selection, in the order planned."""
+    """Return the result of each finished trial under a rule of selection, in the order planned.
+
+    A seed with folds has no result until every one of them has finished.
+    """
     if selection not in manifest.selections:
         raise InputError(
             f"{storage} did not keep its answers under {selection}. "
@@ -90,19 +117,49 @@ def read_trial_results(storage: Storage, manifest: Manifest, selection: str) -> 
     train_images = _train_images(gathered.results)
 
     results = {}
-    for trial in manifest.trials:
-        if trial in scored:
-            results[trial] = replace(
-                scored[trial],
-                history=histories[trial],
-                epoch=_selected_epoch(histories[trial], selection),
-                train_images=train_images[trial],
+    for trial in pooled_trials(manifest):
+        parts = [trial._replace(fold=fold) for fold in fold_numbers(manifest.settings.folds)]
+        if trial not in scored or not all(part in train_images for part in parts):
+            continue
+        courses = [
+            Course(
+                part.fold, histories[part], _selected_epoch(histories[part], selection), train_images[part]
             )
+            for part in parts
+        ]
+        results[trial] = _with_courses(scored[trial], courses)
     return results
 
 
+def pooled_trials(manifest: Manifest) -> list[Trial]:
+    """Return the planned trials as a report counts them: the folds of one seed are one."""
+    return list(dict.fromkeys(trial.pooled for trial in manifest.trials))
+
+
+def _with_courses(result: TrialResult, courses: Sequence[Course]) -> TrialResult:
+    """Add to a result how its training went: that of its one model, or the mean over its folds."""
+    first = courses[0]
+    if first.fold is None:
+        return replace(result, history=first.history, epoch=first.epoch, train_images=first.train_images)
+    history = {}
+    for column in first.history:
+        curves = [course.history[column] for course in courses]
+        shortest = min(len(curve) for curve in curves)  # patience or a search may end the folds apart
+        history[column] = np.mean([curve[:shortest] for curve in curves], axis=0)
+    return replace(
+        result,
+        history=history,
+        epoch=round(np.mean([course.epoch for course in courses])),
+        train_images=round(np.mean([course.train_images for course in courses])),
+        folds=courses,
+    )
+
+
 class _Scorer:
-    """Scores each trial's test answers as pieces of predictions pass, and then lets go of its rows."""
+    """Scores each trial's test answers as pieces of predictions pass, and then lets go of its rows.
+
+    The folds of one seed are scored together, as one trial.
+    """
 
     def __init__(self, manifest: Manifest, selection: str) -> None:
         self.columns = [
@@ -121,7 +178,7 @@ class _Scorer:
         # Groups are shown in this order. Any that a complication brings come after the data's own.
         self._group_names = list(dict.fromkeys(self._data.group_names(self._data.attributes)))
         self._group_numbers = {name: number for number, name in enumerate(self._group_names)}
-        self._waiting: dict[Trial, list[pa.Table]] = {}  # the rows of trials that have more to come
+        self._waiting: dict[Trial, list[pa.Table]] = defaultdict(list)  # of trials that have more to come
         self._scored: dict[Trial, TrialResult] = {}
 
     def take(self, piece: pa.Table) -> None:
@@ -131,10 +188,10 @@ class _Scorer:
             return
         rows = rows.append_column("group_number", pa.array(self._number_groups(rows["group"])))
         for trial, stretch in trial_slices(rows):
-            waiting = self._waiting.setdefault(trial, [])
+            waiting = self._waiting[trial.pooled]
             waiting.append(rows[stretch])
-            if sum(len(part) for part in waiting) == self._data.counts["test"]:
-                self._score(trial)
+            if sum(len(part) for part in waiting) == self._data.tested:
+                self._score(trial.pooled)
 
     def finish(self) -> dict[Trial, TrialResult]:
         """Return every trial's result, so far without its history."""
@@ -154,6 +211,8 @@ class _Scorer:
 
     def _score(self, trial: Trial) -> None:
         rows = pa.concat_tables(self._waiting.pop(trial))
+        if self._data.folds:  # which may come in any order, and a sum must not depend on that
+            rows = rows.take(np.argsort(rows["fold"].to_numpy(), kind="stable"))
         answers = replace(answers_of(rows), groups=rows["group_number"].to_numpy())
         groups = {
             self._group_names[number]: GroupScore(right / images, images)

@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--complication", help="whose labels (default: the data's own, unless only others were audited)")
     add("--model", help="whose view of the images (default: the one that did best on validation)")
     add("--seed", type=int)
+    add("--fold", type=int, metavar="K", help="in a run with --folds (default: the first)")
     add(
         "--json", action="store_true", help="print image, label, suggested and score for every training image"
     )
@@ -23,14 +24,22 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.diagnosis.output import Output
     from sassy_ray.diagnosis.trial_choice import choose_trial
     from sassy_ray.runs.diagnoses import read_diagnoses
+    from sassy_ray.runs.folds import say_which_fold
     from sassy_ray.runs.opening import open_run
 
     storage, manifest = open_run(options.folder)
     stored = {result.trial: result for result in AUDIT.results_among(read_diagnoses(storage))}
     candidates = [*stored, *ranked_auditors(storage, manifest)]
     trial = choose_trial(
-        manifest, candidates, options.model, options.complication, options.seed, preferred=list(stored)
+        manifest,
+        candidates,
+        options.model,
+        options.complication,
+        options.seed,
+        options.fold,
+        preferred=list(stored),
     )
+    say_which_fold(manifest, trial)
     finished = FinishedTrial(storage, manifest, trial, options.trust_code)
     result = stored[trial] if trial in stored else AUDIT.compute(finished)
     AUDIT.show(finished, result, Output(options.json, storage))

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True)
     add("--complication", help="default: confounder or none, or else the first")
     add("--seed", type=int, help="default: the first")
+    add("--fold", type=int, metavar="K", help="in a run with --folds (default: the first)")
     add("--json", action="store_true")
     add("--out", metavar="DIR", help="for the pictures of attributions (default: RUN/explanations)")
     add("--trust-code", action="store_true", help="run the code that someone else's run holds for its model")
@@ -22,11 +23,15 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.diagnosis.finished import FinishedTrial
     from sassy_ray.diagnosis.output import Output
     from sassy_ray.diagnosis.trial_choice import choose_trial
+    from sassy_ray.runs.folds import say_which_fold
     from sassy_ray.runs.opening import open_run
     from sassy_ray.runs.storage import Storage
 
     storage, manifest = open_run(options.folder)
-    trial = choose_trial(manifest, manifest.trials, options.model, options.complication, options.seed)
+    trial = choose_trial(
+        manifest, manifest.trials, options.model, options.complication, options.seed, options.fold
+    )
+    say_which_fold(manifest, trial)
     finished = FinishedTrial(storage, manifest, trial, options.trust_code)
     if options.out:
         output = Output(options.json, Storage(options.out))

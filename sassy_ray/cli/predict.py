@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True)
     add("--complication", default="confounder", help="default: confounder, or none")
     add("--seed", type=int, default=0, help="default: 0")
+    add("--fold", type=int, metavar="K", help="in a run with --folds (default: the first)")
     add(
         "--json",
         action="store_true",
@@ -32,7 +33,12 @@ def run(options: argparse.Namespace) -> int:
 
     limit_threads()
     model = load_model(
-        options.folder, options.model, options.complication, options.seed, trust_code=options.trust_code
+        options.folder,
+        options.model,
+        options.complication,
+        options.seed,
+        fold=options.fold,
+        trust_code=options.trust_code,
     )
     answers = model.predict(options.images)
     if options.json:

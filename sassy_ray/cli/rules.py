@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", default="rule_learner", help="default: rule_learner")
     add("--complication", help="default: confounder or none, or else the first")
     add("--seed", type=int, help="default: the first")
+    add("--fold", type=int, metavar="K", help="in a run with --folds (default: the first)")
     add("--json", action="store_true", help="print the classes and their evidence as a JSON list")
 
 
@@ -19,12 +20,16 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.diagnosis.finished import FinishedTrial
     from sassy_ray.diagnosis.output import Output
     from sassy_ray.diagnosis.trial_choice import choose_trial
+    from sassy_ray.runs.folds import say_which_fold
     from sassy_ray.runs.opening import open_run
     from sassy_ray.runs.records import recorded
 
     storage, manifest = open_run(options.folder)
     candidates = recorded(storage, manifest.trials)
-    trial = choose_trial(manifest, candidates, options.model, options.complication, options.seed)
+    trial = choose_trial(
+        manifest, candidates, options.model, options.complication, options.seed, options.fold
+    )
+    say_which_fold(manifest, trial)
     finished = FinishedTrial(storage, manifest, trial)
     LEARNED_RULES.show(finished, LEARNED_RULES.compute(finished), Output(options.json, storage))
     return 0

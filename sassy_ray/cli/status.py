@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     statuses = trial_statuses(storage, manifest)
     if options.json:
         print(
-            json.dumps([trial._asdict() | status._asdict() for trial, status in statuses.items()], indent=1)
+            json.dumps([trial.as_dict() | status._asdict() for trial, status in statuses.items()], indent=1)
         )
         return 0
 
@@ -62,7 +62,10 @@ def _print_searches(storage: Storage, manifest: Manifest) -> None:
     scored = sum(name.endswith(SCORE) for name in storage.files(FOLDER))
     if scored:
         progress += f", and {count(scored, 'trial')} of the others"
-    print(f"Searches of {manifest.settings.search} samples: {progress}.")
+    size = f"{manifest.settings.search} samples"
+    if manifest.settings.folds:
+        size += f" in each of {manifest.settings.folds} folds"
+    print(f"Searches of {size}: {progress}.")
 
 
 def _print_next_step(storage: Storage, counts: Counter[str]) -> None:

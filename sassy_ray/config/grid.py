@@ -75,11 +75,14 @@ def axes_of(grid: Grid, options: Scope, preset: Preset) -> Axes:
         seeds=_first_given(options.seeds, grid.seeds, preset.seeds),
         methods=_first_given(options.methods, grid.methods, (PLAIN,)),
     )
-    trials = 1
+    trials = preset.settings.folds or 1
     for name, values in axes._asdict().items():
         trials *= _checked_length(name, values)
     if trials > MOST_TRIALS:
-        raise InputError(f"the grid has {trials:,} trials and the limit is {MOST_TRIALS:,}. Split it up.")
+        size = f"{trials:,} trials"
+        if preset.settings.folds:
+            size += f" over its {preset.settings.folds} folds,"
+        raise InputError(f"the grid has {size} and the limit is {MOST_TRIALS:,}. Split it up.")
     for seed in axes.seeds:
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
             raise InputError(f"--seeds takes whole numbers from 0 to 2^63 - 1, not {seed!r}.")

@@ -91,9 +91,9 @@ class Audit(Diagnosis[AuditedLabels]):
         if not finished.has_complication_code:
             raise InputError(
                 f"the run does not keep the code of {finished.trial.complication}, "
-                "so it has only the audit that its sweep made. Leave out --model and --seed."
+                "so it has only the audit that its sweep made. Leave out --model, --seed and --fold."
             )
-        data = finished.manifest.data
+        data = finished.data
         features, training_set = _training_features(finished)
         errors, suggestions, kappa = estimate_label_errors(features, training_set.labels, data.classes)
         ranking = np.argsort(-errors, kind="stable")
@@ -152,7 +152,7 @@ class Audit(Diagnosis[AuditedLabels]):
     def files(self, study: Study) -> Mapping[str, bytes]:
         records = []
         for result in self.results_in(study):
-            records += [{**result.trial._asdict(), **image} for image in result.content["images"]]
+            records += [{**result.trial.as_dict(), **image} for image in result.content["images"]]
         if not records:
             return {}
         return {"audit.csv": records_as_csv(records).encode()}
@@ -171,7 +171,7 @@ def ranked_auditors(storage: Storage, manifest: Manifest) -> list[Trial]:
     finished = set()
     best_accuracy = defaultdict[str, float](float)
     for result in read_table(storage, "results").to_pylist():
-        finished.add(Trial(result["model"], result["complication"], result["seed"]))
+        finished.add(Trial(result["model"], result["complication"], result["seed"], result["fold"]))
         if manifest.models[result["model"]].method in ("", PLAIN):
             architecture = architecture_of(result["model"])
             best_accuracy[architecture] = max(best_accuracy[architecture], result[ACCURACY.column("val")])

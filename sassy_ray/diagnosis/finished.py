@@ -11,6 +11,7 @@ import numpy as np
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import progress
 from sassy_ray.config.rows import Row
+from sassy_ray.data.dataset import Dataset
 from sassy_ray.inputs.base import Feed, Input, input_of
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.migrations import recover_data
@@ -49,6 +50,11 @@ class FinishedTrial:
 
         row = self.trial.model
         return architecture_of(self.storage, self.manifest, row, row, self.trust_code)
+
+    @cached_property
+    def data(self) -> Dataset:
+        """What it was trained and tested on. In a run with folds, that is its own fold."""
+        return self.manifest.data_of(self.trial)
 
     @property
     def input(self) -> Input:
@@ -111,7 +117,7 @@ class FinishedTrial:
     def images(self, split: str, rows: np.ndarray) -> np.ndarray:
         """Return some rows of a split as the complication left them: (rows, size, size, 3) in [0, 1]."""
         self.require_data()
-        stored = self.manifest.data.images(split, self.spec.training.image_size)
+        stored = self.data.images(split, self.spec.training.image_size)
         chosen = self.spec.chosen(split)
         images = np.array([chosen.image(stored, row) for row in rows], np.float32)
         return images.reshape(-1, *stored.shape[1:])  # which gives an empty array its shape
@@ -119,10 +125,9 @@ class FinishedTrial:
     def require_data(self) -> None:
         """Refuse if the cache does not hold the run's images."""
         recover_data(self.manifest)
-        data = self.manifest.data
-        if data.absent([self.spec.training.image_size]):
+        if self.data.absent([self.spec.training.image_size]):
             raise InputError(
-                f"this needs the images of {data.name}, which are not in the cache. "
+                f"this needs the images of {self.data.name}, which are not in the cache. "
                 "Run the sweep's command again to prepare them."
             )
 

@@ -1,8 +1,9 @@
-"""Chooses the trial to examine, where the user names only some of its model, complication and seed."""
+"""Chooses the trial to examine, where the user names only some of its model, complication, seed and fold."""
 
 from collections.abc import Iterable, Sequence
 
 from sassy_ray.common.errors import InputError, unknown
+from sassy_ray.runs.folds import check_fold
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.trial import Trial
 
@@ -21,15 +22,21 @@ def choose_trial(
     model: str | None,
     complication: str | None,
     seed: int | None,
+    fold: int | None = None,
     preferred: Sequence[Trial] = (),
 ) -> Trial:
-    """Return the first candidate that has the given model, complication and seed.
+    """Return the first candidate that has the given model, complication, seed and fold.
 
-    A model or a seed of None fits any. With no complication, the `preferred` trials decide the default one.
+    A model, a seed or a fold of None fits any. With no complication, the `preferred` trials decide which.
     """
     if model is not None and model not in manifest.models:
         raise unknown("model", model, manifest.models)
-    fitting = [trial for trial in candidates if model in (None, trial.model) and seed in (None, trial.seed)]
+    check_fold(manifest, fold)
+    fitting = [
+        trial
+        for trial in candidates
+        if model in (None, trial.model) and seed in (None, trial.seed) and fold in (None, trial.fold)
+    ]
     if complication:
         wanted = manifest.complication(complication)
     else:

@@ -1,7 +1,7 @@
 """A frozen backbone's features as the input. They are computed before the trials, which only read them.
 
 The features of unedited images are cached in the order of the image store, so they serve any labels and any
-splits of the same images. Those of edited images belong to one dataset, complication and seed.
+splits or folds of the same images. Those of edited images belong to one dataset or fold, complication and seed.
 """
 
 from __future__ import annotations
@@ -152,7 +152,10 @@ class Features(Input):
 
     def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
         # Trials that differ only in their method, or in the head on their backbone, read the same files.
-        distinct = {(_backbone_key(each), each.condition.name, each.trial.seed): each for each in setups}
+        distinct = {
+            (_backbone_key(each), each.dataset.digest, each.condition.name, each.trial.seed): each
+            for each in setups
+        }
         seen: set[Path] = set()
         work: list[Precomputation] = []
         for setup in distinct.values():

@@ -28,7 +28,7 @@ def read_diagnoses(storage: Storage) -> list[StoredDiagnosis]:
     """Return the run's diagnoses, or an empty list if their file is missing or damaged."""
     diagnoses = []
     for row in read_table(storage, "insights").to_pylist():
-        trial = Trial(row["model"], row["complication"], row["seed"])
+        trial = Trial(row["model"], row["complication"], row["seed"], row["fold"])
         diagnoses.append(StoredDiagnosis(trial, row["kind"], json.loads(row["content"]), row["pictures"]))
     return diagnoses
 

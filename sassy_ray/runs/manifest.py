@@ -132,12 +132,16 @@ class Manifest:
 
     @cached_property
     def searches_by_scope(self) -> dict[tuple[str, ...], SearchResult]:
-        """Each search by the trials that it serves: `(row,)`, or `(row, complication)` with --search-each."""
-        return {self._scope(search.model, search.complication): search for search in self.searches}
+        """Each search by the trials that it serves: a row, any complication (--search-each) and any fold."""
+        return {self._scope(search): search for search in self.searches}
+
+    def data_of(self, trial: Trial) -> Dataset:
+        """Return the data that a trial trains and is tested on: its fold, or else the whole dataset."""
+        return self.data if trial.fold is None else self.data.fold(trial.fold)
 
     def search_of(self, trial: Trial) -> SearchResult | None:
         """Return the finished search that chose a trial's hyperparameters, if there is one."""
-        return self.searches_by_scope.get(self._scope(trial.model, trial.complication))
+        return self.searches_by_scope.get(self._scope(trial))
 
     def training_of(self, trial: Trial) -> Training:
         """Return the hyperparameters that a trial trains with: its row's, and any that a search chose."""
@@ -195,8 +199,13 @@ class Manifest:
         except (ValueError, RecursionError, InputError) as error:
             raise DamagedManifest(f"{where} is damaged") from error
 
-    def _scope(self, model: str, complication: str) -> tuple[str, ...]:
-        return (model, complication) if self.settings.search_each else (model,)
+    def _scope(self, served: Trial | SearchResult) -> tuple[str, ...]:
+        scope = [served.model]
+        if self.settings.search_each:
+            scope.append(served.complication)
+        if served.fold is not None:
+            scope.append(f"fold-{served.fold}")
+        return tuple(scope)
 
 
 @cache

@@ -80,6 +80,7 @@ def prediction_rows(trial: Trial, record: Record) -> pa.Table:
         pa.DictionaryArray.from_arrays(zeros, [trial.complication]),
         np.full(len(zeros), trial.seed),
         *conformed(record.predictions, TRIAL_PREDICTIONS).columns,
+        pa.repeat(pa.scalar(trial.fold, pa.int64()), len(zeros)),
     ]
     return pa.table(columns, schema=PREDICTIONS)
 

@@ -20,6 +20,7 @@ _FLOAT = pa.float64()
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
 
 _TRIAL = {"model": _TEXT, "complication": _TEXT, "seed": _INT}
+_FOLD = {"fold": _INT}  # null without --folds
 _MAIN_SCORES = dict.fromkeys(
     ["train_acc", "val_acc", "test_acc", "train_loss", "val_loss", "test_loss"], _FLOAT
 )
@@ -56,12 +57,13 @@ _RESULTS = pa.schema(
         **_WORST_GROUP_SCORES,
         "architecture": _TEXT,
         "method": _TEXT,
+        **_FOLD,
     }
 )
 
 # A row for each epoch of each finished trial.
 _EPOCHS = pa.schema(
-    {**_TRIAL, "epoch": _INT, **_MAIN_SCORES, "lr": _FLOAT, "seconds": _FLOAT, **_WORST_GROUP_SCORES}
+    {**_TRIAL, "epoch": _INT, **_MAIN_SCORES, "lr": _FLOAT, "seconds": _FLOAT, **_WORST_GROUP_SCORES, **_FOLD}
 )
 
 # In a trial's record: a row for each image of val and test, under each rule of selection.
@@ -77,12 +79,13 @@ TRIAL_PREDICTIONS = pa.schema(
         "confounder_holds": pa.bool_(),  # null where the class has none, or no scene graph tells
         "group": _CATEGORY,
         "probabilities": pa.list_(pa.float32()),  # of every class; null for a trial that did not store them
+        "subject": _CATEGORY,  # null where it is not known
     }
 )
 
 # The same rows, of all the finished trials.
 PREDICTIONS = pa.schema(
-    [("model", _CATEGORY), ("complication", _CATEGORY), ("seed", _INT), *TRIAL_PREDICTIONS]
+    [("model", _CATEGORY), ("complication", _CATEGORY), ("seed", _INT), *TRIAL_PREDICTIONS, *_FOLD.items()]
 )
 
 # A few training images as each complication leaves them, for the report.
@@ -98,7 +101,7 @@ EXAMPLES = pa.schema(
 )
 
 # A row for each stored diagnosis of a trial. Its content is JSON, and its pictures are PNG files.
-INSIGHTS = pa.schema({**_TRIAL, "kind": _TEXT, "content": _TEXT, "pictures": pa.list_(pa.binary())})
+INSIGHTS = pa.schema({**_TRIAL, "kind": _TEXT, "content": _TEXT, "pictures": pa.list_(pa.binary()), **_FOLD})
 
 # The columns that a file must have to count as sound, by the table's name.
 REQUIRED = {

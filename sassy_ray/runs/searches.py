@@ -24,7 +24,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class SearchResult:
-    """One row's finished search, under one complication."""
+    """One row's finished search, under one complication, and under --folds on one fold."""
 
     model: str
     complication: str
@@ -33,6 +33,7 @@ class SearchResult:
     rounds: list[int]  # the epochs of each
     samples: list[Sample]  # the first has the row's untuned hyperparameters
     chosen: int  # an index of `samples`
+    fold: int | None = None
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
@@ -67,9 +68,10 @@ def search_table(searches: Sequence[SearchResult]) -> pa.Table:
 
     for name in dict.fromkeys(name for search in searches for name in search.space):
         values = [sample.hyperparameters.get(name) for sample in samples]
-        column = f"setting_{name}" if name in table.column_names else name
+        column = f"setting_{name}" if name in (*table.column_names, "fold") else name
         table = table.append_column(column, _as_column(values))
-    return table
+    folds = [search.fold for search in searches for _ in search.samples]
+    return table.append_column("fold", pa.array(folds, pa.int64()))
 
 
 _SAMPLE_COLUMNS = pa.schema(

@@ -51,7 +51,7 @@ def trial_slices(table: pa.Table) -> Iterator[tuple[Trial, slice]]:
     table = table.select(Trial._fields).unify_dictionaries().combine_chunks()
     is_start = np.zeros(len(table), bool)
     for column in table.columns:
-        codes = pc.dictionary_encode(column).combine_chunks().indices
+        codes = pc.dictionary_encode(column, null_encoding="encode").combine_chunks().indices
         is_start |= np.diff(np.asarray(codes), prepend=-1) != 0
 
     starts = np.flatnonzero(is_start)

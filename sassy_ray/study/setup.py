@@ -29,7 +29,7 @@ class TrialSetup:
     condition: Condition
     training: Training
     settings: Settings
-    dataset: Dataset
+    dataset: Dataset  # under --folds, the trial's own fold
     weights: Mapping[str, Weights]  # that the model starts from, by their option's name or BACKBONE
     edits: str  # a cache key for what the condition does to images under this seed
     draws: int  # how many times a perception with random noise looks at each training image

@@ -28,7 +28,7 @@ from sassy_ray.sweep.notices import announce
 from sassy_ray.sweep.opening import open_request
 from sassy_ray.sweep.planning import SweepPlan, make_plan
 from sassy_ray.sweep.recording import with_launch
-from sassy_ray.sweep.result import SweepResult
+from sassy_ray.sweep.result import SweepResult, as_key
 from sassy_ray.sweep.workload import workload
 
 PICKLE_DEPTH = 10_000  # Python's limit of 1,000 stops at a chain of 200 objects in a user's model
@@ -175,7 +175,8 @@ def _write_outputs(
         attempted = {*trained, *failed}
         repair.redraw_curves(storage, manifest, [t for t in health.without_curves if t not in attempted])
         written = write_outputs(request.out)
-    return SweepResult(request.out, written.table, failed, written.findings, written.main_table)
+    causes = {as_key(trial): cause for trial, cause in failed.items()}
+    return SweepResult(request.out, written.table, causes, written.findings, written.main_table)
 
 
 def _say_totals(attempted: int, failed: int, seconds: float) -> None:

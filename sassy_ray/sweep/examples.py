@@ -42,8 +42,8 @@ def example_images(storage: Storage, manifest: Manifest, conditions: Mapping[str
 
 
 def _examples_of(manifest: Manifest, condition: Condition, seed: int) -> list[dict[str, Any]]:
-    """Return the rows of `examples.parquet` for one condition."""
-    dataset = manifest.data
+    """Return the rows of `examples.parquet` for one condition. Under --folds they are of the first fold."""
+    dataset = manifest.data_of(manifest.trials[0])
     train = dataset.split("train")
     images = dataset.images("train", _nearest_cached_size(manifest))
     training_set = condition.training_set(train.labels, dataset.classes, seed, dataset)

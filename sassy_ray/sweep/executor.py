@@ -11,7 +11,7 @@ from sassy_ray.cluster.resources import Resources
 from sassy_ray.cluster.waiting import Watch
 from sassy_ray.common.terminal import warn
 from sassy_ray.runs.lease import Lease
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, in_fold
 from sassy_ray.sweep.display import Display
 from sassy_ray.sweep.failures import Allocation
 from sassy_ray.sweep.tasks import Assignment, StepReport, Task
@@ -111,7 +111,8 @@ class Executor:
         submission = self._taken[number]
         name = submission.task.trial
         if sample := submission.task.sample:
-            warn(f"sample {sample.number} of {name.model} lost its worker, and will continue.")
+            searched = name.model + in_fold(name.fold)
+            warn(f"sample {sample.number} of {searched} lost its worker, and will continue.")
         else:
             warn(f"{name} lost its worker, and will continue from its last checkpoint.")
         self._pause(submission)

@@ -149,6 +149,7 @@ class HalvingSearch:
             rounds=[epochs for _, epochs in self.rounds],
             samples=samples,
             chosen=chosen,
+            fold=self.spec.trial.fold,
         )
 
     def _untuned_sample(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import Run
 from sassy_ray.runs.resume_checks import joined
 from sassy_ray.study.complications import BASE
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, in_fold
 from sassy_ray.sweep.fetching import fetch_dataset, fetch_weights
 from sassy_ray.sweep.recording import fingerprints_of, manifest_of
 from sassy_ray.sweep.specs import checked_rows, trial_spec
@@ -78,14 +78,17 @@ def make_plan(request: Request, run: Run | None, missing: Collection[Trial]) -> 
 
 
 def _search_specs(request: Request, manifest: Manifest, missing: Collection[Trial]) -> dict[Trial, TrialSpec]:
-    """For each trial whose row is yet to be tuned, return the spec that its search starts from."""
+    """For each trial whose row is yet to be tuned, return the spec that its search starts from.
+
+    Each fold has its own search, since one fold's train and val hold the others' test images.
+    """
     searches: dict[Trial, TrialSpec] = {}
     by_trial = {}
     for trial in missing:
         if not request.rows[trial.model].space or manifest.search_of(trial):
             continue
         complication = trial.complication if request.settings.search_each else (manifest.base or BASE)
-        searched = Trial(trial.model, complication, SEARCH_SEED)
+        searched = Trial(trial.model, complication, SEARCH_SEED, trial.fold)
         if searched not in searches:
             searches[searched] = _search_spec(request, manifest, searched)
         by_trial[trial] = searches[searched]
@@ -97,7 +100,8 @@ def _search_spec(request: Request, manifest: Manifest, searched: Trial) -> Trial
     spec = replace(trial_spec(request, manifest, searched), splits=SEARCH_SPLITS)
     if spec.method and (reason := spec.method.refusal(spec)):
         raise InputError(
-            f"{searched.model} cannot be tuned under the base condition: {reason}. Pass --search-each."
+            f"{searched.model} cannot be tuned under the base condition{in_fold(searched.fold)}: {reason}. "
+            "Pass --search-each."
         )
     return spec
 

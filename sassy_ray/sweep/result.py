@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.runs.storage import Storage
@@ -13,6 +13,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from sassy_ray.analysis.formats import Table
+
+
+class TrialWithoutFold(NamedTuple):
+    """Names a trial of a run that has no folds, and equals the tuple `(model, complication, seed)`."""
+
+    model: str
+    complication: str
+    seed: int
+
+    def __str__(self) -> str:
+        return str(Trial(*self))
+
+
+def as_key(trial: Trial) -> Trial | TrialWithoutFold:
+    """Return a trial as `SweepResult.failed` names it."""
+    if trial.fold is None:
+        return TrialWithoutFold(trial.model, trial.complication, trial.seed)
+    return trial
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,7 @@ class SweepResult:
 
     out: str  # the run's folder or URI, as it was given
     table: str  # the main table, as text
-    failed: dict[Trial, str]  # the cause, by (model, complication, seed)
+    failed: dict[Trial | TrialWithoutFold, str]  # the cause, by (model, complication, seed) and any fold
     findings: str = ""  # what the terminal shows under the table
     _table: "Table | None" = field(default=None, repr=False, compare=False)
 

@@ -6,7 +6,7 @@ from functools import partial
 from sassy_ray.common.terminal import say, warn
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.searches import SearchResult, hyperparameters_text
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_suffix
 from sassy_ray.sweep.display import Display
 from sassy_ray.sweep.executor import Executor
 from sassy_ray.sweep.failures import Failure
@@ -37,10 +37,11 @@ def run_searches(
 
 def _labels_by_round(search: HalvingSearch) -> list[list[Trial]]:
     """Name a search's lines in the display, which knows how many samples a round has but not yet which."""
-    model, complication, _ = search.spec.trial
+    trial = search.spec.trial
+    searched = trial.complication + fold_suffix(trial.fold)
     labels = []
     for round_number, (samples, _) in enumerate(search.rounds, 1):
-        labels.append([Trial(model, f"{complication}/round {round_number}", n + 1) for n in range(samples)])
+        labels.append([Trial(trial.model, f"{searched}/round {round_number}", n + 1) for n in range(samples)])
     return labels
 
 
@@ -111,7 +112,7 @@ class SearchRunner:
 
 
 def _announce(result: SearchResult) -> None:
-    name = f"{result.model}/{result.complication}"
+    name = f"{result.model}/{result.complication}{fold_suffix(result.fold)}"
     chosen = hyperparameters_text(result.hyperparameters)
     if result.chosen == 0:
         chosen += " (as untuned)"

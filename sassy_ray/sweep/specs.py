@@ -1,4 +1,4 @@
-"""Makes the spec of a request's trial, and checks that each row can work under each complication."""
+"""Makes the spec of a request's trial, and checks that each row can work under each complication and fold."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from sassy_ray.config.request import Request
 from sassy_ray.config.rows import Row
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.complications import BASE, as_condition
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_numbers, in_fold
 from sassy_ray.training.spec import TrialSpec, spec_of
 from sassy_ray.usercode.faults import users_code
 
@@ -46,7 +46,11 @@ def checked_rows(request: Request, manifest: Manifest) -> Manifest:
         trains_plainly = row.method is not None and row.name == row.architecture.name
         if trains_plainly:
             continue
-        trials = [Trial(row.name, complication, request.seeds[0]) for complication in request.conditions]
+        trials = [
+            Trial(row.name, complication, request.seeds[0], fold)
+            for complication in request.conditions
+            for fold in fold_numbers(request.settings.folds)
+        ]
         told = max(_checked_trial(request, manifest, trial) for trial in trials)
         models[row.name] = replace(models[row.name], told=told)
     return replace(manifest, models=models)
@@ -54,7 +58,8 @@ def checked_rows(request: Request, manifest: Manifest) -> Manifest:
 
 def _checked_trial(request: Request, manifest: Manifest, trial: Trial) -> str:
     """Refuse a trial that cannot work. Return what it is given besides the training labels, in words."""
-    with users_code(f"checking {trial.model} under {trial.complication}"):
+    where = f"under {trial.complication}{in_fold(trial.fold)}"
+    with users_code(f"checking {trial.model} {where}"):
         spec = trial_spec(request, manifest, trial)
         if fitter := spec.architecture.fitter:
             refusal = NO_RULES if fitter.takes_rules and not spec.rules else ""
@@ -64,7 +69,5 @@ def _checked_trial(request: Request, manifest: Manifest, trial: Trial) -> str:
             refusal = spec.method.refusal(spec)
             told = spec.method.told(spec)
     if refusal:
-        raise InputError(
-            f"{trial.model} cannot work under {trial.complication}: {refusal}. Leave one of the two out."
-        )
+        raise InputError(f"{trial.model} cannot work {where}: {refusal}. Leave one of the two out.")
     return told

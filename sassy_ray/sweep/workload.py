@@ -27,14 +27,14 @@ def workload(manifest: Manifest, specs: Mapping[Trial, TrialSpec]) -> dict[Trial
     One trial of each row goes first, the quickest leading, to give an early result and to time every row.
     Then come the heavy ones, so that no long trial is left to run alone at the end.
     """
-    scored_images = manifest.data.counts["val"] + manifest.data.counts["test"]
-    training_images: dict[tuple[str, int], int] = {}  # by complication and seed
+    training_images: dict[tuple[str, int, int | None], int] = {}  # by complication, seed and fold
     work = {}
     for trial, spec in specs.items():
-        key = (spec.trial.complication, spec.trial.seed)
+        key = (spec.trial.complication, spec.trial.seed, spec.trial.fold)
         if key not in training_images:
             with users_code(f"the complication {spec.trial.complication}"):
                 training_images[key] = len(spec.chosen("train"))
+        scored_images = spec.dataset.counts["val"] + spec.dataset.counts["test"]
         size = manifest.models[trial.model].trainable_parameters / RESNET_PARAMETERS
         work[trial] = _work_of(spec, size, training_images[key] + SCORING_SHARE * scored_images)
 

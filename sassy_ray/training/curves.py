@@ -19,7 +19,7 @@ from sassy_ray.runs.schemas import score_columns
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.selection import selected_epoch
 from sassy_ray.study.settings import Settings, Training
-from sassy_ray.study.trial import Trial, folder_name
+from sassy_ray.study.trial import Trial, fold_suffix, folder_name
 
 FILE_VERSION = "brain.Event:2"
 # TensorBoard's HParams view shows these columns of the selected epoch.
@@ -85,7 +85,7 @@ def sample_curves(
     storage: Storage, trial: Trial, training: Training, settings: Settings, sampled: Mapping[str, Any]
 ) -> Curves:
     """Start the curves of a search's sample. `sampled` has its hyperparameters, and its number as "draw"."""
-    row = f"{folder_name(trial.model)}/{folder_name(trial.complication)}"
+    row = f"{folder_name(trial.model)}/{folder_name(trial.complication)}{fold_suffix(trial.fold)}"
     name = f"(search)/{row}/draw {sampled['draw']}, {training.epochs} epochs"
     hyperparameters = {**_hyperparameters(trial, training, settings), **sampled, "seed": -1}
     return Curves(storage, f"tensorboard/{name}", name, hyperparameters, settings.select)
@@ -101,7 +101,7 @@ def redraw(storage: Storage, manifest: Manifest, trials: list[Trial]) -> None:
 
 
 def _hyperparameters(trial: Trial, training: Training, settings: Settings) -> dict[str, Any]:
-    return {**trial._asdict(), **training.notable, "precision": settings.precision}
+    return {**trial.as_dict(), **training.notable, "precision": settings.precision}
 
 
 def _tags() -> dict[str, str]:

@@ -25,6 +25,7 @@ def _rows(trainer: Trainer, selection: str, split: str) -> pa.Table:
     logits = trainer.logits[f"{selection}/{split}"].cpu()
     probabilities = logits.softmax(1).numpy()
     holds = images.confounder_holds[rows]
+    subjects = [subject or None for subject in images.subjects[rows].tolist()]
     columns = {
         "selection": [selection] * len(rows),
         "epoch": np.full(len(rows), selected_epoch(trainer.history, selection)),
@@ -36,5 +37,6 @@ def _rows(trainer: Trainer, selection: str, split: str) -> pa.Table:
         "confounder_holds": pa.array(holds == 1, mask=holds == UNKNOWN),
         "group": np.array(chosen.group_names, object)[chosen.groups[indices]],
         "probabilities": probabilities_column(probabilities),
+        "subject": subjects,
     }
     return pa.table(columns, schema=TRIAL_PREDICTIONS)

@@ -58,7 +58,7 @@ def spec_of(
         condition=condition,
         training=training,
         settings=manifest.settings,
-        dataset=manifest.data,
+        dataset=manifest.data_of(trial),
         weights=weights,
         edits=_edits_key(manifest, trial, condition),
         draws=model_input.draws(architecture, manifest.training),

@@ -21,6 +21,7 @@ from sassy_ray.inputs.base import input_of
 from sassy_ray.inputs.pixels import network_input
 from sassy_ray.models.backbones import frozen
 from sassy_ray.runs import backbones, migrations, stored_code
+from sassy_ray.runs.folds import check_fold, say_which_fold
 from sassy_ray.runs.health import require_weights
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import open_run
@@ -40,14 +41,22 @@ class TrainedModel(nn.Module):
     A model whose input is not made from images, as with scene graphs, takes that input instead.
     """
 
+    fold: int | None = None  # that it was trained on, if its run has folds
+
     def __init__(
-        self, model: Classifier, architecture: Architecture, image_size: int, class_names: Sequence[str] = ()
+        self,
+        model: Classifier,
+        architecture: Architecture,
+        image_size: int,
+        class_names: Sequence[str] = (),
+        fold: int | None = None,
     ) -> None:
         super().__init__()
         self.perception = model.perception
         self.reasoner = model.reasoner
         self.image_size = image_size
         self.class_names = class_names  # by label. Empty if the classes are only numbered.
+        self.fold = fold
         self._name = architecture.name
         self._input = input_of(architecture)
 
@@ -59,7 +68,7 @@ class TrainedModel(nn.Module):
         """Classify images, and return `image`, `label`, `class` and `probabilities` for each.
 
         A model that sees objects adds `objects`. A model of rules also adds `rule` and `rule_probability`,
-        and says of each object which part of the rule it `meets`.
+        and says of each object which part of the rule it `meets`. One fold's model adds `fold`.
 
         Parameters
         ----------
@@ -101,6 +110,8 @@ class TrainedModel(nn.Module):
                 "class": self.class_names[label] if self.class_names else str(label),
                 **self._input.describe(seen, index),
             }
+            if self.fold is not None:
+                answer["fold"] = self.fold
             # A reasoner that can give grounds for its answer has this method.
             if describe_answer := getattr(self.reasoner, "describe_answer", None):
                 answer |= describe_answer(seen[index], label)
@@ -135,6 +146,7 @@ def load_model(
     *,
     trust_code: bool = False,
     method: str = "",
+    fold: int | None = None,
 ) -> TrainedModel:
     """Load a trial's model at its selected epoch, on the CPU and in evaluation mode.
 
@@ -153,6 +165,8 @@ def load_model(
         Whether to run the code that someone else's run holds for its model.
     method
         With an Architecture, picks the row that this method trained.
+    fold
+        In a run with folds, the one whose model to load, counted from 1. The default is the first.
 
     Example
     -------
@@ -163,9 +177,11 @@ def load_model(
     row = model if isinstance(model, str) else model.name
     if method and not isinstance(model, str):
         row += f"+{method}"
-    trial = find_trial(manifest, row, complication, seed)
+    trial = find_trial(manifest, row, complication, seed, fold)
     get_architecture = partial(architecture_of, storage, manifest, row, model, trust_code)
-    return load_trial(storage, manifest, trial, get_architecture)
+    loaded = load_trial(storage, manifest, trial, get_architecture)
+    say_which_fold(manifest, trial)
+    return loaded
 
 
 def load_trial(
@@ -184,19 +200,26 @@ def load_trial(
         raise InputError(f"the weights of {trial} in {storage} do not fit its model: {error}") from error
     if architecture.frozen and info.backbone:
         model.perception = frozen(architecture.perception, size, backbones.recover(storage, info.backbone))
-    return TrainedModel(model, architecture, size, manifest.data.class_names).eval()
+    return TrainedModel(model, architecture, size, manifest.data.class_names, trial.fold).eval()
 
 
-def find_trial(manifest: Manifest, model: str, complication: str, seed: int) -> Trial:
-    """Return the run's trial of that row, complication and seed, or refuse with the choices."""
+def find_trial(
+    manifest: Manifest, model: str, complication: str, seed: int, fold: int | None = None
+) -> Trial:
+    """Return the run's trial of that row, complication, seed and fold, or refuse with the choices.
+
+    In a run with folds, a `fold` of None stands for the first.
+    """
+    check_fold(manifest, fold)
     if model not in manifest.models:
         raise unknown("model", model, manifest.models)
     complication = manifest.complication(complication)
     of_pair = [each for each in manifest.trials if (each.model, each.complication) == (model, complication)]
     for trial in of_pair:
-        if trial.seed == seed:  # which may be a NumPy number, from a data frame
+        # Either may be a NumPy number, from a data frame.
+        if trial.seed == seed and fold in (None, trial.fold):
             return trial
-    seeds = ", ".join(str(trial.seed) for trial in of_pair) or "none"
+    seeds = ", ".join(dict.fromkeys(str(trial.seed) for trial in of_pair)) or "none"
     raise InputError(
         f"the run has no trial {Trial(model, complication, seed)}. Seeds for that pair: {seeds}."
     )

@@ -61,9 +61,9 @@ class LearnedRules(Diagnosis[list[Learned]]):
         return finished.manifest.models[finished.trial.model].fitter == RuleSearch.name
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
-        """Choose every trial, since the report counts the seeds that agree."""
+        """Choose every seed, since the report counts those that agree. Of folds, choose only the first."""
         done = set(examined)
-        return [trial for trial in sweep.trials if trial not in done]
+        return [trial for trial in sweep.trials if trial not in done and trial.fold in (None, 1)]
 
     def compute(self, finished: FinishedTrial) -> StoredDiagnosis[list[Learned]]:
         trial = finished.trial
@@ -101,6 +101,7 @@ class LearnedRules(Diagnosis[list[Learned]]):
             rules=common[first],
             table=_table(study, common),
             notes=notes,
+            folds=study.manifest.settings.folds,
         )
 
     def html_beside_ranking(self, study: Study) -> str:

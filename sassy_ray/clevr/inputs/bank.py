@@ -163,9 +163,12 @@ def precomputations(trials: list[tuple[TrialSetup, bool]]) -> list[Precomputatio
 def _readers(trials: list[tuple[TrialSetup, bool]]) -> dict[Shard, dict[Wanted, TrainingSet]]:
     """Return, for each shard, the tables that are wanted of it, each with a split that reads them."""
     # Trials that differ only in their model read the same tables.
-    distinct = {(setup.edits, setup.draws, setup.trial.seed, is_soft): setup for setup, is_soft in trials}
+    distinct = {
+        (setup.dataset.digest, setup.edits, setup.draws, setup.trial.seed, is_soft): setup
+        for setup, is_soft in trials
+    }
     readers: dict[Shard, dict[Wanted, TrainingSet]] = defaultdict(dict)
-    for (_, _, seed, is_soft), setup in distinct.items():
+    for (*_, seed, is_soft), setup in distinct.items():
         for split in setup.splits:
             chosen = setup.chosen(split)
             for shard in shards(setup, split, chosen):

@@ -68,7 +68,8 @@ def _old_folder(original: Json, trial: Trial, spans: dict[str, Any], searcher: s
     model = MODEL_DEFAULTS | original["models"][trial.model] | {"title": ""}
     model["training"] = TRAINING_DEFAULTS | model["training"]
     complication = original["complications"].get(trial.complication)
-    key = json.dumps([trial, spans, searcher, model, complication], sort_keys=True)
+    names = [trial.model, trial.complication, trial.seed]
+    key = json.dumps([names, spans, searcher, model, complication], sort_keys=True)
     return f"search/{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 

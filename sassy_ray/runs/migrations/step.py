@@ -29,8 +29,9 @@ class Step:
         return run
 
     def table(self, name: str, rows: pa.Table, run: Json) -> pa.Table:
-        """Upgrade some rows of `results`, `epochs` or `predictions`. The last is also a record's table.
+        """Upgrade some rows of `results`, `epochs`, `predictions` or `insights`.
 
+        A record's table comes as `predictions`, without the columns that name its trial.
         `run` is the manifest after this step.
         """
         return rows

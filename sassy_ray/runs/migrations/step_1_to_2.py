@@ -40,6 +40,8 @@ class Format1To2(Step):
             return _with_groups(rows, run["data"])
         if name == "epochs":
             return _with_worst_group_columns(rows)
+        if name != "results":
+            return rows
         # Every trial of format 1 trained plainly, with Adam.
         rows = with_null_column(rows, "patience", pa.int64())
         rows = _filled(rows, "optimizer", pa.repeat("adam", len(rows)))

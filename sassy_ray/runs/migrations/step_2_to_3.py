@@ -1,4 +1,4 @@
-"""From format 2 to format 3, which spells out the whole manifest and stores every class's probability.
+"""From format 2 to format 3, which spells out the manifest, and adds probabilities, subjects and folds.
 
 Three parts of this step need what only a sweep has, and so have files of their own: the splits are in
 `old_data.py`, the fingerprints in `old_fingerprints.py`, and unfinished searches in `old_searches.py`.
@@ -40,7 +40,10 @@ class Format2To3(Step):
             "select": run.pop("selection", "best-val-loss"),
             "search": run.pop("search", 0) or None,
             "search_each": run.pop("search_each", False),
+            "folds": None,
+            "keep_leaks": True,
         }
+        run["trials"] = [[*trial, None] for trial in run["trials"]]
         run["selections"] = _kept_selections(run)
         run["default_models"], run["default_complications"] = _presets_grid(run)
         weights = {option: run.pop(option) for option in WEIGHTS_OPTIONS}
@@ -59,8 +62,10 @@ class Format2To3(Step):
 
     def table(self, name: str, rows: pa.Table, run: Json) -> pa.Table:
         if name == "predictions":
-            return with_null_column(rows, "probabilities", pa.list_(pa.float32()))
-        return rows
+            rows = with_null_column(rows, "probabilities", pa.list_(pa.float32()))
+            rows = with_null_column(rows, "subject", pa.dictionary(pa.int32(), pa.string()))
+        is_record = "model" not in rows.column_names
+        return rows if is_record else with_null_column(rows, "fold", pa.int64())
 
 
 def newest_fingerprint(code: str | None) -> str | None:
@@ -121,4 +126,4 @@ def _search(tuning: Json) -> Json:
     samples = tuning.pop("draws")
     for sample in samples:
         sample["hyperparameters"] = sample.pop("settings")
-    return tuning | {"samples": samples}
+    return tuning | {"samples": samples, "fold": None}

@@ -22,7 +22,7 @@ STEPS: dict[int, Step] = {1: Format1To2(), 2: Format2To3()}  # by the format tha
 
 ORIGINAL = "migrated-from.json"  # a migrated run's manifest as it was before
 RESULTS = "results.parquet"
-TABLES = ("predictions.parquet", "epochs.parquet", RESULTS)
+TABLES = ("insights.parquet", "predictions.parquet", "epochs.parquet", RESULTS)
 RECORD = re.compile(r"trials/(?P<trial>.+)/record\.parquet")
 STORED_CODE = re.compile(r"code/.+/[^./][^/]*\.pickle")
 ROWS_AT_ONCE = 2**18  # all the predictions of a large run would not fit in memory
