@@ -183,7 +183,7 @@ def _search_text(row: Row, request: Request, run: Run | None) -> str:
 
 def _downloads(request: Request) -> dict[str, int]:
     """Return the data and the weights that have yet to be downloaded, with their sizes in bytes."""
-    downloads = {}
+    downloads: dict[str, int] = {}
     data = request.preset.data
     if not isinstance(data, Dataset) and (source := named_source(data)):
         downloads |= source.downloads()

@@ -13,6 +13,7 @@ from sassy_ray.sweep.failures import Failure
 from sassy_ray.sweep.halving import HalvingSearch, Heat
 from sassy_ray.sweep.tasks import StepReport
 from sassy_ray.sweep.workload import workload
+from sassy_ray.training.spec import TrialSpec
 
 ALL_DIVERGED = Failure("every sample that was left diverged.")
 NO_SCORE = Failure("a sample ended without a score.")
@@ -22,7 +23,7 @@ def run_searches(
     searches: Mapping[Trial, HalvingSearch], manifest: Manifest, executor: Executor
 ) -> Generator[Display, None, dict[Trial, SearchResult | Failure]]:
     """Be the part of an executor's schedule that runs these searches, and return how each one ended."""
-    specs = {}
+    specs: dict[Trial, TrialSpec] = {}
     for search in searches.values():
         for round_, labels in enumerate(_labels_by_round(search)):
             specs |= dict.fromkeys(labels, search.task(0, round_).spec(executor.assignment.specs))
