@@ -13,10 +13,9 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 def cores() -> int:
     """Count the cores that this process may use."""
+    allowed = [os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         allowed = [len(os.sched_getaffinity(0))]
-    else:
-        allowed = [os.cpu_count() or 1]
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     allowed += [quota // period for quota, period in quotas if quota > 0]
     return max(1, min(allowed))

@@ -19,7 +19,7 @@ class Registry(Mapping[str, Thing]):
 
     def __init__(self, kind: str, loaders: list[Callable[[], None]] | None = None) -> None:
         self.kind = kind
-        self.reserved: set[str] = set()
+        self._reserved: set[str] = set()
         self._things: dict[str, Thing] = {}
         self._loaders = [] if loaders is None else loaders
 
@@ -29,13 +29,17 @@ class Registry(Mapping[str, Thing]):
             raise ValueError(f"a {self.kind} named {name} is already registered")
         self._things[name] = thing
         if reserved:
-            self.reserved.add(name)
+            self._reserved.add(name)
         return thing
 
     def unregister(self, name: str) -> None:
         """Take a thing out again, as a test does with one that it has added."""
         del self._things[name]
-        self.reserved.discard(name)
+        self._reserved.discard(name)
+
+    def reserved(self) -> list[Thing]:
+        """Return the things whose names no grid's own part may take."""
+        return [self[name] for name in self._reserved]
 
     def find(self, name: str, also: Iterable[str] = ()) -> Thing:
         """Return the thing of that name, or refuse with the choices, to which `also` adds."""

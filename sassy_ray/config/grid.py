@@ -113,8 +113,7 @@ def objects_among(*axes: Iterable[Any] | None) -> list[Any]:
 
 def with_own(registry: Registry[Named], own: Sequence[Named]) -> dict[str, Named]:
     """Return the registered parts and a grid's own, by name. Its own hide any that are not reserved."""
-    reserved = [registry[name] for name in registry.reserved]
-    distinct = {id(part): part for part in [*reserved, *own]}.values()
+    distinct = {id(part): part for part in [*registry.reserved(), *own]}.values()
     # Names become folders, and some file systems ignore case.
     for name, uses in Counter(part.name.casefold() for part in distinct).items():
         if uses > 1:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, SkipValidation
+from pydantic import BeforeValidator, SkipValidation
 
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.options import LARGEST, checked, option, options_of
@@ -22,10 +22,12 @@ SMALLEST_GPU_SHARE = 0.001
 
 
 def _path_as_text(path: Any) -> Any:
+    if path == "":  # pydantic's own check of length would also refuse a path that is not UTF-8
+        raise ValueError("it is empty")
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
-PathText = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
+PathText = Annotated[str, BeforeValidator(_path_as_text)]
 # An axis of the grid. It is checked in `grid.py`, with the axes that a Grid or a preset gives.
 Names = SkipValidation[Sequence[Any]]
 Numbers = SkipValidation[Sequence[int]]

@@ -35,7 +35,7 @@ from sassy_ray.cluster import resources
 from sassy_ray.runs import launches
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.storage import Storage
-from sassy_ray.training.job import Job
+from sassy_ray.training.job import TrialJob
 
 KEPT = []  # the first finished run, as a copy is quicker than a sweep
 
@@ -71,7 +71,7 @@ def importable(user):
 def failing(error):
     """Every trial fails so, until `release`."""
     return lambda user: user.held.enter_context(pytest.MonkeyPatch.context()).setattr(
-        Job, "advance", raising(error)
+        TrialJob, "advance", raising(error)
     )
 
 
@@ -98,13 +98,13 @@ def outcome(user):
 
 
 def cached_file_lost(user):
-    real, losses = Job.__init__, ["$ rm cache/datasets*/*/*images*"]
+    real, losses = TrialJob.__init__, ["$ rm cache/datasets*/images-*/*.npy"]
 
     def begin(*arguments):
         user.do(losses and losses.pop())
         real(*arguments)
 
-    user.patch.setattr(Job, "__init__", begin)
+    user.patch.setattr(TrialJob, "__init__", begin)
 
 
 def without_data(user):
@@ -202,7 +202,7 @@ CASES = [
          call(lambda: load_model("run", "colours"))),
     Case("or run the study's command again", [finished, "$ rm -r run/code", PREDICT], ITSELF, then("sweep")),
     Case("Pass the Architecture itself",
-         [finished, patched("usercode.archive.pickle", None), PREDICT], ITSELF),
+         [finished, patched("runs.stored_code.RenamingUnpickler", None), PREDICT], ITSELF),
     Case("pass --trust-code (trust_code=True in Python)", [finished, OWN_CACHE, PREDICT], "--trust-code",
          call(lambda: load_model("run", "colours", trust_code=True))),
     Case("Put it back as it was",
