@@ -39,7 +39,7 @@ class Scope:
 
     preset: str | None = option(
         None,
-        "default: $SASSY_PRESET, or demo; with --data, own for a table, else paper",
+        "default: $SASSY_PRESET, or demo; with --data, own, or paper for the CLEVR-Hans layout",
         metavar="NAME",
         must_be="a preset's name",
     )
@@ -61,6 +61,9 @@ class Scope:
     seeds: Numbers = option(None, "in place of the grid's or the preset's", metavar="N")
     rules: PathText | None = option(
         None, "the classes' rules, for logic_reasoner, xil and the report", metavar="FILE", must_be="one path"
+    )
+    splits: PathText | None = option(
+        None, "an earlier run's tables/splits.csv, to split as it did", metavar="FILE", must_be="one path"
     )
 
 

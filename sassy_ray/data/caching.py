@@ -119,7 +119,7 @@ def _transaction(dataset: Dataset, new_index: SplitIndex, sizes: Sequence[int]) 
             transaction = _Transaction(dataset, index, absent_sizes, needs_rows)
             with transaction.files:
                 if index is new_index:  # opened first, so it appears last, after all that it points to
-                    index.save(transaction.files.enter_context(atomic(dataset.index_file)))
+                    SplitIndex.save(transaction.files.enter_context(atomic(dataset.index_file)), [index])
                 yield transaction
 
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator
 from sassy_ray.common.options import checked, option
 
 NO_GROUP = "none"  # as --group, for no groups
+NO_SUBJECT = "none"  # as --subject, for no subjects
 
 
 def _as_list(names: Any) -> Any:
@@ -32,6 +33,22 @@ class Columns:
         min_length=1,
     )
     image_column: str | None = option(None, "the image's file", metavar="COLUMN", must_be="a column's name")
+    subject: Annotated[list[str], BeforeValidator(_as_list)] = option(
+        [],
+        f"images that share a value stay in one split (default: such as patient_id); {NO_SUBJECT} for none",
+        metavar="COLUMN",
+        must_be="a list of columns' names",
+    )
+
+    @property
+    def has_subjects(self) -> bool:
+        """Whether any column tells which images show one subject."""
+        return self.subject not in ([], [NO_SUBJECT])
+
+    @property
+    def names_any(self) -> bool:
+        """Whether it names a column, and so needs a table."""
+        return self not in (Columns(), Columns(subject=[NO_SUBJECT]))
 
     @property
     def has_groups(self) -> bool:
@@ -42,6 +59,8 @@ class Columns:
         text = f"labels from {self.label}"
         if self.has_groups:
             text += f", groups by {' and '.join(self.group)}"
+        if self.has_subjects:
+            text += f", subjects by {' and '.join(self.subject)}"
         if self.true_label:
             text += f", true labels from {self.true_label}"
         return text

@@ -1,12 +1,12 @@
 """A prepared dataset, and how trials read it from the cache.
 
 Its folder holds two files. `rows.npy` has a row for each image, in the order of the image store.
-`splits.npz` names that store, and has an array of indices for each split. So one index finds an image's
-row, its pixels and its features.
+`splits.npz` names that store, and has an array of indices for each split of each fold. So one index finds
+an image's row, its pixels and its features.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.arrays import damaged_cache_file, is_whole, map_array
 from sassy_ray.data.columns import Columns
@@ -23,6 +23,7 @@ from sassy_ray.data.image_store import FOLDER, ImageStore, ImageView
 MAX_CLASSES = 10_000
 UNKNOWN = -1  # as a confounder's flag or a true label
 CONFOUNDER_STATES = ("holds", "broken", "")  # what divides a class into groups where no column does
+NO_INDICES = np.zeros(0, np.int64)
 
 
 class SplitIndex(NamedTuple):
@@ -30,19 +31,26 @@ class SplitIndex(NamedTuple):
 
     store: ImageStore
     splits: dict[str, np.ndarray]
+    dropped: np.ndarray = NO_INDICES  # of the images that are in no split
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, fold: int = 1) -> Self:
+        """Read the splits of one fold. A dataset without folds has only the first."""
         try:
             with path.open("rb") as file, np.load(file) as stored:
-                arrays = dict(stored)
-            store = ImageStore(str(arrays.pop("store")), int(arrays.pop("count")))
+                store = ImageStore(str(stored["store"]), int(stored["count"]))
+                splits = {split: stored[f"{split}-{fold}"] for split in ("train", "val", "test")}
+                return cls(store, splits, stored["dropped"])
         except (OSError, ValueError, EOFError, KeyError, BadZipFile) as error:
             raise damaged_cache_file(path) from error
-        return cls(store, arrays)
 
-    def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {"store": self.store.key, "count": self.store.count, **self.splits}
+    @staticmethod
+    def save(path: Path, folds: Sequence["SplitIndex"]) -> None:
+        """Write the indices of all of a dataset's folds, which differ only in their splits."""
+        store, _, dropped = folds[0]
+        arrays: dict[str, Any] = {"store": store.key, "count": store.count, "dropped": dropped}
+        for number, fold in enumerate(folds, 1):
+            arrays |= {f"{split}-{number}": indices for split, indices in fold.splits.items()}
         np.savez(path, **arrays)
 
 
@@ -92,6 +100,24 @@ class Split:
         """The classes from --true-label, as int64, or UNKNOWN. Nothing trains on them."""
         return self._column("truth") if self._has("truth") else None
 
+    @cached_property
+    def subjects(self) -> np.ndarray:
+        """Each image's subject, as text. It is empty where that is unknown."""
+        return self._text("subject")
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number that images share if they share a subject or a picture, as int64. It holds across splits."""
+        return self._column("unit") if self._has("unit") else self.indices.astype(np.int64)
+
+    @cached_property
+    def reasons(self) -> np.ndarray:
+        """Why each image was dropped, or what else is amiss with it. It is empty for most."""
+        return self._text("reason")
+
+    def _text(self, column: str) -> np.ndarray:
+        return self._column(column) if self._has(column) else np.full(len(self.indices), "")
+
     def _has(self, column: str) -> bool:
         return column in (self._rows.dtype.names or ())
 
@@ -106,19 +132,49 @@ class Dataset:
     name: str
     digest: str  # of the images, labels, splits and scene graphs
     classes: int
-    counts: dict[str, int]  # of the images in each split
+    counts: dict[str, int]  # of the images in each split; with folds, in the first fold's
     rendered: bool  # whether `sassy render` made it
     archive_sha256: str | None = None  # of a download
     class_names: list[str] = field(default_factory=list)  # empty if the classes are only numbered
     group_values: list[str] = field(default_factory=list)  # such as `place 0`; each divides every class
     columns: Columns | None = None  # if it is a table
-    notes: list[str] = field(default_factory=list)  # on splits that were made, and images that two share
-    test_digest: str = ""  # of a table's test split alone
+    notes: list[str] = field(default_factory=list)  # on how it was read and split
+    test_digest: str = ""  # of the tested images alone, with their classes and groups
     rules: list[dict[str, Any]] = field(default_factory=list)  # that its classes keep, as in a rule file
     benchmark: str = ""  # the published dataset whose rules its scenes keep
+    fold_counts: list[dict[str, int]] = field(default_factory=list)  # each fold's `counts`, if it has folds
+    fold_number: int = 0  # if it is itself one fold of a dataset
+    source_counts: dict[str, int] = field(default_factory=dict)  # of the images in its source's own splits
+    subject_count: int = 0  # of the subjects that its columns name
+    copy_count: int | None = None  # of the images that have a near copy; None if none were looked for
+    leaks: str | None = None  # a sentence on what its splits share; empty if nothing, None if unchecked
+    rows_key: str = ""  # names its folder, by the digest and by what else the rows hold, such as subjects
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    @property
+    def folds(self) -> int:
+        """The number of its folds, or 0 if it has none."""
+        return len(self.fold_counts)
+
+    @property
+    def tested(self) -> int:
+        """How many images are tested, in all folds together."""
+        return sum(counts["test"] for counts in self.fold_counts or [self.counts])
+
+    def fold(self, number: int) -> Self:
+        """Return one fold, counted from 1, as a dataset of its own. It shares these images and their features."""
+        if not 1 <= number <= self.folds:
+            raise ValueError(f"{self.name} has {self.folds} folds, and so no fold {number}")
+        return replace(
+            self,
+            digest=digest(self.digest, "fold", number),
+            counts=self.fold_counts[number - 1],
+            fold_counts=[],
+            fold_number=number,
+            rows_key=self.rows_key or self.digest,
+        )
 
     @property
     def attributes(self) -> Sequence[str]:
@@ -147,6 +203,10 @@ class Dataset:
         """Return the names, labels and other columns of a split."""
         return Split(map_array(self.rows_file), self.index().splits[split])
 
+    def dropped(self) -> Split:
+        """Return the columns of the images that are in no split."""
+        return Split(map_array(self.rows_file), self.index().dropped)
+
     def images(self, split: str, size: int) -> ImageView:
         """Return the images of a split, indexed like a uint8 array of shape (images, size, size, 3)."""
         index = self.index()
@@ -154,11 +214,11 @@ class Dataset:
 
     def index(self) -> SplitIndex:
         """Read where the images of each split are."""
-        return SplitIndex.load(self.index_file)
+        return SplitIndex.load(self.index_file, self.fold_number or 1)
 
     @property
     def folder(self) -> Path:
-        return cache_dir() / FOLDER / self.digest
+        return cache_dir() / FOLDER / (self.rows_key or self.digest)
 
     @property
     def rows_file(self) -> Path:
