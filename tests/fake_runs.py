@@ -28,7 +28,7 @@ from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.complications import Complication, as_condition
 from sassy_ray.study.selection import selected_epoch
 from sassy_ray.study.settings import Settings, Training
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_numbers
 
 SELECTIONS = ("best-val-loss", "best-val-acc", "last")  # the rules that simulated trials keep answers under
 # A model's perception, its reasoner, its parameters and its trainable parameters.
@@ -83,7 +83,7 @@ def plan(
     """Return the manifest of a full grid.
 
     Each of `changes` names a setting such as `precision`, a weights option, or a field of the manifest.
-    Weights of None are left out.
+    Weights of None are left out. With `folds`, each fold has these `counts`.
     """
     settings = {name: changes.pop(name) for name in asdict(Settings()) if name in changes}
     weights = {option: changes.pop(option, usual) for option, usual in PAPERS_WEIGHTS.items()}
@@ -93,17 +93,17 @@ def plan(
         condition = as_condition(given)
         parts = [PartInfo(part.name, strength, part.meaning) for part, strength in condition.parts]
         conditions[condition.name] = ComplicationInfo(condition.title, parts)
+    by_split = dict(zip(paper.COUNTS, counts, strict=True))
+    folds = settings.get("folds") or 0
     manifest = Manifest(
         preset="paper",
         settings=Settings(**settings),
-        data=Dataset(
-            data_name, "d" * 64, classes, dict(zip(paper.COUNTS, counts, strict=True)), rendered=False
-        ),
+        data=Dataset(data_name, "d" * 64, classes, by_split, rendered=False, fold_counts=[by_split] * folds),
         weights={option: given for option, given in weights.items() if given},
         training=dict.fromkeys(paper.MODELS, training),
         models={name: _model_info(name, training) for name in models},
         complications=conditions,
-        trials=[Trial(*trial) for trial in product(models, conditions, seeds)],
+        trials=[Trial(*trial) for trial in product(models, conditions, seeds, fold_numbers(folds))],
         selections=SELECTIONS,
         launches=[LAUNCH],
     )
@@ -139,7 +139,7 @@ def simulate(manifest: Manifest, trial: Trial, accuracy: float, scene_graphs: bo
     It stores no probabilities.
     """
     rng = stream(trial.seed, "record", str(trial))
-    data = manifest.data
+    data = manifest.data_of(trial)
     history = _history(rng, data, manifest.models[trial.model].training.epochs, accuracy)
     tables = [
         _predictions(rng, data, history, selection, split, scene_graphs)

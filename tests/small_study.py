@@ -61,7 +61,8 @@ def numbers(run):
         table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
         if "probabilities" in table:  # as bytes, which pandas compares exactly and quickly
             table["probabilities"] = table["probabilities"].map(np.ndarray.tobytes, na_action="ignore")
-        tables[name] = table.sort_values(["model", "complication", "seed"], kind="stable", ignore_index=True)
+        names = [column for column in Trial._fields if column in table]  # an earlier release's have no fold
+        tables[name] = table.sort_values(names, kind="stable", ignore_index=True)
     return tables
 
 

@@ -91,6 +91,9 @@ def _data_and_weights(run: Manifest) -> Iterator[_Factor]:
     if run.data.columns:
         shown += f", {run.data.columns}"
     yield _Factor("--data", run.data.digest, shown)
+    if run.data.columns and run.data.columns.subject:  # which the digest does not cover
+        subject = run.data.columns.subject
+        yield _Factor("--subject", sorted(subject), visible(" ".join(subject)))
     for option, weights in run.weights.items():
         yield _Factor(flag(option), weights.digest, f"{visible(weights.name)} ({weights.digest[:DIGITS]})")
 

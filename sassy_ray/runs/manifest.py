@@ -237,6 +237,16 @@ def _updated(stored: Dataset, prepared: Dataset) -> Dataset:
 
     The run keeps its name for the data, and gains whatever the later source knows of it.
     """
+    if prepared.rows_key:  # it was read anew, which may have found subjects and leaks
+        stored = replace(
+            stored,
+            rows_key=prepared.rows_key,
+            columns=prepared.columns,
+            source_counts=prepared.source_counts,
+            subject_count=prepared.subject_count,
+            copy_count=prepared.copy_count,
+            leaks=prepared.leaks,
+        )
     return replace(
         stored,
         rendered=prepared.rendered,

@@ -74,9 +74,9 @@ def store_shared_files(
 
     With `all_code`, the code of the user's models is stored even where the run has some already.
     """
-    is_new = not manifest.launches  # so any splits there are from a first attempt, perhaps on other data
-    if is_new or read_splits(storage) is None:
-        write_splits(storage, stored_splits(manifest.data))
+    splits = stored_splits(manifest.data)
+    if read_splits(storage) != splits:
+        write_splits(storage, splits)
 
     for row in request.rows.values():
         info = manifest.models[row.name]

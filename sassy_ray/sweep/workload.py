@@ -1,5 +1,6 @@
 """Guesses how long each trial takes, to order the trials and to start the estimate of the time left."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ def workload(manifest: Manifest, specs: Mapping[Trial, TrialSpec]) -> dict[Trial
     """Return the guessed cost of each trial, in the order in which to run them.
 
     One trial of each row goes first, the quickest leading, to give an early result and to time every row.
-    Then come the heavy ones, so that no long trial is left to run alone at the end.
+    Then come the heavy ones, so that no long trial is left to run alone at the end. The folds of one
+    seed stay together, since a report has no use for only some of them.
     """
     training_images: dict[tuple[str, int, int | None], int] = {}  # by complication, seed and fold
     work = {}
@@ -38,7 +40,10 @@ def workload(manifest: Manifest, specs: Mapping[Trial, TrialSpec]) -> dict[Trial
         size = manifest.models[trial.model].trainable_parameters / RESNET_PARAMETERS
         work[trial] = _work_of(spec, size, training_images[key] + SCORING_SHARE * scored_images)
 
-    heavy_first = sorted(work, key=lambda trial: -work[trial].epochs * work[trial].epoch_seconds)
+    seconds = defaultdict[Trial, float](float)  # over all folds
+    for trial, each in work.items():
+        seconds[trial.pooled] += each.epochs * each.epoch_seconds
+    heavy_first = sorted(work, key=lambda trial: -seconds[trial.pooled])
     heaviest_of_each_row = {trial.model: trial for trial in reversed(heavy_first)}
     return {trial: work[trial] for trial in [*heaviest_of_each_row.values(), *heavy_first]}
 

@@ -31,8 +31,8 @@ def later_release(monkeypatch):
     """Change how splits are made, and every preset's settings and hyperparameters."""
     make_splits = splits.make_splits
 
-    def other_splits(rows):
-        return make_splits(replace(rows, checksums=[checksum[::-1] for checksum in rows.checksums]))
+    def other_splits(rows, *more):
+        return make_splits(replace(rows, checksums=[checksum[::-1] for checksum in rows.checksums]), *more)
 
     monkeypatch.setattr(splits, "make_splits", other_splits)
     monkeypatch.setattr(splits, "VERSION", splits.VERSION + 1)

@@ -198,6 +198,10 @@ CASES = [
     Case("`sassy report ...` restores it", [finished, "report run --select last --out run"],
          ["report run", succeeds, own_report]),
 
+    Case("Leave the fold out", [finished, f"{PREDICT} --fold 1"], PREDICT),
+    Case("Choose one from 1 to 2",
+         [lambda user: write_dataset("more"), "sweep --data more --folds 2", succeeds, f"{PREDICT} --fold 3"],
+         "--fold 2"),
     Case("Pass its name to use the run's", [finished, call(lambda: load_model("run", CHANGED))],
          call(lambda: load_model("run", "colours"))),
     Case("or run the study's command again", [finished, "$ rm -r run/code", PREDICT], ITSELF, then("sweep")),
