@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special  # scipy.stats wraps the same functions, and takes a second longer to import
 
+from sassy_ray.metrics import Answers, ClassCounts, class_counts
+
 ALPHA = 0.05  # the significance level of every test
 POWER = 0.8  # the probability with which the advised number of seeds should decide a question
 FEWEST_SEEDS = 3  # for a test
@@ -84,18 +86,38 @@ def at_chance(labels: np.ndarray, predictions: np.ndarray) -> bool:
 
     So naming the commonest class earns nothing, and a rare class cannot outweigh the others.
     """
-    images = len(labels)
-    right = np.sum(labels == predictions)
-    if right == images or np.ptp(labels) == 0:
+    counts = class_counts(Answers(labels, predictions, None, groups=labels))
+    return _is_like_shuffled(counts, weights=np.ones(len(counts.images)))
+
+
+def balanced_at_chance(counts: ClassCounts) -> bool:
+    """Tell the same as `at_chance` of the balanced accuracy, in which every class weighs the same."""
+    return _is_like_shuffled(counts, weights=(counts.images > 0) / np.maximum(counts.images, 1))
+
+
+def _is_like_shuffled(counts: ClassCounts, weights: np.ndarray) -> bool:
+    """Compare the right answers, each with its class's weight, with those of every order of the answers."""
+    images = counts.images.sum()
+    if counts.right.sum() == images or np.count_nonzero(counts.images) < 2:
         return False
-    classes = max(labels.max(), predictions.max()) + 1
-    true_counts = np.bincount(labels, minlength=classes).astype(float)
-    predicted_counts = np.bincount(predictions, minlength=classes).astype(float)
-    # The mean and variance of the number of right answers, over all orders of the predictions.
-    mean = true_counts @ predicted_counts / images
-    overlap = true_counts * predicted_counts @ (true_counts + predicted_counts) / images
-    variance = (images * mean + mean**2 - overlap) / (images - 1)
-    return bool(right <= mean + 2 * math.sqrt(max(variance, 0)) + _ROUNDING)
+    true = counts.images.astype(float)
+    predicted = counts.predicted.astype(float)
+    mean = weights @ (true * predicted) / images
+    squares = weights**2 @ (true * predicted * (1 - (true + predicted) / images))
+    variance = (squares + mean**2) / (images - 1)
+    return bool(weights @ counts.right <= mean + 2 * math.sqrt(max(variance, 0)) + _ROUNDING)
+
+
+def auroc_at_chance(auroc: float, class_sizes: np.ndarray) -> bool:
+    """Tell whether a macro AUROC is within two standard deviations of shuffled probabilities', or lower.
+
+    The deviation is Mann and Whitney's: exact for two classes with no ties, and an estimate for more.
+    """
+    sizes = class_sizes[class_sizes > 0].astype(float)
+    if auroc == 1 or len(sizes) < 2:
+        return False
+    variances = (sizes.sum() + 1) / (12 * sizes * (sizes.sum() - sizes))
+    return bool(auroc <= 0.5 + 2 * math.sqrt(variances.mean() / (len(sizes) - 1)))
 
 
 def wilson_interval(accuracy: float, images: int) -> Interval:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.analysis.published import PUBLISHED, PublishedStudy
+from sassy_ray.analysis.statistics import auroc_at_chance, balanced_at_chance
 from sassy_ray.analysis.trial_results import TrialResult
-from sassy_ray.metrics import ACCURACY, WORST_GROUP, Metric
+from sassy_ray.data.splits import StoredSplits
+from sassy_ray.metrics import ACCURACY, AUROC, WORST_GROUP, Metric
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.complications import BASE
@@ -28,11 +30,13 @@ class Study:
     selection: str
     results: dict[Trial, TrialResult]  # of the finished trials
     metric: Metric = ACCURACY  # that models are ranked and tested by
+    metric_reason: str = ""  # as a clause that follows "because"
     repeats: int = 0  # trials left out because an earlier run has them too
     examples: Sequence[dict[str, Any]] = ()  # the rows of examples.parquet
     can_continue: bool = True  # by its name alone, unlike a copy of the Parquet files or a URI with options
     diagnoses: Sequence[StoredDiagnosis] = ()  # of the first run's finished trials
     later_diagnoses: Sequence[StoredDiagnosis] = ()  # of the trials that the other runs add
+    splits: StoredSplits | None = None  # of the first run, if it has stored them
 
     def __post_init__(self) -> None:
         if not self.metric.higher_is_better:
@@ -51,9 +55,36 @@ class Study:
     @property
     def score_title(self) -> str:
         """That score's name, in the middle of a sentence."""
-        if self.metric == WORST_GROUP:
-            return self.metric.title
-        return f"test {self.metric.title}"
+        return "test accuracy" if self.metric == ACCURACY else self.metric.title
+
+    @property
+    def test_class_sizes(self) -> np.ndarray:
+        """The test images of each class, which all trials share. Empty until one has finished."""
+        for result in self.results.values():
+            return result.classes.images
+        return np.zeros(0, int)
+
+    @property
+    def guessing(self) -> float | None:
+        """What the best guess that ignores the images would score. None if that is not known."""
+        sizes = self.test_class_sizes
+        if self.metric.guessing is None or not sizes.any():
+            return None
+        return float(self.metric.guessing(sizes[sizes > 0]))
+
+    def is_defined(self, metric: Metric) -> bool:
+        """Tell whether every finished trial's answers on test give a score by this metric."""
+        return all(metric.column("test") in result.test_scores for result in self.results.values())
+
+    @property
+    def folds(self) -> int:
+        """The number of folds, or 0 without --folds."""
+        return self.manifest.settings.folds or 0
+
+    @property
+    def trial_noun(self) -> str:
+        """What to call one of its results, which with folds is made of a trial on each."""
+        return "cross-validation" if self.folds else "trial"
 
     @property
     def base(self) -> str:
@@ -63,11 +94,18 @@ class Study:
     @cached_property
     def has_groups(self) -> bool:
         """Whether its images have groups, from a table's columns or from a complication."""
+        return bool(self.manifest.data.group_values or self.planting_groups)
+
+    @cached_property
+    def planting_groups(self) -> set[str]:
+        """The complications whose finished trials have other groups than the data's own."""
         data = self.manifest.data
-        if data.group_values:
-            return True
         usual_groups = set(data.group_names(data.attributes))
-        return any(result.groups.keys() - usual_groups for result in self.results.values())
+        return {
+            trial.complication
+            for trial, result in self.results.items()
+            if result.groups.keys() - usual_groups
+        }
 
     @cached_property
     def knows_confounders(self) -> bool:
@@ -78,6 +116,10 @@ class Study:
     def group_word(self) -> str:
         """What to call a group, which is a class unless something splits the classes."""
         return "group" if self.has_groups or self.knows_confounders else "class"
+
+    @property
+    def group_word_plural(self) -> str:
+        return "groups" if self.group_word == "group" else "classes"
 
     @cached_property
     def has_own_code(self) -> bool:
@@ -99,6 +141,11 @@ class Study:
             if len(shared_cells) >= needed:
                 return published
         return None
+
+    @property
+    def is_users_data(self) -> bool:
+        """Whether its data is neither rendered here nor a published study's."""
+        return not self.manifest.data.rendered and not self._published_on_its_data
 
     @cached_property
     def _published_on_its_data(self) -> list[PublishedStudy]:
@@ -181,15 +228,27 @@ class Study:
         column = self.score_column
         return np.array([firsts[seed].score(column) - seconds[seed].score(column) for seed in seeds])
 
+    def is_at_chance(self, result: TrialResult) -> bool:
+        """Tell whether a trial does no better than chance, in a way that suits the study's metric.
+
+        A model that calls every image the commonest class may still order them well, which is all that AUROC
+        asks. And where classes weigh the same, one that learns only the rare ones has learned.
+        """
+        if self.metric == AUROC:
+            return auroc_at_chance(result.score(self.score_column), result.classes.images)
+        if self.metric.weighs_classes_equally:
+            return result.is_at_chance and balanced_at_chance(result.classes)
+        return result.is_at_chance
+
     def has_failed(self, cell: Cell) -> bool:
         """Tell whether half or more of a cell's finished seeds do no better than chance."""
-        at_chance = [result.is_at_chance for result in self.finished(cell).values()]
+        at_chance = [self.is_at_chance(result) for result in self.finished(cell).values()]
         return any(at_chance) and 2 * sum(at_chance) >= len(at_chance)
 
     def flag(self, cell: Cell) -> str:
         """Say what is wrong with a cell in which some trial did not learn. Empty for any other cell."""
         results = self.finished(cell).values()
-        failed = [result for result in results if result.is_at_chance]
+        failed = [result for result in results if self.is_at_chance(result)]
         if not failed:
             return ""
         flag = "collapsed" if all(result.is_collapsed for result in failed) else "no better than chance"

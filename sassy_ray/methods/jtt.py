@@ -52,7 +52,7 @@ class JTT(Method):
         return lack_of_groups(spec, "val")
 
     def told(self, spec: TrialSetup) -> str:
-        if spec.selections[0] == "best-val-worst-group":
+        if spec.judging.picks_by_groups(spec.selections[0], spec.chosen("val")):
             return "val's groups, to pick the epoch"
         return ""
 

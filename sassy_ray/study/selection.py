@@ -1,13 +1,18 @@
 """The rules that select which of a trial's epochs is kept and reported. None of them looks at test."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from sassy_ray.metrics import ACCURACY, WORST_GROUP, Metric
 
-Selection = Literal["best-val-loss", "best-val-acc", "last", "best-val-worst-group"]
+Selection = Literal["best-val-loss", "best-val-acc", "last", "best-val-worst-group", "best-val-balanced-loss"]
 SELECTIONS: tuple[str, ...] = get_args(Selection)
-DEFAULT_SELECTION: Selection = "best-val-loss"
+DEFAULT_SELECTION: Selection = "best-val-loss"  # the paper's
+BALANCED_SELECTION: Selection = "best-val-balanced-loss"  # the default on users' data
+WORST_GROUP_SELECTION: Selection = "best-val-worst-group"
+
+BALANCED_LOSS = "val_balanced_loss"  # the column of the loss that `judging.py` weighs
 
 
 class Criterion(NamedTuple):
@@ -17,26 +22,46 @@ class Criterion(NamedTuple):
     sign: int  # 1 or -1, so that a lower `sign * score` is better
 
 
-def _criterion(metric: Metric) -> Criterion:
+def criterion_of(metric: Metric) -> Criterion:
+    """Return the criterion that goes by a metric's score on validation."""
     return Criterion(metric.column("val"), -1 if metric.higher_is_better else 1)
 
 
 _CRITERIA = {
-    "best-val-loss": Criterion("val_loss", 1),
-    "best-val-acc": _criterion(ACCURACY),
-    "last": _criterion(ACCURACY),  # which picks no epoch, but a search needs a score
-    "best-val-worst-group": _criterion(WORST_GROUP),
+    DEFAULT_SELECTION: Criterion("val_loss", 1),
+    "best-val-acc": criterion_of(ACCURACY),
+    "last": criterion_of(ACCURACY),  # which picks no epoch, but a search needs a score
+    WORST_GROUP_SELECTION: criterion_of(WORST_GROUP),
+    BALANCED_SELECTION: Criterion(BALANCED_LOSS, 1),
 }
 
 
 def judged_by(selection: str) -> Criterion:
-    """Return the validation score by which a rule compares epochs, and a search its samples."""
+    """Return the validation score by which a rule compares epochs."""
     return _CRITERIA[selection]
 
 
 def selected_epoch(history: Sequence[Mapping[str, float]], selection: str) -> int:
-    """Return the epoch that a rule selects, counted from 1. A tie goes to the earliest."""
+    """Return the epoch that a rule selects, counted from 1. A tie goes to the earliest.
+
+    The worst group's score is often the same in many epochs, and is undefined if the groups are too small.
+    So under that rule the balanced loss breaks ties first, in a run that records it.
+    """
     if selection == "last":
         return len(history)
-    column, sign = judged_by(selection)
-    return 1 + min(range(len(history)), key=lambda epoch: sign * history[epoch][column])
+    criteria = [judged_by(selection)]
+    if selection == WORST_GROUP_SELECTION:
+        criteria.append(judged_by(BALANCED_SELECTION))
+
+    def standing(epoch: int) -> list[float]:
+        return [_cost(history[epoch], criterion) for criterion in criteria]
+
+    return 1 + min(range(len(history)), key=standing)
+
+
+def _cost(row: Mapping[str, float], criterion: Criterion) -> float:
+    """Return an epoch's score with the sign that makes lower better. One that it lacks is the worst."""
+    score = row.get(criterion.column)
+    if score is None or math.isnan(score):
+        return math.inf
+    return criterion.sign * score

@@ -12,7 +12,8 @@ from pydantic import BeforeValidator
 
 from sassy_ray.common.options import LARGEST, checked, option, options_of
 from sassy_ray.data.images import MAX_SIZE
-from sassy_ray.study.selection import DEFAULT_SELECTION, Selection
+from sassy_ray.metrics import ranking_metric, ranking_metrics
+from sassy_ray.study.selection import BALANCED_SELECTION, DEFAULT_SELECTION, Selection
 
 MOST_EPOCHS = 10_000
 MOST_SAMPLES = 1000  # of hyperparameters, in one search
@@ -105,7 +106,10 @@ class Settings:
     precision: Literal["float32", "tf32", "bfloat16"] = option(
         "float32", "of training and scoring (default: float32)"
     )
-    select: Selection = option(DEFAULT_SELECTION, f"the epoch to keep (default: {DEFAULT_SELECTION})")
+    select: Selection = option(
+        DEFAULT_SELECTION,
+        f"the epoch to keep (default: {BALANCED_SELECTION}, or in the paper's presets {DEFAULT_SELECTION})",
+    )
     search: int | None = option(
         None,
         "tune each row on N samples of hyperparameters, before its seeds run",
@@ -114,7 +118,14 @@ class Settings:
         le=MOST_SAMPLES,
     )
     search_each: bool = option(False, "tune under each complication, and not only the base")
-    metric: str | None = option(None, "what ranks models (default: the one that suits the data)")
+    metric: str | None = option(
+        None,
+        f"what ranks models and judges a search: {', '.join(ranking_metrics())} "
+        "(default: worst-group with groups, balanced-accuracy with unequal classes, else accuracy)",
+        metavar="NAME",
+        must_be="a metric's name",
+        min_length=1,
+    )
     folds: int | None = option(
         None,
         "test every image once, by cross-validation in K folds",
@@ -124,3 +135,7 @@ class Settings:
         le=MOST_FOLDS,
     )
     keep_leaks: bool = option(False, "keep given splits exactly, though train shares copies or subjects")
+
+    def __post_init__(self) -> None:
+        if self.metric is not None:
+            ranking_metric(self.metric)

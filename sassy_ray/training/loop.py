@@ -16,7 +16,7 @@ from sassy_ray.methods.base import Method
 from sassy_ray.metrics import Answers, measure
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.study.fitter import Examples, FitTask, Fitter
-from sassy_ray.study.selection import DEFAULT_SELECTION, selected_epoch
+from sassy_ray.study.selection import BALANCED_LOSS, BALANCED_SELECTION, DEFAULT_SELECTION, selected_epoch
 from sassy_ray.study.settings import LOWEST_RATE
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
@@ -73,6 +73,13 @@ class Trainer:
         self.scored = {split: self._all_indices(self.feeds[split]) for split in spec.splits[1:]}
         if spec.method is not None:
             self.scored["val"] = self.feeds["val"].put(spec.method.validation(self))
+        val = self.feeds["val"].chosen
+        scored = self.scored["val"].cpu().numpy()
+        self._loss_weights = spec.judging.loss_weights(val, scored)
+        # What weighs the same in the balanced loss. None if the run does not record that loss.
+        self.balanced_by = (
+            spec.judging.balanced_by(val, scored) if BALANCED_SELECTION in spec.selections else None
+        )
         self._begin(0)
 
     @property
@@ -109,6 +116,8 @@ class Trainer:
         for split, indices in self.scored.items():
             logits[split] = self.score(self.feeds[split])[indices]
             row |= self._scores(split, logits[split], indices)
+        if self.balanced_by:
+            row[BALANCED_LOSS] = self._balanced_loss(logits["val"], row["val_loss"])
 
         self.history.append(row)
         self._keep_if_selected(logits)
@@ -283,8 +292,17 @@ class Trainer:
             predictions=logits.argmax(1).numpy(),
             probabilities=logits.float().softmax(1).numpy(),
             groups=feed.groups[indices].cpu().numpy(),
+            smallest_group=self.spec.judging.smallest_group,
         )
         return {f"{split}_loss": loss, **measure(answers, split)}
+
+    def _balanced_loss(self, logits: Tensor, plain_loss: float) -> float:
+        """Return the validation loss, with groups or classes weighed as the trial's metric weighs them."""
+        if self._loss_weights is None:
+            return plain_loss
+        labels = self.feeds["val"].labels[self.scored["val"]]
+        losses = F.cross_entropy(logits.double(), labels, reduction="none").cpu().numpy()
+        return float((losses * self._loss_weights).sum())
 
     def _keep_if_selected(self, logits: dict[str, Tensor]) -> None:
         """Keep this epoch's logits for each rule that selects it, and its weights if the run's own does."""
