@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from sassy_ray.clevr.scenes.rules import Rules
-from sassy_ray.study.fitter import FitTask, Fitter
+from sassy_ray.study.fitter import TOLD_RULES, FitTask, Fitter
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,7 +24,7 @@ class GivenRules(Fitter):
         cast("LogicReasoner", reasoner).adopt(Rules.of_tables(task.rules).tables)
 
     def told(self, rules: list[dict[str, Any]]) -> str:
-        return f"the rules: {Rules.of_tables(rules)}"
+        return f"{TOLD_RULES}{Rules.of_tables(rules)}"
 
 
 class RuleSearch(Fitter):

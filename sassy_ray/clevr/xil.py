@@ -17,6 +17,7 @@ from sassy_ray.clevr.scenes.rules import ClassRule, Rules
 from sassy_ray.common.errors import unknown
 from sassy_ray.inputs.base import Batch, input_of
 from sassy_ray.methods.base import Method, TrainerView, register
+from sassy_ray.study.fitter import TOLD_RULES
 from sassy_ray.study.setup import TrialSetup
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class XIL(Method):
         if self.ignore:
             return f"that {' and '.join(self.ignored)} must not matter"
         if spec.rules:
-            return f"the rules: {Rules.of_tables(spec.rules)}"
+            return f"{TOLD_RULES}{Rules.of_tables(spec.rules)}"
         return ""
 
 

@@ -8,6 +8,7 @@ from sassy_ray.common.options import flag
 from sassy_ray.common.terminal import visible
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.searches import hyperparameters_text
+from sassy_ray.study.fitter import TOLD_RULES
 from sassy_ray.study.settings import Training
 
 DIGITS = 12  # shown of a digest or a fingerprint
@@ -102,7 +103,7 @@ def _row_factors(run: Manifest, name: str) -> Iterator[_Factor]:
             f"--search of {name}", info.is_searched, "on" if info.is_searched else "nothing to tune"
         )
     # Anything else that a row is told follows from its method and from the conditions in the grid.
-    if info.told.startswith("the rules"):
+    if info.told.startswith(TOLD_RULES):
         yield _Factor(f"what {name} is told", info.told, info.told)
     if info.backbone:
         yield _Factor(f"the backbone of {name}", info.backbone.digest, info.backbone.digest[:DIGITS])

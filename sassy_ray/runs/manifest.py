@@ -32,7 +32,7 @@ FILE = "manifest.json"
 
 
 class DamagedManifest(InputError):
-    """A stored manifest fails its checksum, or does not describe a run."""
+    """A stored manifest cannot be read, or fails its checksum."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,9 +191,14 @@ class Manifest:
             values = verified_json(content)
             if values.pop("format", None) != FORMAT:
                 raise ValueError("it is not in this format")
-            return _validator().validate_python(values)
-        except (ValueError, RecursionError, InputError) as error:
+        except (ValueError, RecursionError) as error:
             raise DamagedManifest(f"{where} is damaged") from error
+        try:
+            return _validator().validate_python(values)
+        except (ValueError, InputError) as error:  # the checksum is right, so it was written this way
+            raise InputError(
+                f"{where} has a setting or a value that this sassy-ray does not know. Upgrade sassy-ray."
+            ) from error
 
     def _scope(self, model: str, complication: str) -> tuple[str, ...]:
         return (model, complication) if self.settings.search_each else (model,)

@@ -10,6 +10,9 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import nn
 
+# Opens what a row is `told` if it is given the classes' rules. Runs that differ in those are never mixed.
+TOLD_RULES = "the rules: "
+
 
 class Examples(NamedTuple):
     """A whole split, as the reasoner takes it."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from sassy_ray.common.errors import InputError
 
-TUNABLE = ("lr", "weight_decay", "batch_size", "optimizer", "augment")  # the fields of Training
+# The fields of Training that a search may vary.
+TUNABLE = ("lr", "weight_decay", "batch_size", "optimizer", "augment")
 
 
 class Range(NamedTuple):

@@ -68,11 +68,16 @@ def test_reformatting_is_harmless_and_an_edit_is_noticed():
         read(stored)
 
 
+@pytest.mark.parametrize("version", [FORMAT - 1, None])
+def test_a_right_checksum_does_not_excuse_another_format(version):
+    with pytest.raises(DamagedManifest):
+        Manifest.from_json(json_with_checksum(json.loads(RUN.to_json()) | {"format": version}), "")
+
+
 @pytest.mark.parametrize(
     "change",
     [
-        {"format": FORMAT - 1},
-        {"format": None},
+        {"settings": {"a_later_option": None}},
         {"trials": [["mine", "noise"]]},
         {"settings": {"precision": "half"}},
         {"settings": 3},
@@ -81,9 +86,10 @@ def test_reformatting_is_harmless_and_an_edit_is_noticed():
         {"unheard_of": 1},
     ],
 )
-def test_a_right_checksum_does_not_excuse_wrong_values(change):
-    with pytest.raises(DamagedManifest):
+def test_unknown_values_under_a_right_checksum_are_a_later_releases_and_no_damage(change):
+    with pytest.raises(InputError, match="Upgrade sassy-ray") as refusal:
         Manifest.from_json(json_with_checksum(json.loads(RUN.to_json()) | change), "")
+    assert not isinstance(refusal.value, DamagedManifest)
 
 
 @pytest.mark.parametrize("content", [b"", b"3", b"[]", b"null", b"\xff", b"[" * 100_000])
