@@ -1,0 +1,110 @@
+"""Finds near copies: one picture in another format, size or compression, or slightly shifted or cropped.
+
+Comparing every pair would take too long. So a rough descriptor first finds the few images that are most like
+each one, and `same_picture.py` then looks closely at those.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.cluster.hierarchy import DisjointSet
+
+from sassy_ray.common import terminal
+from sassy_ray.data import same_picture
+from sassy_ray.data.neighbours import nearest_neighbours
+from sassy_ray.data.same_picture import SIDE as SIDE
+from sassy_ray.data.same_picture import blur, gray
+
+VERSION = 1  # raise it whenever other images would be joined, so that no clusters are taken from the cache
+NEIGHBOURS = 3  # of each image, by each descriptor. More copies than that are joined through each other.
+UNLIKE = 0.5  # the cosine between two images' descriptors, below which they are not compared
+AT_ONCE = 256  # images or pairs
+FREQUENCIES = 12  # the most waves across an image that its spectrum tells of
+
+
+def find_copies(thumbnails: np.ndarray) -> np.ndarray:
+    """Return for each image the lowest index in its cluster of near copies.
+
+    `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3), and may be mapped from a file.
+    """
+    clusters = DisjointSet(range(len(thumbnails)))
+    distinct = _join_identical(thumbnails, clusters)
+    pairs = _candidate_pairs(thumbnails, distinct)
+    with terminal.progress("Looking for near copies", len(pairs)) as advance:
+        for batch in _batches(pairs):
+            _join_matching(thumbnails, batch, clusters)
+            advance(len(batch))
+
+    lowest = np.empty(len(thumbnails), np.int64)
+    for members in clusters.subsets():
+        lowest[list(members)] = min(members)
+    return lowest
+
+
+def _join_identical(thumbnails: np.ndarray, clusters: DisjointSet) -> np.ndarray:
+    """Join the thumbnails that are equal, and return the index of one of each kind."""
+    first_with: dict[bytes, int] = {}
+    for index, thumbnail in enumerate(thumbnails):
+        first = first_with.setdefault(hashlib.sha256(thumbnail.tobytes()).digest(), index)
+        clusters.merge(first, index)
+    return np.array(list(first_with.values()), np.int64)
+
+
+def _candidate_pairs(thumbnails: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Pair each of these images with those most like it. Return the distinct pairs, as (pairs, 2)."""
+    pairs = [np.empty((0, 2), np.int64)]
+    if len(indices) < 2:
+        return pairs[0]
+    for describe in (_layout, _spectrum):
+        neighbours, cosines = nearest_neighbours(_descriptors(describe, thumbnails, indices), NEIGHBOURS)
+        rows, ranks = np.nonzero(cosines >= UNLIKE)
+        pairs.append(np.stack([indices[rows], indices[neighbours[rows, ranks]]], axis=1))
+    return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
+
+
+def _descriptors(
+    describe: Callable[[np.ndarray], np.ndarray], thumbnails: np.ndarray, indices: np.ndarray
+) -> np.ndarray:
+    """Return a unit vector for each of these images."""
+    vectors = np.concatenate([describe(thumbnails[batch]) for batch in _batches(indices)])
+    vectors -= vectors.mean(axis=1, keepdims=True)
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
+
+
+def _layout(thumbnails: np.ndarray) -> np.ndarray:
+    """Describe where an image is light and dark. This outlasts a crop, and fades with a shift."""
+    levels = gray(thumbnails)
+    patches = blur(levels, 3) - blur(levels, 10)
+    return patches[:, 2::5, 2::5].reshape(len(thumbnails), -1)
+
+
+def _spectrum(thumbnails: np.ndarray) -> np.ndarray:
+    """Describe how strong each wave is in an image. This outlasts a shift, and fades with a crop."""
+    levels = gray(thumbnails)
+    window = np.hanning(SIDE).astype(np.float32) ** 0.5
+    waves = fft.rfft2((levels - blur(levels, 4)) * np.outer(window, window))
+    down = np.arange(-FREQUENCIES, FREQUENCIES + 1)
+    strengths = np.sqrt(np.abs(waves[:, down, : FREQUENCIES + 1]))
+    # All images have much the same slope of strengths, and differ in the peaks upon it.
+    slope = ndimage.uniform_filter(strengths, (1, 5, 5), mode="nearest")
+    return (strengths / (slope + 1e-3)).reshape(len(thumbnails), -1)
+
+
+def _join_matching(thumbnails: np.ndarray, pairs: np.ndarray, clusters: DisjointSet) -> None:
+    """Join each of these pairs that shows one picture."""
+    firsts = thumbnails[pairs[:, 0]]
+    seconds = thumbnails[pairs[:, 1]]
+    shifts, correlations = same_picture.best_shifts(same_picture.detail(firsts), same_picture.detail(seconds))
+    for row in np.flatnonzero(correlations >= same_picture.WORTH_ALIGNING):
+        first, second = pairs[row].tolist()
+        if clusters.connected(first, second):
+            continue
+        if same_picture.compare(firsts[row], seconds[row], shifts[row]).is_same_picture:
+            clusters.merge(first, second)
+
+
+def _batches(array: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(array), AT_ONCE):
+        yield array[start : start + AT_ONCE]
