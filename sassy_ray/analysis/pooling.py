@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 
+from sassy_ray.analysis.metric_choice import with_metric
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import pooled_trials, read_trial_results
-from sassy_ray.metrics import WORST_GROUP
 from sassy_ray.runs.comparison import differences
 from sassy_ray.runs.diagnoses import read_diagnoses
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.opening import open_run
+from sassy_ray.runs.splits import read_splits
 from sassy_ray.runs.tables import read_table
 from sassy_ray.study.trial import Trial
 
@@ -31,12 +32,7 @@ def studies_of(runs: Iterable[Location], selection: str | None = None) -> list[S
                 break
         else:
             studies.append(new)
-    return [_with_default_metric(study) for study in studies]
-
-
-def _with_default_metric(study: Study) -> Study:
-    """Rank a study by its worst group if it has groups, and by accuracy otherwise."""
-    return replace(study, metric=WORST_GROUP) if study.has_groups else study
+    return [with_metric(study) for study in studies]
 
 
 def _read_study(location: Location, selection: str | None) -> Study:
@@ -53,6 +49,7 @@ def _read_study(location: Location, selection: str | None) -> Study:
         examples=read_table(storage, "examples").to_pylist(),
         can_continue=storage.is_named_whole and storage.read(FILE) is not None,
         diagnoses=diagnoses,
+        splits=read_splits(storage),
     )
 
 

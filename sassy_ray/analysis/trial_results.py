@@ -13,9 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sassy_ray.analysis.statistics import at_chance
+from sassy_ray.analysis.tally import GroupScore, measured_scores
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import one_line
-from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Answers, group_counts, measure
+from sassy_ray.metrics import (
+    ACCURACY,
+    METRICS,
+    WORST_GROUP,
+    Answers,
+    ClassCounts,
+    class_counts,
+    group_counts,
+    measure,
+)
 from sassy_ray.runs.gathering import gather
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import answers_of
@@ -32,13 +42,6 @@ BROKEN = 1  # and for those in which it is broken
 MOST_CONFUSED = 20  # classes; a larger confusion matrix cannot be read
 
 History = dict[str, np.ndarray]  # by column, a score for each epoch. NaN where a trial did not record it.
-
-
-class GroupScore(NamedTuple):
-    """How a trial did on one group of test images."""
-
-    accuracy: float
-    images: int
 
 
 class ConfounderCounts(NamedTuple):
@@ -69,12 +72,14 @@ class TrialResult:
     epoch: int  # the selected one, from 1
     test_scores: dict[str, float]  # by column, of every metric that the stored answers allow
     groups: dict[str, GroupScore] = field(default_factory=dict)  # by name
+    measured: dict[str, GroupScore] = field(default_factory=dict)  # the groups that can be the worst
+    classes: ClassCounts = field(default_factory=ClassCounts)
     by_confounder: ConfounderCounts = field(default_factory=ConfounderCounts)
     # (true class, predicted class). Empty past MOST_CONFUSED classes.
     confusion: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
     train_images: int = 0
     is_collapsed: bool = False  # it gives all test images one class
-    is_at_chance: bool = False
+    is_at_chance: bool = False  # by its number of right answers. `Study.is_at_chance` minds the metric.
     folds: Sequence[Course] = ()  # empty without --folds
 
     @property
@@ -168,6 +173,7 @@ class _Scorer:
             "split",
             "label",
             "prediction",
+            "confidence",
             "confounder_holds",
             "group",
         ]
@@ -223,6 +229,8 @@ class _Scorer:
             epoch=0,
             test_scores=measure(answers, "test"),
             groups=groups,
+            measured=measured_scores(answers, self._group_names, self._data),
+            classes=class_counts(answers),
             by_confounder=_confounder_counts(answers, rows["confounder_holds"], self._data.classes),
             confusion=_confusion(answers, self._data.classes),
             is_collapsed=bool(np.ptp(answers.predictions) == 0),

@@ -9,6 +9,7 @@ from sassy_ray.common.terminal import visible
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.searches import hyperparameters_text
 from sassy_ray.study.fitter import TOLD_RULES
+from sassy_ray.study.selection import WORST_GROUP_SELECTION
 from sassy_ray.study.settings import Training
 
 DIGITS = 12  # shown of a digest or a fingerprint
@@ -77,6 +78,9 @@ def _factors(run: Manifest) -> Iterator[_Factor]:
     yield from _data_and_weights(run)
     for name, value in asdict(run.settings).items():
         yield _Factor(flag(name), value, _in_words(value))
+    if run.settings.select == WORST_GROUP_SELECTION:
+        smallest = run.judging.smallest_group
+        yield _Factor("the smallest group that picks an epoch", smallest, str(smallest))
     for scope, search in run.searches_by_scope.items():
         chosen = search.hyperparameters
         yield _Factor(f"the settings chosen for {'/'.join(scope)}", chosen, hyperparameters_text(chosen))

@@ -23,6 +23,7 @@ from sassy_ray.runs.checksums import json_with_checksum, verified_json
 from sassy_ray.runs.launches import Launch
 from sassy_ray.runs.searches import SearchResult
 from sassy_ray.study.complications import BASE, NONE, Identity, identity_of, parse
+from sassy_ray.study.judging import Judging
 from sassy_ray.study.selection import SELECTIONS
 from sassy_ray.study.settings import Settings, Training
 from sassy_ray.study.trial import Trial
@@ -103,6 +104,7 @@ class Manifest:
     trials: list[Trial]  # every trial that any sweep on this run has planned
     # The rules of selection that trials keep their answers under, the run's own first. By default, all.
     selections: tuple[str, ...] = SELECTIONS
+    judging: Judging = field(default_factory=Judging)
     launches: list[Launch] = field(default_factory=list)
     searches: list[SearchResult] = field(default_factory=list)  # those that have ended
 

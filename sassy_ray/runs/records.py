@@ -33,7 +33,7 @@ READERS = 8  # threads that read records
 class Record:
     """All that a finished trial measured."""
 
-    facts: dict[str, Any]  # train_images, device, threads, node
+    facts: dict[str, Any]  # train_images, device, threads, node, metric, balanced_by
     history: list[dict[str, float]]  # a row for each epoch
     predictions: pa.Table  # with the columns of `TRIAL_PREDICTIONS`
     checksums: dict[str, str] = field(default_factory=dict)  # of the trial's other files, by name

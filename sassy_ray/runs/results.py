@@ -1,6 +1,6 @@
 """Turns a finished trial's record into its rows of the run's tables, and stored predictions into answers."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,13 @@ def answers_of(predictions: pa.Table) -> Answers:
     Pass one trial's rows of one split, under one rule of selection. Groups are numbered in the order in which
     they first appear. The answers have no probabilities if that column is absent or null.
     """
+    has_confidences = "confidence" in predictions.column_names
     return Answers(
         labels=predictions["label"].to_numpy().astype(np.int64),
         predictions=predictions["prediction"].to_numpy().astype(np.int64),
         probabilities=_probabilities(predictions),
         groups=_groups(predictions),
+        confidences=predictions["confidence"].to_numpy() if has_confidences else None,
     )
 
 
@@ -49,7 +51,7 @@ def result_row(manifest: Manifest, trial: Trial, record: Record) -> dict[str, An
     return {
         **trial._asdict(),
         **record.history[epoch - 1],  # its learning rate and its seconds are replaced below
-        **_unrecorded_scores(record, selection, epoch),
+        **_unrecorded_scores(manifest, record, epoch),
         "selection": selection,
         "selected_epoch": epoch,
         "parameters": model.parameters,
@@ -85,8 +87,9 @@ def prediction_rows(trial: Trial, record: Record) -> pa.Table:
     return pa.table(columns, schema=PREDICTIONS)
 
 
-def _unrecorded_scores(record: Record, selection: str, epoch: int) -> dict[str, float | None]:
+def _unrecorded_scores(manifest: Manifest, record: Record, epoch: int) -> dict[str, float | None]:
     """Score the selected epoch's stored answers by each metric that the history lacks."""
+    selection = manifest.settings.select
     recorded = record.history[epoch - 1]
     scores: dict[str, float | None] = {}
     for split in SPLITS[1:]:  # a record holds no answers on train
@@ -95,7 +98,7 @@ def _unrecorded_scores(record: Record, selection: str, epoch: int) -> dict[str, 
             continue
         rows = record.predictions.filter((pc.field("selection") == selection) & (pc.field("split") == split))
         if len(rows):
-            answers = answers_of(rows)
+            answers = replace(answers_of(rows), smallest_group=manifest.judging.smallest_group)
             scores |= {metric.column(split): metric(answers) for metric in lacking}
     return scores
 

@@ -204,6 +204,11 @@ def _refuse_differences(
         advice = (
             "Undo the change or choose another --out. If it can change no result, pass --accept-changed-code."
         )
+    elif all(line.startswith("--metric:") for line in found):
+        advice = (
+            "Leave --metric out, or choose another --out. To rank the run's trials by another metric, "
+            "pass it to `sassy report`."
+        )
     else:
         advice = "Use the run's settings, or choose another --out."
     usual_out = os.environ.get("SASSY_OUT")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from sassy_ray.common.options import options_of
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.metrics import METRICS
+from sassy_ray.study.selection import BALANCED_LOSS
 from sassy_ray.study.settings import Training
 
 _TEXT = pa.string()
@@ -25,6 +26,7 @@ _MAIN_SCORES = dict.fromkeys(
     ["train_acc", "val_acc", "test_acc", "train_loss", "val_loss", "test_loss"], _FLOAT
 )
 _WORST_GROUP_SCORES = dict.fromkeys(["val_worst_group_acc", "test_worst_group_acc"], _FLOAT)
+_JUDGING = {"metric": _TEXT, "balanced_by": _TEXT}  # null for a trial that did not record them
 
 # A row for each finished trial, at its selected epoch.
 _RESULTS = pa.schema(
@@ -116,13 +118,13 @@ REQUIRED = {
 def score_columns() -> list[str]:
     """Name the column of the loss, and of every metric, on every split."""
     of_metrics = [metric.column(split) for metric in METRICS.values() for split in SPLITS]
-    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, *of_metrics]))
+    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, *of_metrics, BALANCED_LOSS]))
 
 
 def results_schema() -> pa.Schema:
     """Return all the columns of `results.parquet`."""
     hyperparameters = {name: _column_type(field.annotation) for name, field in options_of(Training).items()}
-    return _extended(_RESULTS, dict.fromkeys(score_columns(), _FLOAT) | hyperparameters)
+    return _extended(_RESULTS, dict.fromkeys(score_columns(), _FLOAT) | hyperparameters | _JUDGING)
 
 
 def epochs_schema() -> pa.Schema:

@@ -11,7 +11,8 @@ from sassy_ray.models import imagenet
 from sassy_ray.models.weights import BACKBONE, Weights
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
-from sassy_ray.study.selection import SELECTIONS
+from sassy_ray.study.judging import Judging
+from sassy_ray.study.selection import SELECTIONS, Criterion
 from sassy_ray.study.settings import Settings, Training
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
@@ -34,6 +35,7 @@ class TrialSetup:
     edits: str  # a cache key for what the condition does to images under this seed
     draws: int  # how many times a perception with random noise looks at each training image
     selections: tuple[str, ...] = SELECTIONS  # the rules that it keeps answers under, the run's own first
+    judging: Judging = field(default_factory=Judging)
     rules: list[dict[str, Any]] = field(default_factory=list)  # the classes' known rules, as in a rule file
     splits: tuple[str, ...] = SPLITS  # a search's samples are not given test
     prepared_on_gpu: bool = False  # a GPU rounds differently, so the cache keeps its results apart
@@ -45,6 +47,11 @@ class TrialSetup:
     def backbone(self) -> Weights | None:
         """The weights of its timm model or its frozen module, if it has one."""
         return self.weights.get(BACKBONE)
+
+    @property
+    def search_criterion(self) -> Criterion:
+        """The validation score by which a search compares its samples."""
+        return self.judging.search_criterion(self.selections[0], self.chosen("val"))
 
     def chosen(self, split: str) -> TrainingSet:
         """Return a split as the trial gets it, after the complication."""

@@ -22,7 +22,6 @@ from sassy_ray.runs.checksums import read_json, write_json
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.searches import FOLDER, Sample, SearchResult
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.selection import judged_by
 from sassy_ray.study.spaces import TUNABLE, Range, Space, span
 from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.tasks import SampleRound, Task
@@ -58,7 +57,7 @@ class HalvingSearch:
         self.rounds = rounds(spec.settings.search, spec.training.epochs)  # (samples, epochs) for each
         self._total = spec.settings.search
         self._searcher = searcher
-        self._criterion = judged_by(spec.settings.select)
+        self._criterion = spec.search_criterion
         self._domains = {name: _as_domain(each) for name, each in space.items()}
         self._spans = {name: span(name, each) for name, each in space.items()}
         self._scores: list[list[Score]] = []  # of each sample, in each round that it has reached

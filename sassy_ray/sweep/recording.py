@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import phase, warn
+from sassy_ray.config.presets import PRESETS
 from sassy_ray.config.request import Request
 from sassy_ray.config.rows import Row
 from sassy_ray.data.dataset import Dataset
@@ -12,6 +13,7 @@ from sassy_ray.models.weights import PRETRAINED, Weights
 from sassy_ray.runs.launches import launch, warn_of_changes
 from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo, PartInfo
 from sassy_ray.study.complications import Condition
+from sassy_ray.study.judging import judging_of
 from sassy_ray.study.spaces import span
 from sassy_ray.usercode.definitions import complication_code, method_code, model_code, reach
 
@@ -85,6 +87,11 @@ def manifest_of(
         info = _row_info(row, networks[row.name], fingerprints)
         models[row.name] = replace(info, is_searched=_is_searched(row, earlier))
 
+    if earlier:
+        judging = earlier.judging
+    else:
+        judging = judging_of(request.settings, dataset, PRESETS[preset.name].settings.select)
+
     return Manifest(
         preset=preset.name,
         settings=request.settings,
@@ -97,6 +104,7 @@ def manifest_of(
         models=models,
         complications=fingerprints.complications,
         trials=request.trials,
+        judging=judging,
     )
 
 

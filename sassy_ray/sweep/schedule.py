@@ -6,7 +6,7 @@ from functools import partial
 
 from sassy_ray.common.terminal import say
 from sassy_ray.config.request import Request
-from sassy_ray.metrics import ACCURACY, WORST_GROUP
+from sassy_ray.metrics import ACCURACY, METRICS
 from sassy_ray.runs import searches as search_files
 from sassy_ray.runs.gathering import write_manifest
 from sassy_ray.runs.records import FAILURE, trial_file
@@ -126,8 +126,9 @@ class SweepSchedule:
 
     def _scores_text(self, scores: dict[str, float]) -> str:
         text = f"val {scores[ACCURACY.column('val')]:.3f}, test {scores[ACCURACY.column('test')]:.3f}"
-        if self.manifest.data.group_values:
-            text += f", worst group {scores[WORST_GROUP.column('test')]:.3f}"
+        metric = METRICS.get(self.manifest.judging.metric, ACCURACY)
+        if metric != ACCURACY and metric.column("test") in scores:
+            text += f", {metric.title} {scores[metric.column('test')]:.3f}"
         return text
 
     def _fail(self, trial: Trial, failure: Failure, display: Display) -> None:

@@ -17,7 +17,8 @@ from sassy_ray.runs.checksums import checksum, read_json, write_json
 from sassy_ray.runs.records import CURVES, LAST, WEIGHTS, Record, trial_file
 from sassy_ray.runs.searches import SCORE
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.selection import judged_by, selected_epoch
+from sassy_ray.study.judging import search_score
+from sassy_ray.study.selection import selected_epoch
 from sassy_ray.training import checkpoints
 from sassy_ray.training.curves import sample_curves, trial_curves
 from sassy_ray.training.device import device_name
@@ -115,11 +116,15 @@ class TrialJob(Job):
         checksums[WEIGHTS] = self._store_tensors(WEIGHTS, trainer.selected_weights())
         checksums[CURVES] = self.curves.checksum
 
+        judging = trainer.spec.judging
+        val = trainer.feeds["val"].chosen
         facts = {
             "train_images": len(trainer.feeds["train"]),
             "device": device_name(trainer.device),
             "threads": torch.get_num_threads(),
             "node": socket.gethostname(),
+            "metric": judging.metric_for(val).name if judging.metric else None,
+            "balanced_by": trainer.balanced_by,
         }
         record = Record(facts, trainer.history, predictions_of(trainer), checksums)
         records.write_record(self.storage, self.trial, record)
@@ -172,7 +177,8 @@ class SampleJob(Job):
         if trainer.finished:
             selection = trainer.spec.selections[0]
             selected = trainer.history[selected_epoch(trainer.history, selection) - 1]
-            self._store_result(SampleScore(selected[judged_by(selection).column], trainer.epochs_done))
+            score = search_score(selected, trainer.spec.search_criterion)
+            self._store_result(SampleScore(score, trainer.epochs_done))
         return trainer.finished
 
     def _store_result(self, result: SampleScore) -> None:

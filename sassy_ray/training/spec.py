@@ -63,6 +63,7 @@ def spec_of(
         edits=_edits_key(manifest, trial, condition),
         draws=model_input.draws(architecture, manifest.training),
         selections=tuple(manifest.selections),
+        judging=manifest.judging,
         rules=manifest.known_rules,
         features=tuple(info.features),
         backbone_key=digest(architecture.timm or info.code, backbone_digest),

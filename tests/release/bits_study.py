@@ -1,6 +1,7 @@
 """Small studies that between them use every built-in model, method and offline complication.
 
-Both the release and the working tree run this script, so it uses only what both have.
+Both the release and the working tree run this script, so it uses only what both have. Where a default has
+changed since, the options name the release's.
 
     python bits_study.py INPUTS OUT [STUDY ...]
 """
@@ -16,6 +17,8 @@ from torch.nn import functional as F
 import sassy_ray
 from sassy_ray import Architecture, Complication, Grid, Method, SetTransformer
 from sassy_ray.cluster.connection import connected
+
+IS_TODAYS = Path(sassy_ray.__file__).parent.joinpath("runs/migrations").is_dir()
 
 METHODS = ["erm", "reweight", "group_dro", "dfr", "jtt", "logit_adjust", "gce"]  # xil needs object tables
 
@@ -71,18 +74,29 @@ GRIDS = {
     "methods": Grid([small, frozen], ["symmetric"], seeds=[1], methods=[*METHODS, Smoothing()]),
     "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut"], seeds=[2]),
     "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "dfr"]),
+    # The release begins these two, under defaults that have changed since, and the working tree continues them.
+    "class_folders": Grid([frozen], ["none"], seeds=[0, 1]),
+    "made_splits": Grid([frozen], ["none"], seeds=[0, 1]),
 }
 
 
 def options(inputs):
     """Return each study's options. `inputs` has a table of photos, and weights for ResNet18."""
     table = {"data": inputs / "photos/labels.csv", "group": ["place"], "epochs": 4, "batch_size": 8}
+    made_splits = table | {"data": inputs / "photos/unsplit.csv", "select": "best-val-worst-group"}
+    table["select"] = "best-val-loss"
+    search = {"search": 4, "select": "best-val-acc"}
+    if IS_TODAYS:
+        table["keep_leaks"] = True
+        search["metric"] = "accuracy"  # in the release, the rule of selection judged a search
     return {
         "smoke": {"preset": "smoke"},
         "scenes": {"preset": "smoke", "imagenet_weights": inputs / "resnet.pth", "batch_size": 8},
         "methods": table | {"lr": 0.01},
         "complications": table | {"patience": 2, "weight_decay": 0.01, "select": "best-val-acc"},
-        "search": table | {"search": 4, "select": "best-val-worst-group"},
+        "search": table | search,
+        "class_folders": {"data": inputs / "photos/images", "repair": True},
+        "made_splits": made_splits | {"repair": True},
     }
 
 

@@ -44,6 +44,8 @@ class Format2To3(Step):
             "keep_leaks": True,
         }
         run["trials"] = [[*trial, None] for trial in run["trials"]]
+        # Groups of any size picked epochs, and the rule of selection judged searches.
+        run["judging"] = {"metric": "", "reason": "", "smallest_group": 1, "metric_judges_searches": False}
         run["selections"] = _kept_selections(run)
         run["default_models"], run["default_complications"] = _presets_grid(run)
         weights = {option: run.pop(option) for option in WEIGHTS_OPTIONS}
