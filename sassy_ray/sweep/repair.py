@@ -5,7 +5,7 @@ import pyarrow as pa
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import count, phase, warn
 from sassy_ray.config.request import Request
-from sassy_ray.data.splits import stored_splits
+from sassy_ray.data.stored_splits import stored_splits
 from sassy_ray.runs import backbones, stored_code
 from sassy_ray.runs.health import NO_FOLDER, REPAIR, Health, examine
 from sassy_ray.runs.manifest import Manifest

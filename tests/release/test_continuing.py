@@ -19,6 +19,7 @@ from sassy_ray.config.presets import PRESETS
 from sassy_ray.data import splits
 from sassy_ray.data.listing import ListedRows
 from sassy_ray.data.preparation import identify
+from sassy_ray.data.stored_splits import stored_splits
 from sassy_ray.runs.migrations.old_data import split_as_format_2
 from sassy_ray.runs.migrations.upgrade import ORIGINAL
 from sassy_ray.runs.opening import open_run
@@ -205,12 +206,13 @@ def test_data_that_only_an_earlier_releases_cache_holds_is_recovered(stored, emp
 
     shutil.copytree(data.with_name("cache"), empty_cache, dirs_exist_ok=True)
     recovered = plan_of(grid, **options).spec.dataset
-    stored_splits = splits.stored_splits(recovered)
+    then = stored_splits(recovered)
     pixels = recovered.images("test", 8)[:]
 
     shutil.rmtree(empty_cache)
     prepared = plan_of(grid, data=data, **options).spec.dataset
-    assert stored_splits == splits.stored_splits(prepared)
+    now = stored_splits(prepared)
+    assert (now.names, now.source_splits, now.splits) == (then.names, then.source_splits, then.splits)
     assert (pixels == prepared.images("test", 8)[:]).all()
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sassy_ray.data.splits import StoredSplits
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.runs import parquet
 from sassy_ray.runs import storage as storage_module
 from sassy_ray.runs.checksums import read_json, write_json
@@ -85,7 +85,14 @@ def test_json_survives_reformatting_but_not_an_edit(tmp_path):
 def test_splits_come_back_as_they_were_stored(tmp_path):
     storage = Storage(tmp_path)
     assert read_splits(storage) is None
-    splits = StoredSplits(["a.png", "é.png", "a.png"], ["train", "train", "test"], ["train", "val", "test"])
+    splits = StoredSplits(
+        names=["a.png", "é.png", "a.png"],
+        source_splits=["train", "train", "test"],
+        splits=["train", "val", "test"],
+        subjects=["p", "", "p"],
+        units=[0, 1, 0],
+        reasons=["", "", ""],
+    )
     write_splits(storage, splits)
     assert read_splits(storage) == splits
     storage.write("splits.parquet", storage.read("splits.parquet")[1:])
