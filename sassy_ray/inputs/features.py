@@ -1,7 +1,7 @@
 """A frozen backbone's features as the input. They are computed before the trials, which only read them.
 
 The features of unedited images are cached in the order of the image store, so they serve any labels and any
-splits or folds of the same images. Those of edited images belong to one dataset or fold, complication and seed.
+splits or folds of the same images. Those of edited images belong to one fold, complication and seed.
 """
 
 from __future__ import annotations

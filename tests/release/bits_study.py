@@ -74,7 +74,7 @@ GRIDS = {
     "methods": Grid([small, frozen], ["symmetric"], seeds=[1], methods=[*METHODS, Smoothing()]),
     "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut"], seeds=[2]),
     "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "dfr"]),
-    # The release begins these two, under defaults that have changed since, and the working tree continues them.
+    # The release begins these two, under defaults that have changed since. The working tree continues them.
     "class_folders": Grid([frozen], ["none"], seeds=[0, 1]),
     "made_splits": Grid([frozen], ["none"], seeds=[0, 1]),
 }
