@@ -24,7 +24,8 @@ from sassy_ray.common.options import options_of
 from sassy_ray.config.options import GROUPS, Options
 from sassy_ray.config.request import resolve
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.selection import judged_by, selected_epoch
+from sassy_ray.study.judging import search_score
+from sassy_ray.study.selection import selected_epoch
 from sassy_ray.sweep import driver
 from sassy_ray.sweep.halving import HalvingSearch
 from sassy_ray.sweep.planning import SweepPlan, make_plan
@@ -44,7 +45,7 @@ def score(spec: TrialSpec) -> float | None:
     except Diverged:
         return None
     epoch = selected_epoch(trainer.history, spec.settings.select)
-    return trainer.history[epoch - 1][judged_by(spec.settings.select).column]
+    return search_score(trainer.history[epoch - 1], spec.search_criterion)
 
 
 def sample_spec(search: HalvingSearch, sample: int, round_: int) -> TrialSpec:
@@ -78,7 +79,7 @@ def compare(search: HalvingSearch, plan: SweepPlan) -> str:
     for sample in range(len(search.samples)):
         if (full_score := score(sample_spec(search, sample, LAST_ROUND))) is not None:
             full_scores[sample] = full_score
-    criterion = judged_by(search.spec.settings.select)
+    criterion = search.spec.search_criterion
     best = min(full_scores, key=lambda sample: criterion.sign * full_scores[sample])
 
     winners_scores = grid_scores(search, winner, plan)

@@ -10,6 +10,7 @@ from sassy_ray.analysis.statistics import FEWEST_SEEDS, MOST_SEEDS
 from sassy_ray.analysis.study import Study
 from sassy_ray.common.terminal import count
 from sassy_ray.methods.base import PLAIN
+from sassy_ray.study.trial import Trial
 
 
 class Advice(NamedTuple):
@@ -33,7 +34,7 @@ def more_seeds(study: Study, needed: int | None, finished: Sequence[int]) -> Adv
 
     seeds = _choose_seeds(study, finished, needed)
     grid = itertools.product(study.models, study.complications, seeds)
-    added = sum(trial not in study.results for trial in grid)
+    added = sum(Trial(*cell) not in study.results for cell in grid) * (study.folds or 1)
     text += f" ({count(added, 'more trial')})."
     seed_words = _option("--seeds", [str(seed) for seed in seeds])
     if study.has_own_code or not study.can_continue:

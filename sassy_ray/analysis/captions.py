@@ -1,8 +1,9 @@
-"""Says in words what made a study's numbers: its data, weights, protocol and selection rule."""
+"""Says in words what made a study's numbers: its data, weights, protocol, selection rule and metric."""
 
 from collections import defaultdict
 from dataclasses import asdict
 
+from sassy_ray.analysis.judging_notes import SELECTED_EPOCHS, guessing_sentence, metric_text, selection_text
 from sassy_ray.analysis.published import PUBLISHED
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import in_words, listed, seeds_text, sentence_case, spaced
@@ -10,15 +11,9 @@ from sassy_ray.common.terminal import count
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.models.weights import PRETRAINED, Weights
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.study.selection import DEFAULT_SELECTION
+from sassy_ray.study.selection import BALANCED_SELECTION, DEFAULT_SELECTION
 from sassy_ray.study.settings import OPTIMIZERS, Settings, Training
 
-SELECTED_EPOCHS = {
-    "best-val-loss": "the epoch of lowest validation loss",
-    "best-val-acc": "the epoch of highest validation accuracy",
-    "last": "the last epoch",
-    "best-val-worst-group": "the epoch of highest worst-group accuracy on validation",
-}
 # What captions call a hyperparameter, where that is not its own name.
 _HYPERPARAMETER_TITLES = {
     "lr": "rate",
@@ -27,16 +22,19 @@ _HYPERPARAMETER_TITLES = {
     "augment": "augmentation",
 }
 _ALWAYS_STATED = ("epochs", "lr", "schedule", "batch_size", "image_size")  # even at their defaults
-_SETTINGS_WITH_OWN_WORDS = ("precision", "select", "search", "search_each")
+_SETTINGS_WITH_OWN_WORDS = ("precision", "select", "search", "search_each", "metric", "folds", "keep_leaks")
 
 
 def provenance(study: Study) -> str:
-    """Describe a study's data, weights, protocol and selection rule, for a caption."""
+    """Describe a study's data, weights, protocol, selection rule and metric, for a caption."""
     sentences = [
         f"Data: {_data_text(study)}.",
+        _splits_text(study),
         f"Weights: {_weights_text(study)}.",
         f"Protocol: {_protocol_text(study)}.",
-        f"Selection: {SELECTED_EPOCHS[study.selection]} ({study.selection}).",
+        f"Selection: {selection_text(study)}",
+        f"Metric: {metric_text(study)}.",
+        guessing_sentence(study),
     ]
     if len(study.runs) > 1:
         sentences.append(f"Pooled from {listed(study.runs)}.")
@@ -46,19 +44,24 @@ def provenance(study: Study) -> str:
         sentences.append(
             "The study's own code changed between sweeps, in a way that its author declared harmless."
         )
-    return " ".join(sentences)
+    return spaced(*sentences)
 
 
 def figure_caption(study: Study, opening: str) -> str:
     """Follow a figure's own sentence with what it was scored on, so that the figure can stand alone."""
     data = study.manifest.data
-    scored = f"Scored on {count(data.counts['test'], 'test image')} of {data.name}"
+    scored = f"Scored on {count(data.tested, 'test image')} of {data.name}"
     if data.rendered:
         scored += " (rendered)"
-    if study.selection != DEFAULT_SELECTION:
+    if study.folds:
+        scored += f", by {study.folds}-fold cross-validation"
+    if study.selection not in (DEFAULT_SELECTION, BALANCED_SELECTION):
         scored += f" at {SELECTED_EPOCHS[study.selection]}"
-    unfinished = f"{count(len(study.missing), 'trial')} unfinished." if study.missing else ""
-    return spaced(opening, f"{scored}.", training_differences(study), unfinished)
+    unfinished = f"{count(len(study.missing), study.trial_noun)} unfinished." if study.missing else ""
+    leaks = "The splits leak." if data.leaks else ""
+    return spaced(
+        opening, f"{scored}.", guessing_sentence(study), leaks, training_differences(study), unfinished
+    )
 
 
 def training_differences(study: Study) -> str:
@@ -85,7 +88,8 @@ def planned_seeds(study: Study) -> str:
 def search_size(study: Study) -> str:
     """Say how many samples a study's searches took, and for what."""
     settings = study.manifest.settings
-    return f"{settings.search} samples for each {'cell' if settings.search_each else 'row'}"
+    text = f"{settings.search} samples for each {'cell' if settings.search_each else 'row'}"
+    return f"{text} in each fold" if study.folds else text
 
 
 def split_sizes(counts: dict[str, int]) -> str:
@@ -118,12 +122,28 @@ def weights_used(study: Study) -> dict[str, Weights]:
 
 def _data_text(study: Study) -> str:
     data = study.manifest.data
-    facts = [f"{data.classes} classes", f"{split_sizes(data.counts)} train / val / test images"]
+    sizes = f"{split_sizes(data.counts)} train / val / test images"
+    facts = [f"{data.classes} classes", f"{sizes} in the first fold" if study.folds else sizes]
     if data.rendered:
         facts.insert(0, "rendered scenes")
     if data.columns:
         facts.append(str(data.columns))
     return f"{data.name} ({', '.join(facts)})"
+
+
+def _splits_text(study: Study) -> str:
+    """Say that a study is cross-validated, or that it keeps splits that leak. Empty for any other."""
+    data = study.manifest.data
+    if study.folds:
+        return (
+            f"By {study.folds}-fold cross-validation, each of {data.tested:,} images is tested once. "
+            "A seed is scored on all of them together. Train and val scores are means over the folds."
+        )
+    if study.manifest.settings.keep_leaks and data.leaks:
+        return "Its splits are kept exactly, though they leak (--keep-leaks)."
+    if study.manifest.settings.keep_leaks and data.leaks == "" and study.is_users_data:
+        return "Its splits are kept exactly (--keep-leaks), and no leak was found in them."
+    return ""
 
 
 def _weights_text(study: Study) -> str:

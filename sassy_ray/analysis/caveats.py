@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 
+from sassy_ray.analysis.judging_notes import small_val_groups_note
 from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.wording import listed, seeds_text
+from sassy_ray.analysis.wording import listed, seeds_text, spaced
 from sassy_ray.common.terminal import count
 from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
+
+UNCHECKED = "The splits may leak: this run was never checked for subjects or near copies that they share."
+HOW_TO_CHECK = "To check, run its sweep's command again, which keeps the splits and the finished trials."
 
 
 def warnings(study: Study) -> list[str]:
@@ -14,22 +18,38 @@ def warnings(study: Study) -> list[str]:
     notes = [missing_note(study)]
     for section in ordered_sections():
         notes += section.warnings(study)
-    notes += [last_batch_note(study), *study.manifest.data.notes]
+    notes += [last_batch_note(study), leak_note(study), *data_notes(study)]
     return [note for note in notes if note]
+
+
+def data_notes(study: Study) -> list[str]:
+    """Return what was noted of the data as it was read and split, and of val's groups, but not its leaks."""
+    data = study.manifest.data
+    notes = [*data.notes, small_val_groups_note(study)]
+    return [note for note in notes if note and note != data.leaks]
+
+
+def leak_note(study: Study) -> str:
+    """Say how a study's splits leak, or that they may because nobody looked. Empty if they are clean."""
+    leaks = study.manifest.data.leaks
+    if leaks is None and study.is_users_data:
+        return f"{UNCHECKED} {HOW_TO_CHECK}"
+    return leaks or ""
 
 
 def missing_note(study: Study, most: int = 8) -> str:
     """Say which planned trials have not finished, naming at most `most` sets of them. Empty if all have."""
     if not study.missing:
         return ""
-    share = f"{len(study.missing):,} of {count(len(study.manifest.trials), 'planned trial')}"
+    share = f"{len(study.missing):,} of {count(len(study.manifest.trials), f'planned {study.trial_noun}')}"
+    of_folds = f"One counts only once all its {study.folds} folds have finished." if study.folds else ""
     if not study.results:
-        return f"Unfinished: no results yet; missing {share}."
+        return spaced(f"Unfinished: no results yet; missing {share}.", of_folds)
     sets = _missing_sets(study)
     clauses = [text for text, _ in sets[:most]]
     if unnamed := sum(trials for _, trials in sets[most:]):
-        clauses.append(f"and {count(unnamed, 'other trial')}")
-    return f"Unfinished: missing {share}. {'; '.join(clauses)}."
+        clauses.append(f"and {count(unnamed, f'other {study.trial_noun}')}")
+    return spaced(f"Unfinished: missing {share}. {'; '.join(clauses)}.", of_folds)
 
 
 def _missing_sets(study: Study) -> list[tuple[str, int]]:
@@ -57,7 +77,14 @@ def last_batch_note(study: Study) -> str:
     cells = {}
     for trial, result in study.results.items():
         has_resnet = IMAGENET_WEIGHTS.setting in run.models[trial.model].pretrained
-        if has_resnet and run.training_of(trial).stunted_batch(result.train_images):
+        images_by_fold = {fold.fold: fold.train_images for fold in result.folds} or {
+            None: result.train_images
+        }
+        is_stunted = any(
+            run.training_of(trial._replace(fold=fold)).stunted_batch(images)
+            for fold, images in images_by_fold.items()
+        )
+        if has_resnet and is_stunted:
             title = f"{study.models[trial.model]} under {study.complications[trial.complication]}"
             cells[trial.model, trial.complication] = title
     if not cells:

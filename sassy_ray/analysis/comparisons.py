@@ -101,6 +101,12 @@ class Ranking:
             return np.nan
         return float(np.max([lead.p for lead in self.rivals.values()]))
 
+    def scores_of(self, study: Study, model: str) -> np.ndarray:
+        """Score a model that is not ranked as if it were. It has no scores if it lacks one of the trials."""
+        if not all(study.finished((model, name)).keys() >= set(self.seeds) for name in self.complications):
+            return np.zeros(0)
+        return _mean_over_complications(study, model, _Block(self.complications, [model], self.seeds))
+
     def is_established(self, first: str, second: str) -> bool:
         """Tell whether a lead passes its own test, or is part of the leader's being best."""
         return self.leads[first, second].sign > 0 or (first == self.leader and self.p < ALPHA)

@@ -101,7 +101,7 @@ def tests(study: Study, comparisons: Mapping[Pair, Comparison | None], all_must_
 
 def intervals(study: Study) -> Table:
     """Tabulate each cell's test accuracy, with its uncertainty from the seeds and from the test set."""
-    images = study.manifest.data.counts["test"]
+    images = study.manifest.data.tested
     rows = []
     for model, complication in study.finished_cells():
         scores = study.scores((model, complication), TEST_ACCURACY)

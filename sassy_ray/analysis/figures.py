@@ -23,12 +23,14 @@ from sassy_ray.analysis.wording import column_title, lead_text, sentence_case, s
 from sassy_ray.common.terminal import count
 from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.searches import SearchResult
+from sassy_ray.study.selection import BALANCED_LOSS, BALANCED_SELECTION
 
 RANKING_WIDTH = 5.0  # inches: a column of a paper, or a phone
 CURVES_ACROSS = 4  # panels in a row of learning curves
 MOST_CURVE_ROWS = 10  # more complications than this get one panel each, to keep the page short and quick
 MOST_SEARCH_PANELS = 60
 VAL_LOSS = "val_loss"
+LOSSES = (VAL_LOSS, BALANCED_LOSS)
 ROUND_STEPS = [1, 2, 5, 10]  # between an axis's ticks
 CAPTIONS = {
     "ranking": "{score}, averaged over the complications; a dot for each seed. Each lead has its 95% "
@@ -234,7 +236,7 @@ def learning_curves(study: Study) -> Figure:
         ax.set(xlabel="Epoch", ylabel=column_title(column))
         ax.xaxis.set_label_coords(0.5, -0.2)
         ax.yaxis.set_label_coords(-0.25, 0.5)
-        if column != VAL_LOSS:
+        if column not in LOSSES:
             score_axes.append(ax)
     _share_y_range(score_axes)
     return figure
@@ -242,11 +244,18 @@ def learning_curves(study: Study) -> Figure:
 
 def _curve_columns(study: Study, complications: int) -> list[str]:
     """Choose the columns of the history that get a panel under each complication."""
+    val_score = study.metric.column("val")
+    is_recorded = not any(
+        np.isnan(result.history[column]).all()
+        for result in study.results.values()
+        for column in (val_score, study.score_column)
+    )
     if complications > MOST_CURVE_ROWS:
-        return [ACCURACY.column("val")]
-    if study.metric == ACCURACY:
-        return [ACCURACY.column("train"), VAL_LOSS, ACCURACY.column("val"), TEST_ACCURACY]
-    return [study.metric.column("val"), study.score_column, VAL_LOSS, TEST_ACCURACY]
+        return [val_score if is_recorded else ACCURACY.column("val")]
+    loss = BALANCED_LOSS if study.selection == BALANCED_SELECTION else VAL_LOSS
+    if study.metric == ACCURACY or not is_recorded:
+        return [ACCURACY.column("train"), loss, ACCURACY.column("val"), TEST_ACCURACY]
+    return [val_score, study.score_column, loss, TEST_ACCURACY]
 
 
 def _mean_curve(study: Study, cell: Cell, column: str) -> np.ndarray:
@@ -293,7 +302,7 @@ def _set_hyperparameter_axis(ax: Axes, search: SearchResult, name: str) -> list[
 def _plot_samples(ax: Axes, search: SearchResult, positions: list[float], colour: str) -> None:
     """Plot a dot for each sample in each round, larger and darker in later ones, and ring the winner."""
     highest = math.inf
-    if search.metric == VAL_LOSS:  # a few huge losses would flatten the rest
+    if search.metric in LOSSES:  # a few huge losses would flatten the rest
         losses = [score for sample in search.samples for score in sample.scores if score is not None]
         highest = 2 * float(np.median(losses))
     for number, (position, sample) in enumerate(zip(positions, search.samples, strict=True)):

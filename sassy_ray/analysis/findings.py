@@ -9,22 +9,25 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sassy_ray.analysis import shortcut
+from sassy_ray.analysis import caveats, shortcut
 from sassy_ray.analysis.advice import Advice, more_seeds
 from sassy_ray.analysis.comparisons import Ranking, rank
 from sassy_ray.analysis.formats import TERMINAL_WIDTH
-from sassy_ray.analysis.groups import usual_worst
+from sassy_ray.analysis.groups import confusion, usual_worst
+from sassy_ray.analysis.judging_notes import small_classes_note, small_groups_note
 from sassy_ray.analysis.remedies import Effect, effects
 from sassy_ray.analysis.sections import Finding, ordered_sections
-from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, has_spread
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, has_spread, t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP
-from sassy_ray.analysis.wording import in_words, lead_text, listed, number_text, spaced
+from sassy_ray.analysis.trial_results import MOST_CONFUSED, TEST_ACCURACY, TEST_WORST_GROUP
+from sassy_ray.analysis.wording import in_words, interval_text, lead_text, listed, number_text, spaced
 from sassy_ray.common.terminal import count
-from sassy_ray.metrics import ACCURACY, WORST_GROUP
+from sassy_ray.metrics import ACCURACY, SMALLEST_GROUP, WORST_GROUP
 
 FEWEST_FINDINGS = 3  # with fewer, the change from validation to test is added
 VISIBLE = 0.005  # a smaller change in accuracy prints as 0.00
+STRONG = 0.95  # a class with this accuracy is no weak spot
+AVOID_LEAKS = "A new run's splits do not, unless it has --keep-leaks or one of the paper's presets."
 INTERVAL = "95% interval "  # opens the brackets after a lead in the ranking
 
 
@@ -33,15 +36,8 @@ def findings(study: Study) -> list[Finding]:
     if not study.results:
         return [Finding("No trial has finished yet.")]
     complication = _closely_examined(study)
-    if study.metric == WORST_GROUP:  # how far the worst group falls is the news
-        first = _worst_group_gap(study, complication)
-        second = _standing(study)
-    else:
-        first = _standing(study)
-        second = _weakness(study, complication)
-
-    headlines = [_best_methods(study)]
-    details = [second, _costliest_complication(study)]
+    headlines = [_leaks(study), _best_methods(study)]
+    details = [_weakness(study, complication), _costliest_complication(study)]
     for section in ordered_sections():
         if section.is_headline:
             headlines += section.findings(study)
@@ -51,8 +47,9 @@ def findings(study: Study) -> list[Finding]:
         headlines.insert(0, _failures(study))
     else:
         details.append(_failures(study))
+    details += [_why_this_metric(study), _dropped_or_unchecked(study)]
 
-    found = [finding for finding in (first, *headlines, *details) if finding]
+    found = [finding for finding in (_standing(study), *headlines, *details) if finding]
     if len(found) < FEWEST_FINDINGS:
         found.append(_validation_gap(study, complication))
     return found
@@ -85,7 +82,7 @@ def _standing(study: Study) -> Finding:
     score = _leaders_score(study, ranking)
     unranked = _unranked_note(study, ranking)
     if ranking.leader_failures:
-        reason = f"{leader} scores highest, {score}, but is no better than chance"
+        reason = f"{leader} scores highest, at {score}, but is no better than chance"
         if ranking.leader_failures != ranking.complications:
             titles = [study.complications[name] for name in ranking.leader_failures]
             reason += f" under {in_words(titles, 3)}"
@@ -95,8 +92,11 @@ def _standing(study: Study) -> Finding:
         return Finding(f"{leader} scores {score}.", detail)
     if ranking.p < ALPHA:
         runner_up, lead = next(iter(ranking.rivals.items()))
-        margin = f"{lead_text(lead.differences, INTERVAL)} ahead of the next, {study.models[runner_up]}"
-        return Finding(f"{leader} holds up best:", spaced(f"{score}, {margin}.", unranked))
+        margin = (
+            f"It is {lead_text(lead.differences, INTERVAL)} ahead of the next, {study.models[runner_up]}."
+        )
+        verdict = "holds up best" if len(ranking.complications) > 1 else "is best"
+        return Finding(f"{leader} {verdict},", spaced(f"at {score}.", margin, unranked))
     return _undecided_standing(study, ranking)
 
 
@@ -116,7 +116,7 @@ def _undecided_standing(study: Study, ranking: Ranking) -> Finding:
     else:
         doubt = f"{its_lead} may be luck."
 
-    sentences = [f"{_leaders_score(study, ranking)}.", doubt]
+    sentences = [f"at {_leaders_score(study, ranking)}.", doubt]
     beaten = [
         study.models[model] for model in ranking.rivals if ranking.is_established(ranking.leader, model)
     ]
@@ -125,12 +125,12 @@ def _undecided_standing(study: Study, ranking: Ranking) -> Finding:
         sentences.append(f"{subject} is ahead of {in_words(beaten)}.")
     sentences += [_unranked_note(study, ranking), advice.text]
     return Finding(
-        f"No model is shown to be best. {leader} scores highest:", spaced(*sentences), advice.command
+        f"No model is shown to be best. {leader} scores highest,", spaced(*sentences), advice.command
     )
 
 
 def _leaders_score(study: Study, ranking: Ranking) -> str:
-    """Write the leader's score with what it covers, as in `0.75 test accuracy over both complications`."""
+    """Write the leader's score with its interval, what it covers, and what guessing would score."""
     used = len(ranking.complications)
     planned = len(study.complications)
     if used == 1:
@@ -141,7 +141,44 @@ def _leaders_score(study: Study, ranking: Ranking) -> str:
         scope = "over both complications"
     else:
         scope = f"over all {used} complications"
-    return spaced(f"{ranking.scores[ranking.leader].mean():.2f} {study.score_title}", scope)
+
+    scores = ranking.scores[ranking.leader]
+    interval = f"({interval_text(scores, '.2f')})" if t_interval(scores) else ""
+    text = spaced(f"{scores.mean():.2f} {study.score_title}", interval, scope)
+    if study.guessing is not None:
+        text += f", where guessing gives {study.guessing:.2f}"
+    return text
+
+
+def _why_this_metric(study: Study) -> Finding | None:
+    """Say why the models are not ranked by accuracy, and what is too small to measure."""
+    if study.metric == ACCURACY or not study.metric_reason:
+        return None
+    small = small_groups_note(study) if study.metric == WORST_GROUP else small_classes_note(study)
+    point = f"The ranking is by {study.metric.title},"
+    return Finding(point, spaced(f"because {study.metric_reason}.", small))
+
+
+def _leaks(study: Study) -> Finding | None:
+    """Warn of splits that are known to leak."""
+    leaks = study.manifest.data.leaks
+    if not leaks:
+        return None
+    return Finding("These scores may be too high.", spaced(leaks, AVOID_LEAKS if study.is_users_data else ""))
+
+
+def _dropped_or_unchecked(study: Study) -> Finding | None:
+    """Say how many images were dropped to stop a leak, or that nobody has looked for one."""
+    data = study.manifest.data
+    if data.leaks is None and study.is_users_data:
+        return Finding(caveats.UNCHECKED, caveats.HOW_TO_CHECK)
+    if not data.dropped_count:
+        return None
+    verb = "was" if data.dropped_count == 1 else "were"
+    return Finding(
+        f"{count(data.dropped_count, 'image')} {verb} dropped,",
+        "so that the splits share no subject or picture. tables/splits.csv gives the reasons.",
+    )
 
 
 def _unranked_note(study: Study, ranking: Ranking) -> str:
@@ -168,8 +205,8 @@ def _failures(study: Study) -> Finding | None:
     detail = f"{listed(cases, 3, '; ')}."
     if any("collapsed" in flag for _, flag in complications_by_case):
         detail += " A collapsed model gives every image the same class."
-    failed = sum(result.is_at_chance for result in study.results.values())
-    point = f"{failed:,} of {count(len(study.results), 'trial')} did no better than chance on test."
+    failed = sum(study.is_at_chance(result) for result in study.results.values())
+    point = f"{failed:,} of {count(len(study.results), study.trial_noun)} did no better than chance on test."
     return Finding(point, detail)
 
 
@@ -198,21 +235,65 @@ def _worst_group_gap(study: Study, complication: str) -> Finding:
     return Finding("The worst group falls below the mean", f"{extent}. {example}")
 
 
-def _weakness(study: Study, complication: str) -> Finding:
-    """Say how the models do where a confounder is broken or, if that is unknown, in their worst group."""
+def _weakness(study: Study, complication: str) -> Finding | None:
+    """Say where the models fail: in their worst group, where a confounder is broken, or else in a class."""
+    goes_by_groups = study.has_groups or (study.metric == WORST_GROUP and study.knows_confounders)
+    if goes_by_groups and study.is_defined(WORST_GROUP):
+        return _worst_group_gap(study, complication)
     finished = study.finished_models(complication)
     learned = [model for model in finished if not study.has_failed((model, complication))]
     models = learned or finished
-    where = _where(study, complication)
     if not shortcut.can_compare(study):
-        worst = _mean_scores(study, models, complication, TEST_WORST_GROUP)
-        return Finding(f"The worst {study.group_word}", spaced("scores", _span(study, worst), where) + ".")
+        return _weakest_class(study, models, complication)
+    where = _where(study, complication)
     changes = {model: shortcut.change_when_broken(study, (model, complication)).mean() for model in models}
     detail = spaced("accuracy", _change(study, changes), where) + "."
     covers_several_and_all = len(models) > 1 and len(models) == len(study.models)
     if covers_several_and_all and max(changes.values()) < -VISIBLE:
         return Finding("Every model does worse where the shortcut is broken:", detail)
     return Finding("Where the shortcut is broken,", detail)
+
+
+def _weakest_class(study: Study, models: list[str], complication: str) -> Finding | None:
+    """Name the class that the leading model gets wrong most. None if fewer than two can be measured."""
+    sizes = study.test_class_sizes
+    measured = np.flatnonzero(sizes >= SMALLEST_GROUP)
+    if len(measured) < 2:
+        return None
+    ranking = rank(study, list(study.complications))
+    if ranking and ranking.leader in models:
+        model = ranking.leader
+    else:
+        model = max(models, key=lambda model: study.scores((model, complication)).mean())
+    cell = (model, complication)
+    right = np.mean([result.classes.right[measured] for result in study.finished(cell).values()], axis=0)
+    accuracies = right / sizes[measured]
+    where = _where(study, complication)
+    if accuracies.min() >= STRONG:
+        which = (
+            "class" if len(measured) == np.count_nonzero(sizes) else "class that is large enough to measure"
+        )
+        detail = spaced(f"it scores {accuracies.min():.2f} or more on each {which}", where)
+        return Finding(f"{study.models[model]} has no weak spot:", f"{detail}.")
+
+    label = int(measured[accuracies.argmin()])
+    data = study.manifest.data
+    detail = spaced(f"it gets {_share_text(accuracies.min())} right", where)
+    if 2 < data.classes <= MOST_CONFUSED:
+        mistakes = confusion(study, cell)[label]
+        mistakes[label] = 0
+        detail += f", and takes {_share_text(mistakes.max())} for {data.class_title(int(mistakes.argmax()))}"
+    point = f"The weak spot of {study.models[model]} is {data.class_title(label)}:"
+    return Finding(point, f"{detail} ({count(int(sizes[label]), 'test image')}).")
+
+
+def _share_text(share: float) -> str:
+    """Write a share as one would say it: `4 in 10`, or `3 in 100` near either end."""
+    if share == 0:
+        return "none"
+    if 0.15 <= share <= 0.85:
+        return f"{share * 10:.0f} in 10"
+    return f"{max(1, round(share * 100))} in 100"
 
 
 def _costliest_complication(study: Study) -> Finding | None:
@@ -282,7 +363,7 @@ def _effect_text(study: Study, cell: Cell, effect: Effect) -> str:
     if study.metric != ACCURACY:
         change = effect.accuracy_change.mean()
         direction = "rose" if change >= 0 else "fell"
-        text += f", and mean accuracy {direction} by {abs(change):.2f}"
+        text += f", and accuracy {direction} by {abs(change):.2f}"
     if where := _where(study, complication):
         text = f"{where}, {text}"
     return text

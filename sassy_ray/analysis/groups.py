@@ -9,6 +9,7 @@ import numpy as np
 from sassy_ray.analysis import captions, caveats
 from sassy_ray.analysis.comparisons import Comparison, compare, pairs
 from sassy_ray.analysis.formats import Entry, Table, entries
+from sassy_ray.analysis.judging_notes import small_groups_note
 from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import cell_record, leaders, seed_count
@@ -26,12 +27,16 @@ class UsualWorst(NamedTuple):
 
 
 def usual_worst(study: Study, cell: Cell) -> UsualWorst:
-    """Find the group that is most often the worst in a cell, which must have a finished trial."""
+    """Find the group that is most often the worst in a cell, which must have a finished trial.
+
+    One that is too small to measure counts only in a trial that has no others.
+    """
     times = Counter[str]()
     images: dict[str, int] = {}
     for result in study.finished(cell).values():
-        lowest = min(group.accuracy for group in result.groups.values())
-        for name, group in result.groups.items():
+        candidates = result.measured or result.groups
+        lowest = min(group.accuracy for group in candidates.values())
+        for name, group in candidates.items():
             images.setdefault(name, group.images)
             if group.accuracy == lowest:
                 times[name] += 1
@@ -41,17 +46,20 @@ def usual_worst(study: Study, cell: Cell) -> UsualWorst:
 
 def worst_group(study: Study) -> Table:
     """Tabulate each cell's worst-group accuracy, and test it against the best under its complication."""
+    protocol = captions.provenance(study)
     study = replace(study, metric=WORST_GROUP)
-    comparisons = compare(study, pairs(study))
+    can_rank = study.is_defined(WORST_GROUP)
+    comparisons = compare(study, pairs(study)) if can_rank else {}
     rows = []
     records = []
     for complication in study.complications:
-        best = leaders(study, complication)
+        best = leaders(study, complication) if can_rank else []
         for model in study.models_under(complication):
             against_best = comparisons.get((model, best[0], complication)) if best else None
             record = _record(study, (model, complication), model in best, against_best)
             records.append(record)
             rows.append(_row(study, (model, complication), record))
+    note = small_groups_note(study)
     worst = f"Worst {study.group_word}"
     return Table(
         f"The worst {study.group_word}",
@@ -63,8 +71,9 @@ def worst_group(study: Study) -> Table:
         rows,
         labels=3,
         grouped=True,
+        notes=[note] if note else [],
         records=records,
-        protocol=captions.provenance(study),
+        protocol=protocol,
         warnings=caveats.warnings(study),
     )
 
@@ -107,7 +116,7 @@ def _row(study: Study, cell: Cell, record: dict[str, Any]) -> list[Entry]:
 
 def _usual_worst_text(study: Study, cell: Cell) -> str:
     finished = len(study.finished(cell))
-    if not finished:
+    if len(study.scores(cell)) == 0:
         return ""
     worst = usual_worst(study, cell)
     text = f"{worst.name} ({worst.images:,})"

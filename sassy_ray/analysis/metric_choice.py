@@ -19,6 +19,8 @@ def with_metric(study: Study, name: str | None = None) -> Study:
     A metric that the test images leave undefined gives way to balanced accuracy. One that needs what a trial
     did not store is refused.
     """
+    if study.metric_reason and name in (None, study.metric.name):
+        return study
     metric, reason = _runs_metric(study)
     if name is not None and name != metric.name:
         metric = ranking_metric(name)

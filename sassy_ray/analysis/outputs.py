@@ -9,16 +9,18 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.analysis import groups, remedies, searches, tables
+from sassy_ray.analysis import groups, remedies, searches, splits_table, tables
 from sassy_ray.analysis.findings import findings, findings_text
 from sassy_ray.analysis.formats import Table, as_csv, as_markdown, as_text
 from sassy_ray.analysis.latex import as_latex
+from sassy_ray.analysis.metric_choice import with_metric
 from sassy_ray.analysis.pooling import Location, studies_of
 from sassy_ray.analysis.sections import SECTIONS, ordered_sections
 from sassy_ray.analysis.side_by_side import algorithm_note, side_by_side
 from sassy_ray.analysis.study import Study
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.terminal import visible, warn
+from sassy_ray.metrics import ranking_metric
 from sassy_ray.runs.checksums import embedded_checksum
 from sassy_ray.runs.manifest import FILE
 from sassy_ray.runs.storage import Storage
@@ -35,6 +37,7 @@ LONGEST_RUN_NAMES = 150  # characters, in the name of the folder for a report on
 STUDY_TABLES = {
     "table1": tables.table1,
     "table3": tables.table3,
+    "ranking": tables.ranking,
     "metrics": tables.all_metrics,
     "worst_group": groups.worst_group,
     "methods": remedies.methods,
@@ -63,6 +66,7 @@ def write_report(
     selection: str | None = None,
     out: Location | None = None,
     keep_current: bool = False,
+    metric: str | None = None,
 ) -> Written:
     """Write the report on one run or several. Like runs are pooled, and others are set side by side.
 
@@ -76,6 +80,8 @@ def write_report(
         The folder to write to. By default, the run for its own report, and its `reports/` for any other.
     keep_current
         Draw nothing if the report there is whole, and was made from the same results.
+    metric
+        The name of the metric that ranks the models. By default, each run's own.
 
     Example
     -------
@@ -84,8 +90,11 @@ def write_report(
     """
     if selection and selection not in SELECTIONS:
         raise unknown("selection rule", selection, SELECTIONS)
+    if metric is not None:
+        ranking_metric(metric)
     distinct = list({_identity(Storage(location)): location for location in locations}.values())
-    found = studies_of(distinct, selection)
+    by_own_metric = studies_of(distinct, selection)
+    found = [with_metric(study, metric) for study in by_own_metric]
     studies = {f"Study {number}": study for number, study in enumerate(found, 1)}
     for label in studies:
         if note := algorithm_note(studies, label):
@@ -93,8 +102,9 @@ def write_report(
 
     runs = [Storage(location) for location in distinct]
     other_selection = None if selection == found[0].manifest.settings.select else selection
+    other_metric = None if metric == by_own_metric[0].metric.name else metric
     storage = runs[0] if out is None else Storage(out)
-    folder = _default_folder(runs, other_selection)
+    folder = _default_folder(runs, other_selection, other_metric)
     try:
         if out is not None:
             is_its_own_report = not folder and _identity(storage) == _identity(runs[0])
@@ -124,7 +134,7 @@ def _identity(storage: Storage) -> str:
     return str(storage) if storage.is_remote else str(Path(storage.location).resolve())
 
 
-def _default_folder(runs: list[Storage], other_selection: str | None) -> str:
+def _default_folder(runs: list[Storage], other_selection: str | None, other_metric: str | None) -> str:
     """Name a report's folder within the first run. It is empty only for that run's own report."""
     words = []
     if len(runs) > 1:
@@ -132,6 +142,8 @@ def _default_folder(runs: list[Storage], other_selection: str | None) -> str:
         words.append(f"with-{others[:LONGEST_RUN_NAMES]}")
     if other_selection:
         words.append(other_selection)
+    if other_metric:
+        words.append(other_metric)
     return f"reports/{'-'.join(words)}/" if words else ""
 
 
@@ -172,6 +184,7 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     for label, study in studies.items():
         files |= _table_files(study_folders[label], built[label])
         files |= _section_files(study_folders[label], study)
+        files |= splits_table.files(study_folders[label], study)
     files |= _table_files(folder, _tables_between(studies))
 
     fingerprint = _fingerprint(studies)
@@ -236,7 +249,7 @@ def _delete_stale(storage: Storage, folder: str, written: Mapping[str, bytes]) -
     """Delete what an earlier report left, perhaps of more or fewer studies. Any other file stays."""
     table_names = [*STUDY_TABLES, SIDE_BY_SIDE, TUNING]
     own_names = {f"tables/{name}.{suffix}" for name, suffix in product(table_names, TABLE_FORMATS)}
-    own_names.update(_figure_names([""]))
+    own_names.update([splits_table.FILE, *_figure_names([""])])
     for section in SECTIONS.values():
         own_names.update(f"tables/{name}" for name in section.file_names)
     for name in storage.files(folder):
@@ -255,7 +268,14 @@ def _fingerprint(studies: Mapping[str, Study]) -> str:
     hasher = hashlib.sha256(repr([version("sassy-ray"), sorted(SECTIONS)]).encode())
     for study in studies.values():
         hasher.update(study.manifest.to_json())
-        facts = [study.runs, study.can_continue, study.selection, study.pooled_diagnoses, study.examples]
+        facts = [
+            study.runs,
+            study.can_continue,
+            study.selection,
+            study.metric.name,
+            study.pooled_diagnoses,
+            study.examples,
+        ]
         hasher.update(repr(facts).encode())
         for trial, result in study.results.items():
             hasher.update(repr([trial, result.test_scores, result.groups]).encode())

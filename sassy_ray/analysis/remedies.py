@@ -8,9 +8,10 @@ import numpy as np
 from sassy_ray.analysis import captions, caveats
 from sassy_ray.analysis.comparisons import Comparison, family
 from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.judging_notes import val_groups_note
 from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import SIGNED, interval_text, p_text, signed
+from sassy_ray.analysis.wording import SIGNED, interval_text, p_text, signed, spaced
 from sassy_ray.metrics import ACCURACY
 
 VERDICTS = {1: "helped", -1: "hurt", 0: "undecided"}  # by a comparison's sign
@@ -46,7 +47,7 @@ def methods(study: Study) -> Table:
     found = effects(study)
     header = ["Complication", "Model", "Verdict", "Change", "95% over seeds", "p"]
     if study.metric != ACCURACY:
-        header.append("All images")
+        header.append("Accuracy")
     return Table(
         "Methods",
         f"The change in {study.score_title} from plain training of the same architecture, paired by seed, "
@@ -101,6 +102,4 @@ def _what_methods_were_given(study: Study) -> str:
     given = {model.method: model.told or "nothing" for model in models if model.method}
     clauses = [f"{method}, {what}" for method, what in given.items()]
     note = f"Given besides the training labels: {'; '.join(clauses)}."
-    if study.selection == "best-val-worst-group":
-        note += " Every row, plain ones too, used val's groups to pick its epoch."
-    return note
+    return spaced(note, val_groups_note(study))

@@ -19,10 +19,12 @@ from sassy_ray.study.trial import Trial
 
 
 def search_title(study: Study, search: SearchResult) -> str:
-    """Name a search by its row, and by its complication if each has a search of its own."""
+    """Name a search by its row, and by its complication and its fold if each has a search of its own."""
     title = study.models[search.model]
     if study.manifest.settings.search_each:
         title += f", {study.complications.get(search.complication, search.complication)}"
+    if search.fold:
+        title += f", fold {search.fold}"
     return title
 
 
@@ -41,10 +43,12 @@ def chosen(study: Study) -> Table:
         rows.append(
             entries(search_title(study, search), hyperparameters, edges, f"{score:.3f}", str(diverged))
         )
+        fold = {"fold": search.fold} if search.fold else {}
         records.append(
             {
                 "model": search.model,
                 "complication": search.complication,
+                **fold,
                 "settings": hyperparameters,
                 "at_edge": edges,
                 "metric": search.metric,
@@ -52,7 +56,8 @@ def chosen(study: Study) -> Table:
                 "diverged": diverged,
             }
         )
-    score_heading = column_title(searches[0].metric) if searches else ""
+    criteria = dict.fromkeys(search.metric for search in searches)  # several, if val is too small for some
+    score_heading = " or ".join(column_title(column) for column in criteria)
     return Table(
         "Chosen settings",
         f"The best of {captions.search_size(study)}, "

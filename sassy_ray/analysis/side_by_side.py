@@ -1,6 +1,7 @@
 """The table that sets unlike studies side by side, and the reasons why they are not pooled."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,6 @@ from sassy_ray.analysis.formats import Table, entries
 from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import ACCURACY_HEADINGS, cell_record, seed_count
-from sassy_ray.analysis.trial_results import TEST_ACCURACY
 from sassy_ray.analysis.wording import (
     NOTHING,
     SIGNED,
@@ -19,15 +19,20 @@ from sassy_ray.analysis.wording import (
     interval_text,
     listed,
     mean_and_spread,
+    sentence_case,
     signed,
     spaced,
 )
+from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.comparison import differences, replaced_algorithms
 from sassy_ray.study.complications import Identity
 
 
 def side_by_side(studies: Mapping[str, Study]) -> Table:
-    """Tabulate test accuracy with a column for each study, under its label."""
+    """Tabulate the studies' metric, or accuracy if theirs differ, with a column for each under its label."""
+    notes = [_study_note(studies, label) for label in studies]
+    if len({study.metric for study in studies.values()}) > 1:
+        studies = {label: replace(study, metric=ACCURACY) for label, study in studies.items()}
     first_label, first = next(iter(studies.items()))
     models: dict[str, str] = {}
     headings: dict[Identity, str] = {}
@@ -51,8 +56,8 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
             rows.append(entries(headings[identity], models[model], *scores))
 
     caption = (
-        f"Test accuracy as the {SPREAD}. These runs differ in data, weights, settings or code, so they are "
-        "neither averaged nor tested against each other."
+        f"{sentence_case(first.score_title)} as the {SPREAD}. These runs differ in data, weights, settings "
+        "or code, so they are neither averaged nor tested against each other."
     )
     if any(record["change"] is not None for record in records):
         caption += f" A change is from {first_label} on the same test images, by seed, with its 95% interval."
@@ -64,7 +69,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
         labels=2,
         grouped=True,
         records=records,
-        warnings=[_study_note(studies, label) for label in studies],
+        warnings=notes,
     )
 
 
@@ -105,7 +110,7 @@ def _cell_in(study: Study, model: str, identity: Identity) -> Cell:
 
 
 def _change(first: Study, study: Study, model: str, identity: Identity) -> np.ndarray:
-    """Return the change in test accuracy from the first study, for each seed that both have finished.
+    """Return the change in the score from the first study, for each seed that both have finished.
 
     There is none unless both are known to have the same test images.
     """
@@ -115,11 +120,12 @@ def _change(first: Study, study: Study, model: str, identity: Identity) -> np.nd
     before = first.finished(_cell_in(first, model, identity))
     after = study.finished(_cell_in(study, model, identity))
     seeds = [seed for seed in before if seed in after]
-    return np.array([after[seed].score(TEST_ACCURACY) - before[seed].score(TEST_ACCURACY) for seed in seeds])
+    column = study.score_column
+    return np.array([after[seed].score(column) - before[seed].score(column) for seed in seeds])
 
 
 def _cell_text(study: Study, cell: Cell, change: np.ndarray) -> str:
-    text = f"{mean_and_spread(study.scores(cell, TEST_ACCURACY))} (n = {seed_count(study, cell)})"
+    text = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
     if flag := study.flag(cell):
         text += f", {flag}"
     if len(change):
@@ -135,8 +141,9 @@ def _record(study: Study, cell: Cell, change: np.ndarray) -> dict[str, Any]:
     return {
         "model": model,
         "complication": complication,
+        "metric": study.metric.name,
         "change": change.mean() if len(change) else None,
         "low": low,
         "high": high,
-        **cell_record(study, cell, ACCURACY_HEADINGS),
+        **cell_record(study, cell, [*ACCURACY_HEADINGS, study.score_column]),
     }

@@ -11,7 +11,7 @@ import numpy as np
 from sassy_ray.analysis.published import PUBLISHED, PublishedStudy
 from sassy_ray.analysis.statistics import auroc_at_chance, balanced_at_chance
 from sassy_ray.analysis.trial_results import TrialResult
-from sassy_ray.data.splits import StoredSplits
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.metrics import ACCURACY, AUROC, WORST_GROUP, Metric
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest

@@ -1,4 +1,4 @@
-"""A study's main tables: its architectures (Table 1), its accuracies (Table 3), and all its metrics."""
+"""A study's main tables: architectures (Table 1), scores (Table 3), the ranking and all metrics."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,16 +6,28 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.analysis import captions, caveats
+from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.formats import FLAG_HEADING, TERMINAL_WIDTH, Entry, Table, entries
+from sassy_ray.analysis.judging_notes import small_classes_note, small_groups_note
 from sassy_ray.analysis.sections import ordered_sections
+from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import SPREAD, mean_and_spread, sentence_case, short_count, short_title
-from sassy_ray.metrics import ACCURACY, METRICS
+from sassy_ray.analysis.trial_results import TEST_WORST_GROUP
+from sassy_ray.analysis.wording import (
+    NOTHING,
+    SPREAD,
+    interval_text,
+    mean_and_spread,
+    sentence_case,
+    short_count,
+    short_title,
+)
+from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Metric
 
 ACCURACY_HEADINGS = {
     ACCURACY.column(split): f"{split.capitalize()} acc" for split in ("train", "val", "test")
 }
-EXTRA_WIDTH = 40  # characters that Table 3 gains in a terminal with a fourth column of scores
+EXTRA_WIDTH = 40  # characters that Table 3 gains in a terminal with each further column of scores
 
 
 def table1(study: Study) -> Table:
@@ -57,11 +69,10 @@ def table1(study: Study) -> Table:
 
 def table3(study: Study) -> Table:
     """Tabulate each cell's accuracies, after the score that the study ranks by if that is another."""
-    headings = ACCURACY_HEADINGS
-    width = TERMINAL_WIDTH
-    if study.metric != ACCURACY:
-        headings = {study.score_column: sentence_case(short_title(study.metric))} | headings
-        width += EXTRA_WIDTH
+    leading = _leading_metrics(study)
+    headings = {metric.column("test"): sentence_case(short_title(metric)) for metric in leading}
+    headings |= ACCURACY_HEADINGS
+    width = TERMINAL_WIDTH + EXTRA_WIDTH * len(leading)
     header = ["Complication", "Model", *headings.values(), "n"]
     has_flags = any(study.flag(cell) for cell in study.planned)
     if has_flags:
@@ -83,10 +94,15 @@ def table3(study: Study) -> Table:
             rows.append(row)
             names = {"model": model, "complication": complication, "best": model in best}
             records.append(names | cell_record(study, cell, headings))
+    subject = (
+        "Accuracy"
+        if study.metric == ACCURACY
+        else f"{sentence_case(study.score_title)} on test, and accuracy,"
+    )
     return Table(
         "Table 3",
-        f"Accuracy as the {SPREAD}. Bold marks the highest mean {study.score_title} under each complication, "
-        "ties included; it is not a test of significance.",
+        f"{subject} as the {SPREAD}. Bold marks the highest mean {study.score_title} under each "
+        "complication, ties included; it is not a test of significance.",
         header,
         rows,
         labels=2,
@@ -97,6 +113,15 @@ def table3(study: Study) -> Table:
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
+
+
+def _leading_metrics(study: Study) -> list[Metric]:
+    """Return the metrics that Table 3 shows before accuracy: the study's own, and the worst of any groups."""
+    metrics = [] if study.metric == ACCURACY else [study.metric]
+    has_worst_group = any(result.has_score(TEST_WORST_GROUP) for result in study.results.values())
+    if study.has_groups and has_worst_group and study.metric != WORST_GROUP:
+        metrics.append(WORST_GROUP)
+    return metrics
 
 
 def _score_entry(study: Study, cell: Cell, column: str, is_best: bool) -> Entry:
@@ -115,15 +140,59 @@ def _table3_notes(study: Study, has_flags: bool) -> list[str]:
         notes.append("† The models here have not all finished the same seeds, so the best is provisional.")
     if has_flags:
         notes.append("A model that is collapsed or at chance in half its seeds or more is never marked best.")
+    if study.has_groups or study.metric == WORST_GROUP:
+        notes.append(small_groups_note(study))
+    notes.append(small_classes_note(study))
     for section in ordered_sections():
         notes += section.main_table_notes(study)
-    return notes
+    return [note for note in notes if note]
 
 
 def _is_provisional(study: Study, complication: str) -> bool:
     """Tell whether a model is marked best, though those under the complication finished different seeds."""
     seed_sets = {tuple(study.finished((model, complication))) for model in study.models_under(complication)}
     return len(seed_sets) > 1 and bool(leaders(study, complication))
+
+
+def ranking(study: Study) -> Table:
+    """Tabulate each row's score in the ranking with its interval, best first, and then any others."""
+    ranked = rank(study, list(study.complications))
+    scores_by_model = dict(ranked.scores) if ranked else {}
+    for model in study.models:
+        if model not in scores_by_model:
+            scores_by_model[model] = ranked.scores_of(study, model) if ranked else np.zeros(0)
+
+    rows = []
+    records = []
+    for model, scores in scores_by_model.items():
+        is_ranked = ranked is not None and model in ranked.scores
+        title = study.models[model] if is_ranked else f"{study.models[model]} (not ranked)"
+        texts = [f"{scores.mean():.3f}", interval_text(scores, ".3f")] if len(scores) else [NOTHING, NOTHING]
+        rows.append(entries(title, *texts, str(len(scores))))
+        low, high = t_interval(scores) or (None, None)
+        records.append(
+            {
+                "model": model,
+                "metric": study.metric.name,
+                "score": scores.mean() if len(scores) else None,
+                "low": low,
+                "high": high,
+                "n": len(scores),
+                "ranked": is_ranked,
+                "guessing": study.guessing,
+            }
+        )
+    return Table(
+        "Ranking",
+        f"Each row's {study.score_title}, averaged over the complications, as the mean over n seeds. "
+        "A row with trials missing, or at chance everywhere, may not be ranked.",
+        ["Model", sentence_case(study.score_title), "95% over seeds", "n"],
+        rows,
+        notes=[note for note in [small_classes_note(study)] if note],
+        records=records,
+        protocol=captions.provenance(study),
+        warnings=caveats.warnings(study),
+    )
 
 
 def all_metrics(study: Study) -> Table:
@@ -146,7 +215,9 @@ def all_metrics(study: Study) -> Table:
 
     notes = [f"Lower {metric.title} is better." for metric in METRICS.values() if not metric.higher_is_better]
     if has_gaps:
-        notes.append("A metric that needs probabilities is left out where a trial did not store them.")
+        notes.append(
+            "A score is left out if it is undefined, or needs probabilities and a trial did not store them."
+        )
     return Table(
         "All metrics",
         f"Each metric on the test images, as the {SPREAD}.",

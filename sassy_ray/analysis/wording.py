@@ -53,7 +53,7 @@ def column_title(column: str) -> str:
     """Name a column of the history, as `Val accuracy` does `val_acc`."""
     split, _, suffix = column.partition("_")
     titles = {metric.suffix: short_title(metric) for metric in METRICS.values()}
-    return f"{split.capitalize()} {titles.get(suffix, suffix)}"
+    return f"{split.capitalize()} {titles.get(suffix, suffix.replace('_', ' '))}"
 
 
 def number_text(value: float, spec: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sassy_ray.analysis import captions
+from sassy_ray.analysis.judging_notes import SELECTED_EPOCHS
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import listed
 from sassy_ray.clevr import paper
@@ -98,9 +99,11 @@ def _of_settings(study: Study) -> list[str]:
     if settings.precision != PAPERS_SETTINGS.precision:
         found.append(f"{settings.precision} arithmetic, not {PAPERS_SETTINGS.precision}")
     found += captions.other_settings(settings)
+    if study.folds:
+        found.append(f"{study.folds}-fold cross-validation, not the given splits")
     if any(seeds != sorted(PAPER.seeds) for seeds in study.planned.values()):
         found.append(f"{captions.planned_seeds(study)}, not {listed(PAPER.seeds)}")
     if study.selection != PAPERS_SETTINGS.select:
-        epochs = captions.SELECTED_EPOCHS
+        epochs = SELECTED_EPOCHS
         found.append(f"{epochs[study.selection]}, not {epochs[PAPERS_SETTINGS.select]}")
     return found

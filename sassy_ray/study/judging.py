@@ -51,7 +51,7 @@ class Judging:
         return METRICS[self.metric or ACCURACY.name]
 
     def balanced_by(self, val: TrainingSet, scored: np.ndarray) -> str:
-        """Say what weighs the same in the balanced loss of these images of val: each group, class or image."""
+        """Say what weighs the same in the balanced loss of these val images: a group, class or image."""
         metric = self.metric_for(val)
         if metric == WORST_GROUP and _has_measured_groups(val, scored, SMALLEST_GROUP):
             return "group"
