@@ -7,7 +7,7 @@ from sassy_ray.clevr.datasets import Rendered
 from sassy_ray.config.presets import BACKBONE_TRAINING, PAPER_MODELS, PRESETS, Preset
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.models.imagenet import TORCHVISION_COPY
-from sassy_ray.study.settings import Training
+from sassy_ray.study.settings import Settings, Training
 
 
 def _notices(preset: Preset, dataset: Dataset | None) -> list[str]:
@@ -37,6 +37,7 @@ PAPER = Preset(
     weights={"slot_weights": "published", "imagenet_weights": "torchvision"},
     training=dict.fromkeys(PAPER_MODELS, Training()) | BACKBONE_TRAINING,
     seeds=(0, 5, 25, 42, 88),
+    settings=Settings(keep_leaks=True),
     notices=_notices,
 )
 REDUCED = replace(

@@ -9,6 +9,7 @@ from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.sources import Source
 from sassy_ray.models.imagenet import TORCHVISION_COPY
+from sassy_ray.study.selection import BALANCED_SELECTION
 from sassy_ray.study.settings import FINE_TUNED, FROZEN, OWN_SIZE, Settings, Training
 
 # The paper's grid. Its models also name the kinds of training that a preset has for users' own models.
@@ -55,5 +56,6 @@ OWN = Preset(
     seeds=(0, 1, 2),
     models=("frozen:timm/resnet18.tv_in1k", "frozen:timm/vit_small_patch14_dinov2.lvd142m"),
     complications=("none", "symmetric", "long_tail", "small"),  # none edits an image, so features are shared
+    settings=Settings(select=BALANCED_SELECTION),
 )
 PRESETS.register(OWN.name, OWN)

@@ -14,8 +14,9 @@ from sassy_ray.config.presets import PAPER_MODELS, PRESETS, Preset
 from sassy_ray.config.rows import Row, kind_of, rows_of
 from sassy_ray.data.annotations import read_rules
 from sassy_ray.data.columns import Columns
-from sassy_ray.data.layout import local_path
+from sassy_ray.data.layout import has_clevr_hans_layout, local_path
 from sassy_ray.data.sources import SOURCES, Source
+from sassy_ray.data.splits_file import SplitsFile, read_splits_file
 from sassy_ray.data.tables.files import is_table
 from sassy_ray.methods.base import method_settings
 from sassy_ray.models import timm_hub
@@ -24,7 +25,7 @@ from sassy_ray.models.weights import Pretrained
 from sassy_ray.study.complications import Condition
 from sassy_ray.study.settings import Settings, Training
 from sassy_ray.study.spaces import TUNABLE, check_space
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_numbers
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Request:
     execution: Execution  # its address is None for a local Ray
     searcher: Any  # one of Tune's, or None for random samples
     options: Options  # as they were given
+    splits_file: SplitsFile | None = None  # that --splits names
 
     @property
     def settings(self) -> Settings:
@@ -47,8 +49,9 @@ class Request:
 
     @property
     def trials(self) -> list[Trial]:
-        """Every row under every condition with every seed."""
-        return [Trial(*cell) for cell in product(self.rows, self.conditions, self.seeds)]
+        """Every row under every condition with every seed, on every fold."""
+        folds = fold_numbers(self.settings.folds)
+        return [Trial(*cell) for cell in product(self.rows, self.conditions, self.seeds, folds)]
 
     @property
     def pretrained(self) -> dict[Pretrained, str]:
@@ -89,7 +92,8 @@ def resolve(grid: Grid, options: Options, run: Preset | None = None) -> Request:
     if grid.space is not None:
         check_space(grid.space)
 
-    preset = _preset_with_options(options, run)
+    splits_file = read_splits_file(options.scope.splits) if options.scope.splits else None
+    preset = _preset_with_options(options, run, splits_file)
     axes = axes_of(grid, options.scope, preset)
     request = Request(
         preset=preset,
@@ -100,6 +104,7 @@ def resolve(grid: Grid, options: Options, run: Preset | None = None) -> Request:
         execution=_execution(options),
         searcher=grid.searcher,
         options=options,
+        splits_file=splits_file,
     )
     _check_search(request, grid)
     _check_sources(request)
@@ -113,37 +118,59 @@ def _named_preset(options: Options) -> Preset:
         return PRESETS.find(name)
     if data is None:
         return PRESETS["demo"]
-    if data not in SOURCES and (options.given(Columns) or is_table(local_path(data))):
-        return PRESETS["own"]
-    return PRESETS["paper"]
+    if data in SOURCES or is_like_clevr_hans(data, options.over(Columns())):
+        return PRESETS["paper"]
+    return PRESETS["own"]
 
 
-def _preset_with_options(options: Options, run: Preset | None) -> Preset:
+def is_like_clevr_hans(data: str, columns: Columns) -> bool:
+    """Tell whether a path's data is read as CLEVR-Hans is, and not from a table or plain class folders."""
+    path = local_path(data)
+    return not columns.names_any and not is_table(path) and has_clevr_hans_layout(path)
+
+
+def _preset_with_options(options: Options, run: Preset | None, splits_file: SplitsFile | None) -> Preset:
     """Apply the options to the stored run if the sweep continues one, and else to the named preset."""
     rules = read_rules(options.scope.rules) if options.scope.rules else []
-    named = _overridden(_named_preset(options), options, rules)
-    # A command that names a run and no preset means the run's preset.
-    leaves_preset_open = options.scope.out and not options.scope.preset
+    named = _overridden(_named_preset(options), options, rules, splits_file)
+    # A command that names a run, or data, and no preset means the run's preset.
+    names_run = options.scope.out or (options.scope.data and not os.environ.get("SASSY_PRESET"))
+    leaves_preset_open = names_run and not options.scope.preset
     if run is None or not (leaves_preset_open or run.name == named.name):
         return named
 
-    continued = _overridden(run, options, rules)
+    continued = _overridden(run, options, rules, splits_file)
     if _is_same_study(continued, named):
         return replace(continued, seeds=named.seeds)  # so a first try with one seed gains the others
     say("The run keeps the settings that it began with, in place of the preset's.")
     return continued
 
 
-def _overridden(preset: Preset, options: Options, rules: list[dict[str, Any]]) -> Preset:
+def _overridden(
+    preset: Preset, options: Options, rules: list[dict[str, Any]], splits_file: SplitsFile | None
+) -> Preset:
     return replace(
         preset,
         data=options.scope.data or preset.data,
         weights={**preset.weights, **options.given(WeightSources)},
         training={kind: options.over(training) for kind, training in preset.training.items()},
-        settings=options.over(preset.settings),
+        settings=_with_folds_of(splits_file, options.over(preset.settings), options),
         columns=options.over(preset.columns),
         rules=rules or preset.rules,
     )
+
+
+def _with_folds_of(file: SplitsFile | None, settings: Settings, options: Options) -> Settings:
+    """Take the number of folds from the file of splits, if there is one. Refuse another --folds."""
+    if file is None:
+        return settings
+    asked = options.given(Settings).get("folds", file.folds)
+    if asked != file.folds:
+        raise InputError(
+            f"--folds {asked} goes against {file.path}, which has {file.folds or 'no'} folds. "
+            "Leave out --folds, or --splits."
+        )
+    return replace(settings, folds=file.folds or None)
 
 
 def _is_same_study(run: Preset, preset: Preset) -> bool:

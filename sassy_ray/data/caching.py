@@ -1,40 +1,58 @@
 """Writes what the cache lacks of a dataset: its rows, its split index and its images at each size."""
 
-import hashlib
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sassy_ray.common import terminal
 from sassy_ray.common.cache import atomic, cache_dir, digest, require_room, writing
-from sassy_ray.common.errors import InputError
-from sassy_ray.data.arrays import ArrayWriter, is_whole, new_array
+from sassy_ray.data.arrays import is_whole, new_array
 from sassy_ray.data.dataset import UNKNOWN, Dataset, SplitIndex
 from sassy_ray.data.identity import ListedDataset
 from sassy_ray.data.image_store import FOLDER, ImageStore
 from sassy_ray.data.images import stream_images
+from sassy_ray.data.layout import SPLITS
+from sassy_ray.data.listing import ListedRows, Listing
 
 STALE_AFTER = 3600  # seconds without a write, after which a partial file is taken to have no writer
 
 
-def cache_listed(listed: ListedDataset, sizes: Sequence[int], check_unchanged: Callable[[], None]) -> None:
-    """Decode a source into the cache. Nothing is kept unless `check_unchanged` then returns."""
+def cache_images(
+    listing: Listing,
+    rows: ListedRows,
+    sizes: Sequence[int],
+    check_unchanged: Callable[[], None],
+    thumbnails: int = 0,
+) -> None:
+    """Decode a source's images at the sizes that their store lacks, and at that of any `thumbnails`.
+
+    Nothing is kept unless `check_unchanged` then returns.
+    """
     _remove_stale_partial_files()
-    with _transaction(listed.dataset, _index_by_checksum(listed), sizes) as transaction:
-        destinations = np.empty(len(listed.rows), np.int64)  # each listed image's index in the cache
-        for split, indices in listed.splits.items():
-            destinations[indices] = transaction.index.splits[split]
-        if transaction.needs_rows:
-            transaction.write_rows(_listed_rows(listed), destinations, *_row_sizes(listed))
-        if transaction.sizes:
-            images = stream_images((image.file for image in listed.listing), transaction.sizes)
-            transaction.write_images(images, destinations)
+    with _writing_images(rows.store, sizes, thumbnails) as (absent, write):
+        if absent:
+            write(stream_images((image.file for image in listing), absent), rows.store_indices)
         check_unchanged()
+
+
+def cache_rows(listed: ListedDataset, check_unchanged: Callable[[], None]) -> None:
+    """Write a dataset's rows and its split index, unless the cache has them."""
+    store = listed.rows.store
+    in_store = listed.rows.store_indices
+    dropped = in_store[listed.partition.dropped]
+    folds = []
+    for splits in listed.partition.by_fold():
+        folds.append(SplitIndex(store, {split: in_store[rows] for split, rows in splits.items()}, dropped))
+
+    annotator = listed.listing.annotator
+    texts = {"name": listed.rows.names, "subject": listed.rows.subjects, "reason": listed.reasons.values()}
+    lengths = {column: max(map(len, values), default=0) for column, values in texts.items()}
+    dtype = _row_type(listed.dataset, lengths, annotator.table_shape if annotator else None)
+    _write_rows(listed.dataset, folds, dtype, _listed_rows(listed), in_store, check_unchanged)
 
 
 def cache_arrays(
@@ -49,88 +67,71 @@ def cache_arrays(
     has them table, group and truth. `images` has each split's pixels for each size. `source_splits` names,
     for each split that was made, the source's split that it was cut from.
     """
-    with _transaction(dataset, _index_by_split(dataset), sorted(images)) as transaction:
-        destinations = np.concatenate([transaction.index.splits[split] for split in dataset.counts])
-        if transaction.needs_rows:
-            name_length = max(np.char.str_len(array["name"]).max() for array in rows.values())
-            tables = [array["table"] for array in rows.values() if "table" in (array.dtype.names or ())]
-            table_shape = tables[0].shape[1:] if tables else None
-            ready_rows = _ready_rows({split: rows[split] for split in dataset.counts}, source_splits)
-            transaction.write_rows(ready_rows, destinations, int(name_length), table_shape)
-        if transaction.sizes:
-            transaction.write_images(_ready_images(dataset, images, transaction.sizes), destinations)
+    index = _index_by_split(dataset)
+    destinations = np.arange(index.store.count)
+    with _writing_images(index.store, sorted(images)) as (absent, write):
+        if absent:
+            write(_ready_images(dataset, images, absent), destinations)
 
-
-class _Transaction:
-    """Scratch files for all that the cache lacks. They take their names when `files` closes without error."""
-
-    def __init__(self, dataset: Dataset, index: SplitIndex, sizes: list[int], needs_rows: bool) -> None:
-        self.dataset = dataset
-        self.index = index
-        self.sizes = sizes
-        self.needs_rows = needs_rows
-        self.files = ExitStack()
-
-    def write_rows(
-        self,
-        rows: Iterable[dict[str, Any]],
-        destinations: np.ndarray,
-        name_length: int,
-        table_shape: tuple[int, ...] | None,
-    ) -> None:
-        """Write each row, which is a value for each column, at its destination."""
-        dtype = _row_type(self.dataset, name_length, table_shape)
-        file = self.files.enter_context(new_array(self.dataset.rows_file, dtype, (len(destinations),)))
-        for destination, row in zip(destinations, rows, strict=True):
-            row["has_table"] = row.get("table") is not None
-            if not row["has_table"]:
-                row["table"] = 0
-            file[destination] = tuple(row[column] for column in dtype.names or ())
-
-    def write_images(self, images: Iterable[list[np.ndarray]], destinations: np.ndarray) -> None:
-        """Write each image, which is an array for each of `sizes`, at its destination."""
-        total = len(destinations)
-        files = [self._image_file(size) for size in self.sizes]
-        with terminal.progress(f"Preparing {total:,} images", total) as advance:
-            for destination, resized in zip(destinations, images, strict=True):
-                for file, pixels in zip(files, resized, strict=True):
-                    file[destination] = pixels
-                advance(1)
-
-    def _image_file(self, size: int) -> ArrayWriter:
-        store = self.index.store
-        shape = (store.count, size, size, 3)
-        return self.files.enter_context(new_array(store.file(size), np.dtype(np.uint8), shape))
+    name_length = max(np.char.str_len(array["name"]).max() for array in rows.values())
+    tables = [array["table"] for array in rows.values() if "table" in (array.dtype.names or ())]
+    dtype = _row_type(dataset, {"name": int(name_length)}, tables[0].shape[1:] if tables else None)
+    ready_rows = _ready_rows({split: rows[split] for split in dataset.counts}, source_splits)
+    _write_rows(dataset, [index], dtype, ready_rows, destinations)
 
 
 @contextmanager
-def _transaction(dataset: Dataset, new_index: SplitIndex, sizes: Sequence[int]) -> Iterator[_Transaction]:
-    """Lock a dataset's folders, and find what they lack. `new_index` is used only if it has none yet."""
+def _writing_images(
+    store: ImageStore, sizes: Sequence[int], thumbnails: int = 0
+) -> Iterator[tuple[list[int], Callable[[Iterable[list[np.ndarray]], np.ndarray], None]]]:
+    """Lock a store, and yield the sizes that it lacks with a function that writes images at those sizes.
+
+    That takes each image as an array for each size, and its destination. Files appear when the block ends.
+    """
+    with writing(store.folder), ExitStack() as scratch_files:
+        absent = [size for size in sorted({*sizes, thumbnails}) if size and not store.has(size)]
+        thumbnail_bytes = store.count * 3 * thumbnails**2
+        require_room(
+            store.folder.parent,
+            store.count * sum(3 * size**2 for size in absent),
+            lambda free: _size_that_fits(store.count, max(0, free - thumbnail_bytes)),
+        )
+
+        def write(images: Iterable[list[np.ndarray]], destinations: np.ndarray) -> None:
+            files = []
+            for size in absent:
+                array = new_array(store.file(size), np.dtype(np.uint8), (store.count, size, size, 3))
+                files.append(scratch_files.enter_context(array))
+            with terminal.progress(f"Preparing {store.count:,} images", store.count) as advance:
+                for destination, resized in zip(destinations, images, strict=True):
+                    for file, pixels in zip(files, resized, strict=True):
+                        file[destination] = pixels
+                    advance(1)
+
+        yield absent, write
+
+
+def _write_rows(
+    dataset: Dataset,
+    folds: Sequence[SplitIndex],
+    dtype: np.dtype,
+    rows: Iterable[dict[str, Any]],
+    destinations: np.ndarray,
+    check_unchanged: Callable[[], None] = lambda: None,
+) -> None:
+    """Write each row, which is a value for each column, at its destination, and then the index."""
     with writing(dataset.folder):
-        try:
-            index = dataset.index()
-        except InputError:
-            index = new_index
-        with writing(index.store.folder):
-            absent_sizes = [size for size in sizes if not index.store.has(size)]
-            image_bytes = index.store.count * sum(3 * size**2 for size in absent_sizes)
-            require_room(dataset.folder.parent, image_bytes, partial(_size_that_fits, index.store.count))
-            needs_rows = index is new_index or not is_whole(dataset.rows_file)
-            transaction = _Transaction(dataset, index, absent_sizes, needs_rows)
-            with transaction.files:
-                if index is new_index:  # opened first, so it appears last, after all that it points to
-                    SplitIndex.save(transaction.files.enter_context(atomic(dataset.index_file)), [index])
-                yield transaction
-
-
-def _index_by_checksum(listed: ListedDataset) -> SplitIndex:
-    """Order the images by their files' checksums, so that any split or labels of them find the same store."""
-    checksums = listed.rows.checksums
-    order = sorted(range(len(checksums)), key=checksums.__getitem__)
-    key = hashlib.sha256(b"".join(checksums[row] for row in order)).hexdigest()
-    rank = np.argsort(order)
-    splits = {split: rank[indices] for split, indices in listed.splits.items()}
-    return SplitIndex(ImageStore(key, len(checksums)), splits)
+        if not is_whole(dataset.rows_file):
+            with new_array(dataset.rows_file, dtype, (len(destinations),)) as file:
+                for destination, row in zip(destinations, rows, strict=True):
+                    row["has_table"] = row.get("table") is not None
+                    if not row["has_table"]:
+                        row["table"] = 0
+                    file[destination] = tuple(row[column] for column in dtype.names or ())
+                check_unchanged()
+        if dataset.absent([]):
+            with atomic(dataset.index_file) as scratch:
+                SplitIndex.save(scratch, folds)
 
 
 def _index_by_split(dataset: Dataset) -> SplitIndex:
@@ -143,14 +144,12 @@ def _index_by_split(dataset: Dataset) -> SplitIndex:
     return SplitIndex(ImageStore(digest("by split", dataset.digest, list(splits)), start), splits)
 
 
-def _row_type(dataset: Dataset, name_length: int, table_shape: tuple[int, ...] | None) -> np.dtype:
-    """Return the columns of a dataset's rows, as `Split` reads them."""
-    columns: list[tuple] = [
-        ("name", f"<U{name_length}"),
-        ("source_split", "<U5"),
-        ("label", "<i8"),
-        ("holds", "i1"),
-    ]
+def _row_type(dataset: Dataset, lengths: Mapping[str, int], table_shape: tuple[int, ...] | None) -> np.dtype:
+    """Return the columns of a dataset's rows, as `Split` reads them. `lengths` has those that hold text."""
+    columns: list[tuple] = [(column, f"<U{length}") for column, length in lengths.items() if length]
+    columns += [("source_split", "<U5"), ("label", "<i8"), ("holds", "i1")]
+    if dataset.rows_key:
+        columns.append(("unit", "<i8"))
     if table_shape:
         columns += [("has_table", "?"), ("table", "<f4", table_shape)]
     if dataset.group_values:
@@ -160,17 +159,12 @@ def _row_type(dataset: Dataset, name_length: int, table_shape: tuple[int, ...] |
     return np.dtype(columns)
 
 
-def _row_sizes(listed: ListedDataset) -> tuple[int, tuple[int, ...] | None]:
-    annotator = listed.listing.annotator
-    return max(map(len, listed.rows.names)), annotator.table_shape if annotator else None
-
-
 def _listed_rows(listed: ListedDataset) -> Iterator[dict[str, Any]]:
     """Yield the row of each listed image."""
     listing = listed.listing
     holds = np.full(len(listing), UNKNOWN, np.int8)
     if listing.annotator:
-        for split, indices in listed.splits.items():
+        for split, indices in _splits_to_annotate(listed).items():
             images = listing.annotated(indices)
             holds[indices] = listing.annotator.confounder_flags(split, images, listed.dataset.classes)
     for row, image in enumerate(listing):
@@ -182,7 +176,18 @@ def _listed_rows(listed: ListedDataset) -> Iterator[dict[str, Any]]:
             "table": image.table,
             "group": image.group,
             "truth": image.truth,
+            "subject": image.subject,
+            "unit": listed.units.numbers[row],
+            "reason": listed.reasons.get(row, ""),
         }
+
+
+def _splits_to_annotate(listed: ListedDataset) -> dict[str, np.ndarray]:
+    """Return the rows of each split. With folds, those are the source's splits, which all folds agree on."""
+    if not listed.partition.folds:
+        return listed.partition.by_fold()[0]
+    source_splits = np.array(listed.rows.source_splits)
+    return {split: np.flatnonzero(source_splits == split) for split in SPLITS}
 
 
 def _ready_rows(rows: Mapping[str, np.ndarray], source_splits: Mapping[str, str]) -> Iterator[dict[str, Any]]:

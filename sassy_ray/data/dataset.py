@@ -107,7 +107,7 @@ class Split:
 
     @cached_property
     def units(self) -> np.ndarray:
-        """A number that images share if they share a subject or a picture, as int64. It holds across splits."""
+        """A number that images share if they share a subject or a picture, in any split. As int64."""
         return self._column("unit") if self._has("unit") else self.indices.astype(np.int64)
 
     @cached_property
@@ -146,6 +146,7 @@ class Dataset:
     fold_number: int = 0  # if it is itself one fold of a dataset
     source_counts: dict[str, int] = field(default_factory=dict)  # of the images in its source's own splits
     subject_count: int = 0  # of the subjects that its columns name
+    dropped_count: int = 0  # of the images that were dropped because they leak
     copy_count: int | None = None  # of the images that have a near copy; None if none were looked for
     leaks: str | None = None  # a sentence on what its splits share; empty if nothing, None if unchecked
     rows_key: str = ""  # names its folder, by the digest and by what else the rows hold, such as subjects
@@ -164,7 +165,7 @@ class Dataset:
         return sum(counts["test"] for counts in self.fold_counts or [self.counts])
 
     def fold(self, number: int) -> Self:
-        """Return one fold, counted from 1, as a dataset of its own. It shares these images and their features."""
+        """Return one fold, counted from 1, as a dataset of its own that shares the images and features."""
         if not 1 <= number <= self.folds:
             raise ValueError(f"{self.name} has {self.folds} folds, and so no fold {number}")
         return replace(

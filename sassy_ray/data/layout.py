@@ -62,6 +62,13 @@ class Layout:
         """Return whether the first split has class folders, scene files, or classes in its images' names."""
         return self._has_labels_for(self.images_folder(self._first_split))
 
+    def is_clevr_hans(self) -> bool:
+        """Return whether the first split has scene files, or a class in its first image's name."""
+        if any(self._scene_files(self._first_split)):
+            return True
+        _, first_image = next(self.files(self._first_split), ("image", ""))
+        return bool(CLASS_IN_NAME.search(first_image.rpartition("/")[2]))
+
     def files(self, split: str) -> Iterator[tuple[FileKind, str]]:
         """Yield the kind and the path of every file that a split is read from."""
         for path in walk(self.tree, self.images_folder(split)):
@@ -171,6 +178,11 @@ def find_layout(path: Path, may_lack_splits: bool = False) -> Layout:
     if may_lack_splits:
         lacking += ", no class folders and no table of images"
     raise InputError(f"{path} has {lacking}. Pass the folder or zip file that holds them.")
+
+
+def has_clevr_hans_layout(path: Path) -> bool:
+    """Tell whether a folder or zip file is laid out as CLEVR-Hans is, and not as plain class folders."""
+    return find_layout(path, may_lack_splits=True).is_clevr_hans()
 
 
 def split_folders(tree: Tree, root: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, compress
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from sassy_ray.data.annotations import AnnotatedImage, Annotator, SceneGraph
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import UNKNOWN
 from sassy_ray.data.files import File, read_bytes
+from sassy_ray.data.image_store import ImageStore
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class ListedImage:
     table: np.ndarray | None = field(default=None, compare=False, repr=False)  # of the scene's objects
     group: int = 0  # an index among the values of a table's group columns
     truth: int = UNKNOWN  # the class that --true-label gives
+    subject: str = ""  # such as its patient; empty if unknown
 
 
 class ImageList(Protocol):
@@ -46,9 +49,20 @@ class ListedRows:
     groups: list[int] = field(default_factory=list)
     source_splits: list[str] = field(default_factory=list)  # train for all, if the source has no splits
     checksums: list[bytes] = field(default_factory=list)  # the SHA-256 of each file
+    subjects: list[str] = field(default_factory=list)  # empty where unknown
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def store(self) -> ImageStore:
+        """The store of these images, which is the same for any split or labels of them."""
+        return ImageStore(hashlib.sha256(b"".join(sorted(self.checksums))).hexdigest(), len(self))
+
+    @cached_property
+    def store_indices(self) -> np.ndarray:
+        """Each image's index in the store, which orders them by their checksums."""
+        return np.argsort(sorted(range(len(self)), key=self.checksums.__getitem__))
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,7 @@ class Listing:
                     rows.groups.append(image.group)
                     rows.source_splits.append(split)
                     rows.checksums.append(checksum)
+                    rows.subjects.append(image.subject)
                     advance(1)
         return rows
 

@@ -18,19 +18,20 @@ from sassy_ray.data.tables.files import SUFFIXES, find_tables, has_labelled_fold
 class LocalData:
     """A folder, a zip file or a table. A table is read at once, and folders only when they are listed."""
 
-    def __init__(self, path: Path, columns: Columns) -> None:
+    def __init__(self, path: Path, columns: Columns, keeps_groups: bool = False) -> None:
         self.path = path
         self.table: Listing | None = None
-        names_columns = columns != Columns()
+        names_columns = columns.names_any
         tree, tables = find_tables(path)
         if tables and (names_columns or not has_labelled_folders(path)):
             from sassy_ray.data.tables.rows import list_tables  # pandas takes a while to import
 
-            self.table = list_tables(tree, tables, columns)
+            self.table = list_tables(tree, tables, columns, keeps_groups)
         if self.table is None and (names_columns or path.suffix.lower() in SUFFIXES):
             raise InputError(
-                f"{path} has no table with a column of images, which --label and --group refer to. "
-                "Give it one named filename, or name another with --image-column, or leave those options out."
+                f"{path} has no table with a column of images, which --label, --group and --subject "
+                "refer to. Give it one named filename, or name another with --image-column, "
+                "or leave those options out."
             )
         self.unread_tables = list(tables) if self.table is None else []
 
@@ -51,7 +52,10 @@ class LocalData:
             files = file_state([self.path])
         else:
             files = file_state(image.file for image in table)
-        rows = [(image.name, str(image.file), image.label, image.group, image.truth) for image in table]
+        rows = [
+            (image.name, str(image.file), image.label, image.group, image.truth, image.subject)
+            for image in table
+        ]
         counts = {split: len(images) for split, images in table.by_split.items()}
         words = table.class_names, table.class_folders, table.group_values, table.notes
         return files._replace(value=digest(files.value, rows, counts, words, repr(table.columns)))

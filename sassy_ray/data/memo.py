@@ -6,11 +6,12 @@ from pathlib import Path
 
 from sassy_ray.common.cache import atomic, cache_dir, digest, writing
 from sassy_ray.common.errors import InputError
-from sassy_ray.data import splits
+from sassy_ray.data import cached_copies, splits
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.image_store import FOLDER
-from sassy_ray.data.splits import Splitter, StoredSplits, stored_splits
+from sassy_ray.data.splits import Splitter, Splitting
+from sassy_ray.data.stored_splits import StoredSplits, stored_splits
 
 
 class Memo:
@@ -19,9 +20,12 @@ class Memo:
     Nothing is remembered of the splits that a function makes, since a function cannot be told from another.
     """
 
-    def __init__(self, path: Path, state: str, given_splits: StoredSplits | Splitter | None) -> None:
+    def __init__(
+        self, path: Path, state: str, splitting: Splitting, given_splits: StoredSplits | Splitter | None
+    ) -> None:
         self.path = path
         self.state = state
+        self.splitting = splitting
         self.given_splits = given_splits
 
     def recall(self) -> Dataset | None:
@@ -44,7 +48,8 @@ class Memo:
 
     def _file(self, stored: StoredSplits | None) -> Path:
         columns = stored.to_columns() if stored else None
-        key = digest(str(self.path), self.state, splits.VERSION, columns)
+        versions = splits.VERSION, cached_copies.version()
+        key = digest(str(self.path), self.state, versions, self.splitting.key, columns)
         return cache_dir() / FOLDER / "sources" / f"{key}.json"
 
     def _read(self, stored: StoredSplits | None) -> Dataset | None:

@@ -4,22 +4,27 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from sassy_ray.common import terminal
 from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.data.caching import cache_listed
+from sassy_ray.data.cached_copies import known_copies, search_for_copies
+from sassy_ray.data.caching import cache_images, cache_rows
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.identity import identify_listing
+from sassy_ray.data.identity import ReadSource
 from sassy_ray.data.images import MAX_SIZE
 from sassy_ray.data.layout import local_path
 from sassy_ray.data.local_data import LocalData
 from sassy_ray.data.memo import Memo
 from sassy_ray.data.reader import fetch
 from sassy_ray.data.sources import Source, named_source
-from sassy_ray.data.splits import Splitter, StoredSplits
+from sassy_ray.data.splits import Splitter, Splitting
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.data.tables.files import SUFFIXES
 
 BY_THEIR_NAMES = Columns()  # leaves every column of a table to be found by its name
+WITHOUT_LEAKS = Splitting()  # keeps the given splits but for what leaks, and makes any that are missing
 
 
 def prepare(
@@ -27,6 +32,7 @@ def prepare(
     sizes: Iterable[int],
     columns: Columns = BY_THEIR_NAMES,
     splits: StoredSplits | Splitter | None = None,
+    splitting: Splitting = WITHOUT_LEAKS,
 ) -> Dataset:
     """Check a dataset, and cache its rows and its images at each size. What is cached is not done again.
 
@@ -41,6 +47,8 @@ def prepare(
     splits
         What takes the place of `make_splits`: a run's stored splits, or a function from the listed rows to
         their splits. Stored splits are ignored if they are of other images.
+    splitting
+        How the splits are settled otherwise: by folds, by a file, or with their leaks kept.
 
     Example
     -------
@@ -52,7 +60,7 @@ def prepare(
     if not all(1 <= size <= MAX_SIZE for size in sizes):
         raise InputError(f"images cannot be resized to {sizes}. Choose sizes from 1 to {MAX_SIZE}.")
     path = fetch(source)
-    data = LocalData(path, columns)
+    data = LocalData(path, columns, splitting.keeps_groups)
     state = data.state()
     if data.unread_tables:
         terminal.warn(
@@ -64,13 +72,19 @@ def prepare(
         if data.state() != state:  # or new pixels would be filed under the old digest
             raise InputError(f"{path} changed while it was being read. Run the command again.")
 
-    memo = Memo(path, state.value, splits)
+    memo = Memo(path, state.value, splitting, splits)
     dataset = memo.recall()
     if dataset is None or dataset.absent(sizes):
         state.settle()
         with data.listing() as listing:
-            listed = identify_listing(listing, path, splits)
-            cache_listed(listed, sizes, check_unchanged)
+            read = ReadSource(listing, path, splitting, splits)
+            near_copies = _known_copies(read)
+            if near_copies is None and splitting.needs_near_copies(read.rows):
+                read.checked_splits(None)  # what is refused even so should not wait for the decoding
+                near_copies = search_for_copies(listing, read.rows, sizes, check_unchanged)
+            listed = read.identified(near_copies)
+            cache_images(listing, read.rows, sizes, check_unchanged)
+            cache_rows(listed, check_unchanged)
         dataset = listed.dataset
         memo.remember(dataset)
     return _named(dataset, source, path)
@@ -80,13 +94,15 @@ def peek(
     source: str | Path | Source,
     columns: Columns = BY_THEIR_NAMES,
     splits: StoredSplits | Splitter | None = None,
+    splitting: Splitting = WITHOUT_LEAKS,
 ) -> Dataset | None:
     """Return the dataset if it is prepared, at any size, and unchanged. Fetch, decode and write nothing."""
     named = named_source(source)
     path = named.fetched() if named else local_path(str(source))
     if path is None:
         return None
-    dataset = Memo(path, LocalData(path, columns).state().value, splits).recall()
+    state = LocalData(path, columns, splitting.keeps_groups).state()
+    dataset = Memo(path, state.value, splitting, splits).recall()
     return _named(dataset, source, path) if dataset else None
 
 
@@ -94,12 +110,22 @@ def identify(
     source: str | Path | Source,
     columns: Columns = BY_THEIR_NAMES,
     splits: StoredSplits | Splitter | None = None,
+    splitting: Splitting = WITHOUT_LEAKS,
 ) -> Dataset:
-    """Return what `prepare` would, but decode and cache nothing. A named source is fetched."""
+    """Return what `prepare` would, but decode and cache nothing. A named source is fetched.
+
+    Near copies are known only if these images have been prepared before. Else `copy_count` is None.
+    """
     path = fetch(source)
-    with LocalData(path, columns).listing() as listing:
-        dataset = identify_listing(listing, path, splits).dataset
+    with LocalData(path, columns, splitting.keeps_groups).listing() as listing:
+        read = ReadSource(listing, path, splitting, splits)
+        dataset = read.identified(_known_copies(read)).dataset
     return _named(dataset, source, path)
+
+
+def _known_copies(read: ReadSource) -> np.ndarray | None:
+    """Return the cached near copies, if they are wanted. So a result never depends on what else is cached."""
+    return known_copies(read.rows.store) if read.splitting.needs_near_copies(read.rows) else None
 
 
 def _named(dataset: Dataset, source: str | Path | Source, path: Path) -> Dataset:

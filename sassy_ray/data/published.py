@@ -35,7 +35,7 @@ class PublishedDataset(Source):
 
     def claim(self, dataset: Dataset) -> Dataset:
         """Record the archive's checksum, and refuse an archive that has other counts than were published."""
-        found = tuple(dataset.counts[split] for split in SPLITS)
+        found = tuple(dataset.source_counts.get(split, 0) for split in SPLITS)
         if found != self.published_counts:
             raise InputError(
                 f"{location(self.remote)} holds {found} train, val and test images, "

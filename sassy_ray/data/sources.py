@@ -66,7 +66,7 @@ def named_source(source: str | Path | Source) -> Source | None:
 def source_of(dataset: Dataset) -> Source | None:
     """Return the source that gives a run's data again, or None if the data came from a user's path."""
     if dataset.name in GENERATORS:
-        return GENERATORS[dataset.name](**dataset.counts)
+        return GENERATORS[dataset.name](**(dataset.source_counts or dataset.counts))
     if dataset.archive_sha256:
         return SOURCES.get(dataset.name)
     return None

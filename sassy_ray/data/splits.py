@@ -1,143 +1,103 @@
-"""Which split each image is in: as its source says, as it is made here, or as a run has stored it."""
+"""Settles which split each image is in, so that no subject or picture lies in two of them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 
-from sassy_ray.common.errors import first_few
-from sassy_ray.common.terminal import count
-from sassy_ray.data.columns import Columns
-from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.layout import SPLITS
+from sassy_ray.common.cache import digest
+from sassy_ray.data.leaks import leaking_rows
 from sassy_ray.data.listing import ListedRows
+from sassy_ray.data.partition import DROPPED, TEST, TRAIN, VAL, Partition, as_codes
+from sassy_ray.data.splits_file import SplitsFile
+from sassy_ray.data.stored_splits import StoredSplits
+from sassy_ray.data.stratify import gather_units, hold_out, into_folds
+from sassy_ray.data.units import Units
 
-VERSION = 1  # raise it whenever `make_splits` would give other splits, so that none are taken from the cache
+VERSION = 2  # raise it whenever `make_splits` would give other splits, so that none are taken from the cache
 HELD_OUT = 0.15  # the share of each group that goes to a split that is made from train
-MADE_SPLITS = "The data has no"  # opens the note on splits that were made
 
 Splitter = Callable[[ListedRows], Sequence[str]]  # gives the name of each row's split
 
 
-@dataclass(frozen=True)
-class StoredSplits:
-    """The split of every image, as a run keeps it. An image is known by its name and its source's split."""
+@dataclass(frozen=True, kw_only=True)
+class Splitting:
+    """How a dataset is to be split. By default its own splits are kept, but for what leaks."""
 
-    names: list[str]
-    source_splits: list[str]
-    splits: list[str]
+    folds: int = 0  # to deal all its images into, whatever splits it has
+    file: SplitsFile | None = None  # whose splits or folds take the place of its own
+    keep_leaks: bool = False  # whether given splits are kept exactly
+    trusts_given: bool = False  # whether splits that are kept exactly are spared the search for near copies
+    keeps_groups: bool = False  # whether a column named like a subject makes groups, if --group names it
 
-    def to_columns(self) -> dict[str, list[str]]:
-        return {"image": self.names, "source_split": self.source_splits, "split": self.splits}
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that it decides once the data has been listed."""
+        file = (self.file.path, self.file.images) if self.file else None
+        return digest(self.folds, file, self.keep_leaks, self.trusts_given)
 
-    @classmethod
-    def from_columns(cls, columns: Mapping[str, Sequence[str]]) -> Self:
-        return cls(list(columns["image"]), list(columns["source_split"]), list(columns["split"]))
+    def needs_near_copies(self, rows: ListedRows) -> bool:
+        """Tell whether near copies must be looked for."""
+        is_all_given = set(rows.source_splits) == {"train", "val", "test"}
+        is_kept_exactly = is_all_given and self.keep_leaks and not self.folds and not self.file
+        return not (self.trusts_given and is_kept_exactly)
 
-    def applied_to(self, rows: ListedRows) -> list[str] | None:
-        """Return each row's split, or None if these are not the rows whose splits were stored."""
-        stored_images = zip(self.source_splits, self.names, strict=True)
-        split_of = dict(zip(stored_images, self.splits, strict=True))
-        images = list(zip(rows.source_splits, rows.names, strict=True))
-        if len(images) != len(split_of) or set(images) != split_of.keys():
-            return None
-        if not set(self.splits) <= set(SPLITS):
-            return None
-        return [split_of[image] for image in images]
-
-
-def stored_splits(dataset: Dataset) -> StoredSplits:
-    """Read a prepared dataset's splits from the cache, for a run to keep."""
-    stored = StoredSplits([], [], [])
-    for name in SPLITS:
-        split = dataset.split(name)
-        stored.names.extend(split.names.tolist())
-        stored.source_splits.extend(split.source_splits.tolist())
-        stored.splits.extend([name] * len(split.indices))
-    return stored
+    def given(self, rows: ListedRows) -> Partition:
+        """Return the splits before any is made or cleared of leaks: the file's, or else the source's."""
+        if self.file:
+            return self.file.applied_to(rows.names, rows.source_splits)
+        return Partition(as_codes(rows.source_splits))
 
 
-def split_indices(rows: ListedRows, given: StoredSplits | Splitter | None) -> dict[str, np.ndarray]:
-    """Return the indices of each split's rows, ascending. Stored splits that do not fit are ignored."""
-    names: Sequence[str] | None = None
-    if isinstance(given, StoredSplits):
-        names = given.applied_to(rows)
-    elif given is not None:
-        names = given(rows)
-    if names is None:
-        names = make_splits(rows)
-    split_of_row = np.array(names)
-    return {split: np.flatnonzero(split_of_row == split) for split in SPLITS}
+def settle_splits(
+    rows: ListedRows, units: Units, splitting: Splitting, fixed: StoredSplits | Splitter | None
+) -> Partition:
+    """Return the splits that are `fixed`, or else make them. Stored splits that do not fit are ignored."""
+    if isinstance(fixed, StoredSplits):
+        return fixed.applied_to(rows) or make_splits(rows, units, splitting)
+    if fixed is not None:
+        return Partition(as_codes(fixed(rows)))
+    return make_splits(rows, units, splitting)
 
 
-def make_splits(rows: ListedRows) -> list[str]:
-    """Return each row's split: the source's own, but with those that it lacks cut from one that it has.
-
-    Each group gives its share, and at least one image if it has one to spare. Images are chosen by their
-    checksums, so that no seed, name or order matters, and identical files stay together.
-    """
-    divided, shares = _shares_to_cut(set(rows.source_splits))
-    candidates = [row for row, split in enumerate(rows.source_splits) if split == divided]
-    group_of = {rows.checksums[row]: (rows.labels[row], rows.groups[row]) for row in candidates}
-    members = defaultdict(list)
-    for checksum in sorted(group_of):
-        members[group_of[checksum]].append(checksum)
-
-    new_split = {}
-    for remaining in members.values():
-        group_size = len(remaining)
-        for split, share in shares.items():
-            wanted = max(1, int(group_size * share + 0.5))
-            for _ in range(min(wanted, len(remaining) - 1)):
-                new_split[remaining.pop()] = split
-
-    splits = list(rows.source_splits)
-    for row in candidates:
-        splits[row] = new_split.get(rows.checksums[row], divided)
-    return splits
-
-
-def _shares_to_cut(given: Collection[str]) -> tuple[str, dict[str, float]]:
-    """Return the split that is divided, and the share of it that each missing split takes, in turn."""
-    if "val" in given and "test" not in given:
-        return "val", {"test": 0.5}
-    return "train", {split: HELD_OUT for split in ("test", "val") if split not in given}
-
-
-def note_on_made_splits(rows: ListedRows, columns: Columns | None) -> str | None:
-    """Say how the splits that the source lacks were made, if it lacks any."""
-    divided, shares = _shares_to_cut(set(rows.source_splits))
-    made = [split for split in SPLITS if split in shares]
-    if not made:
-        return None
-    share = f"{shares[made[0]]:.0%}"
-    if len(made) == 1:
-        how = f"it was made from {share} of {divided}"
+def make_splits(rows: ListedRows, units: Units, splitting: Splitting) -> Partition:
+    """Start from the given splits or from new folds, drop what leaks, and cut any split that is missing."""
+    if splitting.folds and not splitting.file:
+        partition = _new_folds(rows, units, splitting.folds)
     else:
-        how = f"each was made from {share} of the images"
-    labels = f"column {columns.label}" if columns else "the labels"
-    return (
-        f"{MADE_SPLITS} {' or '.join(made)} split, so {how} in every group, the same for all seeds. "
-        f"The choice depends on {labels}, whose errors are carried into {' and '.join(made)}."
-    )
+        partition = splitting.given(rows)
+
+    for number, codes in enumerate(partition.codes, 1):
+        if not splitting.keep_leaks:
+            for row, reason in leaking_rows(rows, units, codes).items():
+                codes[row] = DROPPED
+                partition.reasons.setdefault(row, f"{reason} in fold {number}" if partition.folds else reason)
+        _cut_missing_splits(rows, units, codes)
+    return partition
 
 
-def note_on_shared_images(rows: ListedRows, splits: Mapping[str, np.ndarray]) -> str | None:
-    """Name the val and test images that have an identical file in another split, if there are any."""
-    splits_with_file = Counter[bytes]()
-    for indices in splits.values():
-        splits_with_file.update({rows.checksums[row] for row in indices})
-    shared = [
-        f"{rows.names[row]} in {split}"
-        for split in ("test", "val")
-        for row in splits[split]
-        if splits_with_file[rows.checksums[row]] > 1
-    ]
-    if not shared:
-        return None
-    return (
-        f"Accuracy may be flattered by {count(len(shared), 'identical image')} in two splits: "
-        f"{first_few(shared, 3)}."
-    )
+def _new_folds(rows: ListedRows, units: Units, folds: int) -> Partition:
+    codes = np.full((folds, len(rows)), TRAIN, np.int8)
+    for fold, tested in enumerate(into_folds(gather_units(rows, units.numbers), folds)):
+        codes[fold, tested] = TEST
+    return Partition(codes)
+
+
+def _cut_missing_splits(rows: ListedRows, units: Units, codes: np.ndarray) -> None:
+    """Move whole units into the splits that have no rows. A unit that another split has too stays put."""
+    divided, shares = _shares_to_cut(set(codes.tolist()))
+    if not shares:
+        return
+    elsewhere = units.numbers[(codes != divided) & (codes != DROPPED)]
+    may_move = (codes == divided) & ~np.isin(units.numbers, elsewhere)
+    candidates = gather_units(rows, np.where(may_move, units.numbers, -1))
+    for split, moved in zip(shares, hold_out(candidates, list(shares.values())), strict=True):
+        codes[moved] = split
+
+
+def _shares_to_cut(present: Collection[int]) -> tuple[int, dict[int, float]]:
+    """Return the split that is divided, and the share of it that each missing split takes, in turn."""
+    if VAL in present and TEST not in present:
+        return VAL, {TEST: 0.5}
+    return TRAIN, {split: HELD_OUT for split in (TEST, VAL) if split not in present}

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from sassy_ray.data.splits import StoredSplits
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.runs.parquet import DAMAGE, open_parquet, write_parquet
 from sassy_ray.runs.storage import Storage
 

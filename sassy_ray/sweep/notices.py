@@ -22,7 +22,8 @@ from sassy_ray.runs.migrations import splits_for
 from sassy_ray.runs.opening import Run
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.settings import LOWEST_RATE, MAIN_HYPERPARAMETERS, OPTIMIZERS, Settings, Training
-from sassy_ray.study.trial import Trial
+from sassy_ray.study.trial import Trial, fold_numbers
+from sassy_ray.sweep.fetching import splitting_of
 from sassy_ray.sweep.opening import open_request
 from sassy_ray.sweep.repair import health_of, trials_to_train
 
@@ -62,13 +63,13 @@ def describe(grid: Grid, options: Options) -> str:
     """Return the plan of a sweep in words, for `--dry-run`. This downloads, renders and writes nothing."""
     request, run = open_request(grid, options)
     missing = set(trials_to_train(health_of(run, request), request))
-    counts = _image_counts(request, run)
+    counts, proviso = _image_counts(request, run)
     downloads = _downloads(request)
 
     paragraphs = [
         [f"  {trial}  {'to do' if trial in missing else 'done'}" for trial in request.trials],
         [f"{_grid_size(request)}: {len(request.trials) - len(missing)} done, {len(missing)} to do"],
-        _aligned(_facts(request, run, counts)),
+        _aligned(_facts(request, run, counts, proviso)),
     ]
     if run:
         paragraphs.append(["The sweep itself will also compare the data, weights and code with the run's."])
@@ -85,23 +86,37 @@ def _grid_size(request: Request) -> str:
         count(len(request.conditions), "complication"),
         count(len(request.seeds), "seed"),
     ]
+    if request.settings.folds:
+        axes.append(count(request.settings.folds, "fold"))
     return f"{count(len(request.trials), 'trial')} ({' x '.join(axes)})"
 
 
-def _image_counts(request: Request, run: Run | None) -> dict[str, int]:
-    """Count the images in each split, without fetching or decoding any."""
+def _image_counts(request: Request, run: Run | None) -> tuple[dict[str, int], str]:
+    """Count the images in each split, without fetching or decoding any. Also say what may yet change that."""
     data = request.preset.data
+    in_fold = " in fold 1" if request.settings.folds else ""
     if isinstance(data, Dataset):
-        return data.counts
+        return data.counts, in_fold
+    splitting = splitting_of(request, run)
     if source := named_source(data):
-        return source.counts
+        is_split_anew = splitting.folds or splitting.file
+        return source.counts, ", before they are split anew" if is_split_anew else ""
+
     columns = request.preset.columns
     splits = splits_for(run.storage, run.manifest) if run else None
-    dataset = peek(data, columns, splits) or identify(data, columns, splits)
-    return dataset.counts
+    dataset = peek(data, columns, splits, splitting) or identify(data, columns, splits, splitting)
+    proviso = in_fold
+    if dataset.subject_count:
+        proviso += f", of {count(dataset.subject_count, 'subject')} in all"
+    if dataset.dropped_count:
+        proviso += f", without {dataset.dropped_count:,} that leak"
+    is_kept_exactly = splitting.keep_leaks and dataset.counts == dataset.source_counts
+    if dataset.copy_count is None and run is None and not is_kept_exactly:
+        proviso += ", before the search for near copies"
+    return dataset.counts, proviso
 
 
-def _facts(request: Request, run: Run | None, counts: dict[str, int]) -> dict[str, str]:
+def _facts(request: Request, run: Run | None, counts: dict[str, int], proviso: str) -> dict[str, str]:
     """Return the dry run's table of what the sweep uses, and how each row trains."""
     preset = request.preset
     data_name = preset.data if isinstance(preset.data, str) else preset.data.name
@@ -109,7 +124,7 @@ def _facts(request: Request, run: Run | None, counts: dict[str, int]) -> dict[st
     facts = {
         "Run": f"{Storage(request.out)} (preset {preset.name}, {_settings_text(request)})",
         "Ray": request.execution.address or "local",
-        "Data": f"{data_name} ({split_sizes} images)",
+        "Data": f"{data_name} ({split_sizes} images{proviso})",
         **_weights_facts(request),
         "Complications": ", ".join(request.conditions),
         "Seeds": ", ".join(str(seed) for seed in request.seeds),
@@ -174,11 +189,10 @@ def _search_text(row: Row, request: Request, run: Run | None) -> str:
     complications = list(request.conditions)
     if not request.settings.search_each:
         complications = complications[:1]  # one search serves them all
-    to_do = len(complications)
-    if run:
-        trials = [Trial(row.name, complication, 0) for complication in complications]
-        to_do = sum(run.manifest.search_of(trial) is None for trial in trials)
-    return f"{', '.join(row.space)}: {steps} ({to_do} of {len(complications)} to do)"
+    folds = fold_numbers(request.settings.folds)
+    searches = [Trial(row.name, complication, 0, fold) for complication in complications for fold in folds]
+    to_do = sum(run is None or run.manifest.search_of(trial) is None for trial in searches)
+    return f"{', '.join(row.space)}: {steps} ({to_do} of {len(searches)} to do)"
 
 
 def _downloads(request: Request) -> dict[str, int]:
@@ -214,7 +228,7 @@ def _disk_needed(request: Request, missing: set[Trial], counts: dict[str, int], 
     seeds = len(request.seeds)
     if request.settings.search:
         seeds += 1  # a search has its own
-    precomputed = seeds * counts["train"] * sum(bytes_by_input.values())
+    precomputed = seeds * (request.settings.folds or 1) * counts["train"] * sum(bytes_by_input.values())
 
     weights = 0.0
     for trial in missing:

@@ -1,4 +1,4 @@
-"""Decides which columns of a user's table hold the image, the label, the groups and the split."""
+"""Decides which of a table's columns hold the image, the label, the groups, the subject and the split."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -7,9 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from sassy_ray.common.errors import InputError, unknown
-from sassy_ray.data.columns import NO_GROUP, Columns
+from sassy_ray.data.columns import NO_GROUP, NO_SUBJECT, Columns
 from sassy_ray.data.layout import IMAGE_SUFFIXES, SPLIT_WORDS
 from sassy_ray.data.tables.read_table import plain
+from sassy_ray.data.tables.subjects import holds_subjects
 
 # The names that columns are known by. Those of the image are in order, the likeliest first.
 IMAGE_COLUMNS = (
@@ -57,6 +58,8 @@ def find_image_column(
     ids = [name for name in sample if name not in LABEL_COLUMNS and MAY_NAME_IMAGES.search(name)]
     if well_named and not with_files and len(ids) > 1:  # such as a row's id beside its photo_id
         with_files = [name for name in ids if _mostly_finds_files(sample[name], find_files)]
+    if len(with_files) > 1:  # a patient's number may happen to be an image's too
+        with_files = [name for name in with_files if not holds_subjects(sample, name)] or with_files
     if len(with_files) > 1:
         raise _ambiguous(where, "the image", with_files, "--image-column")
     return next(iter(with_files or well_named), None)
@@ -93,14 +96,36 @@ def refuse_twins(cells: pd.DataFrame, names: Iterable[str | None], where: str) -
             raise InputError(f"{where} has two columns named {name}. Rename one.")
 
 
+def choose_subjects(cells: pd.DataFrame, columns: Columns, where: str, keeps_groups: bool) -> Columns:
+    """Add the subject columns to the others that were chosen: those given, or else those whose names fit.
+
+    Whoever passes a patient's column to --group wants each patient kept together, and not ranked. So it
+    becomes a subject and makes no groups, unless `keeps_groups`.
+    """
+    if columns.subject == [NO_SUBJECT] and NO_SUBJECT not in cells:
+        return columns
+    subjects = [_existing("--subject", name, cells, where) for name in columns.subject]
+    refuse_twins(cells, subjects, where)
+    if columns.label in subjects:
+        raise InputError(
+            f"--subject: {columns.label} is the label, so each class would lie in one split. "
+            "Name another column."
+        )
+    single = _without_twins(cells)
+    taken = (columns.image_column, columns.label, columns.true_label)
+    found = [name for name in single if name not in taken and holds_subjects(single, name, columns.label)]
+    from_groups = [name for name in columns.group if name in found]
+    subjects = list(dict.fromkeys([*(subjects or found), *from_groups]))
+    groups = [name for name in columns.group if keeps_groups or name not in from_groups]
+    return replace(columns, subject=subjects or [NO_SUBJECT], group=groups or [NO_GROUP])
+
+
 def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) -> Columns:
-    """Return the column for every role: the one that was given, or else the one whose name fits."""
+    """Return the column for every role but the subject's: the one given, or else the one whose name fits."""
     names = list(dict.fromkeys(cells.columns))
 
     def existing(option: str, name: str) -> str:
-        if plain(name) not in names:
-            raise InputError(f"{option}: {where} has an {unknown('column', name, names)}")
-        return plain(name)
+        return _existing(option, name, cells, where)
 
     groups = [existing("--group", name) for name in given.group if name != NO_GROUP or name in names]
     true_label = existing("--true-label", given.true_label) if given.true_label else None
@@ -109,6 +134,7 @@ def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) 
         label = existing("--label", given.label)
     else:
         taken = [image, true_label, split, *(name for name in groups if name not in LABEL_COLUMNS)]
+        taken += map(plain, given.subject)
         label = _find_label_column(cells, [name for name in names if name not in taken], where)
 
     if not given.group:
@@ -122,6 +148,13 @@ def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) 
     return replace(given, image_column=image, label=label, group=group, true_label=true_label)
 
 
+def _existing(option: str, name: str, cells: pd.DataFrame, where: str) -> str:
+    """Return the plain name of the column that an option names, or refuse it."""
+    if plain(name) not in cells:
+        raise InputError(f"{option}: {where} has an {unknown('column', name, dict.fromkeys(cells.columns))}")
+    return plain(name)
+
+
 def _find_label_column(cells: pd.DataFrame, free: list[str], where: str) -> str:
     """Choose the label among the columns that have no other role, or refuse if that takes a guess."""
     if "x" in free and "y" in free:  # a point
@@ -129,6 +162,9 @@ def _find_label_column(cells: pd.DataFrame, free: list[str], where: str) -> str:
     candidates = [name for name in free if name in LABEL_COLUMNS]
     if not candidates:
         candidates = [name for name in free if name not in IMAGE_COLUMNS]
+        others = [name for name in candidates if not holds_subjects(_without_twins(cells), name)]
+        # With nothing else to tell of an image, its `person` or `subject` is its class.
+        candidates = others or [name for name in candidates if name in ("person", "subject", "identity")]
     likely = [name for name in candidates if name not in NEVER_THE_LABEL]
     if not likely:
         raise InputError(f"{where} has no column left for the label. Add one, or name it with --label.")

@@ -1,4 +1,4 @@
-"""Lists a dataset that tables describe: each row's image, label, group and split."""
+"""Lists a dataset that tables describe: each row's image, label, group, subject and split."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,37 +12,45 @@ from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedImage, Listing
 from sassy_ray.data.tables import given_splits
 from sassy_ray.data.tables.choice import ImageTable, choose_tables
-from sassy_ray.data.tables.columns import choose_columns, find_group_columns
+from sassy_ray.data.tables.columns import choose_columns, choose_subjects, find_group_columns
 from sassy_ray.data.tables.images import normal_path
 from sassy_ray.data.tables.read_table import refuse_rows, tidy
+from sassy_ray.data.tables.subjects import Sign, sign_of, subject_names
 from sassy_ray.data.tables.values import class_folders, distinct_values
 
 MAX_GROUP_VALUES = 1000
 FILL_THEM_IN = "Fill them in, or delete the rows."
 
 
-def list_tables(tree: Tree, tables: Mapping[str, str | None], given: Columns) -> Listing | None:
+def list_tables(
+    tree: Tree, tables: Mapping[str, str | None], given: Columns, keeps_groups: bool
+) -> Listing | None:
     """Read those of the tables that list images, or return None if none does.
 
-    `tables` has each table's path, with the split that its name or folder gives.
+    `tables` has each table's path, with the split that its name or folder gives. With `keeps_groups`, a
+    subject's column makes groups if --group names it.
     """
     chosen = choose_tables(tree, tables, given)
     if not chosen:
         return None
-    reader = _TableReader(chosen, given, tables)
+    reader = _TableReader(chosen, given, tables, keeps_groups)
     for table in chosen:
         reader.add(table)
     _check_together(reader.rows)
-    return _listing(pd.concat(reader.rows.values()), reader.columns, reader.all_notes(), chosen[0].where)
+    rows = pd.concat(reader.rows.values()).assign(subject=reader.subjects())
+    return _listing(rows, reader.columns, reader.all_notes(), chosen[0].where)
 
 
 class _TableReader:
     """Reads the chosen tables in turn. The first settles the columns, which the others must have too."""
 
-    def __init__(self, chosen: list[ImageTable], given: Columns, paths: Iterable[str]) -> None:
+    def __init__(
+        self, chosen: list[ImageTable], given: Columns, paths: Iterable[str], keeps_groups: bool
+    ) -> None:
         self.first = chosen[0]
         self.is_single_table = len(chosen) == 1
         self.given = given
+        self.keeps_groups = keeps_groups
         self.columns = given
         self.rows: dict[ImageTable, pd.DataFrame] = {}  # with name, label, group, truth, file and split
         self.notes: list[str] = []
@@ -57,6 +65,7 @@ class _TableReader:
             self.notes.append(f"{table.path} has no column {self.columns.label}, and is left out.")
             return
         self.columns = choose_columns(table.cells, self.columns, table.image_column, table.where)
+        self._settle_subjects(table)
         unused_groups = find_group_columns(table.cells, self.columns.label)
         if unused_groups and not self.given.group and not self.columns.has_groups:
             self.notes.append(
@@ -64,6 +73,42 @@ class _TableReader:
                 "so there are no groups. Add it to every table to score them."
             )
         self.rows[table] = _labelled_rows(table, self.columns).join(self._files_and_splits(table))
+
+    def subjects(self) -> list[str] | str:
+        """Return the subject of each row of the tables that were read, or "" for all if none is known."""
+        if not self.columns.has_subjects:
+            return ""
+        columns = self.columns.subject
+        tables = [table.cells.loc[:, ~table.cells.columns.duplicated()] for table in self.rows]
+        cells = pd.concat(table.reindex(columns=columns, fill_value="") for table in tables)
+        return subject_names(cells, columns)
+
+    def _settle_subjects(self, table: ImageTable) -> None:
+        """Choose the subject columns from the first table, and note a later table that lacks one."""
+        if table is not self.first:
+            lacking = [name for name in self.columns.subject if name not in table.cells]
+            if lacking and self.columns.has_subjects:
+                self.notes.append(
+                    f"{table.path} has no column {lacking[0]}, so its subjects may be in another split too. "
+                    "Add that column to it."
+                )
+            return
+
+        groups = self.columns.group
+        self.columns = choose_subjects(table.cells, self.columns, table.where, self.keeps_groups)
+        if moved := [name for name in groups if name not in (*self.columns.group, NO_GROUP)]:
+            self.notes.append(
+                f"--group {' '.join(moved)} names subjects, so each is kept in one split, "
+                "and they make no groups."
+            )
+        if not self.given.subject and not self.columns.has_subjects:
+            taken = [self.columns.image_column, self.columns.label, self.columns.true_label, *groups]
+            for name in dict.fromkeys(table.cells.columns):
+                if name not in taken and sign_of(name) is Sign.MAYBE:
+                    self.notes.append(
+                        f"Column {name} seems to hold kinds, and not subjects. "
+                        f"If images that share its value must stay in one split, pass --subject {name}."
+                    )
 
     def all_notes(self) -> list[str]:
         """Return the notes, with one on the tables that were passed over."""
@@ -86,7 +131,7 @@ class _TableReader:
         folders, and the table's name. It is train if none does.
         """
         columns = self.columns
-        taken = [table.image_column, columns.label, columns.true_label, *columns.group]
+        taken = [table.image_column, columns.label, columns.true_label, *columns.group, *columns.subject]
         may_hold_all_splits = self.is_single_table or not table.split
         splits = given_splits.from_column(table.cells, table.where, taken)
         if splits is None and may_hold_all_splits:
@@ -190,6 +235,7 @@ def _listing(rows: pd.DataFrame, columns: Columns, notes: list[str], where: str)
             file=row.file,
             group=group_number[row.group],
             truth=class_number.get(row.truth, UNKNOWN),
+            subject=row.subject,
         )
         by_split[row.split].append(image)
     return Listing(

@@ -12,7 +12,8 @@ from sassy_ray.common.cache import cache_dir
 from sassy_ray.data.caching import cache_arrays
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.listing import ListedRows
-from sassy_ray.data.splits import Splitter, StoredSplits
+from sassy_ray.data.splits import Splitter
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.migrations.upgrade import original_manifest
 from sassy_ray.runs.splits import read_splits
@@ -72,7 +73,9 @@ def recover_data(manifest: Manifest) -> None:
     """Copy a run's data from an earlier release's part of the cache, if today's part lacks it."""
     dataset = manifest.data
     folder = cache_dir() / OLD_CACHE / dataset.digest
-    if not folder.is_dir():
+    if (
+        dataset.rows_key or not folder.is_dir()
+    ):  # rows with subjects and copies come only from the data itself
         return
     # Rows of seven classes were cached anew, under this name, once CLEVR-Hans7's confounders were known.
     rows_name = "rows-2" if dataset.classes == 7 and not dataset.rendered else "rows"
