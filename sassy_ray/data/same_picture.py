@@ -2,7 +2,7 @@
 
 Images that only look alike, as lesions and rendered scenes do, agree in outline and differ in detail. So one
 thumbnail is laid over the other, and the two must then agree in their fine detail and, nearly everywhere, in
-colour. The thresholds were set by the errors that `benchmarks/copies.py` measures.
+colour. The thresholds were set by the errors that `benchmarks/near_copies.py` measures.
 """
 
 from functools import cache
@@ -14,31 +14,53 @@ from scipy import fft, ndimage
 SIDE = 64  # of a thumbnail. Every length below is in its pixels.
 LARGEST_SHIFT = 8
 LARGEST_STRETCH = 0.15  # along each axis, as when two copies were cropped differently
-FAINTEST_DETAIL = 0.6  # in levels of gray. Compression leaves fainter marks than this.
-
-WORTH_ALIGNING = 0.3  # the correlation of detail after the best whole shift
-SAME_DETAIL = 0.7  # the correlation of detail after aligning
-SAME_PLAIN_DETAIL = 0.93  # likewise, for a picture that is mostly plain, and so easier to match by chance
-MOSTLY_PLAIN = 0.5  # such a picture has detail in less than this share of its area
-OTHER_COLOUR = 20  # levels by which a spot must differ, in any channel, to count as changed
-MOST_CHANGED = 0.03  # the area that may have changed, as by a caption, as a share of the area with detail
-
+FAINT_DETAIL = 0.6  # in levels of gray. Compression leaves fainter marks than this.
+FAINTEST_GRAIN = 0.1  # likewise. Rounding leaves fainter marks than this.
+MARGIN = 4  # at the border, which blurring and padding have touched
 ALIGNING_STEPS = 6
+
+# Correlations of detail.
+WORTH_ALIGNING = 0.3  # after the best whole shift
+SAME_DETAIL = 0.65  # after aligning. Neighbouring frames of a video reach about this.
+SURELY_SAME_DETAIL = 0.98
+
+# Differences at one spot, in levels of 255.
+BOLD_CHANGE = 40  # in some channel
+SLIGHT_CHANGE = 20  # in some channel, or half of it in gray
+
+# Shares of the area.
+MOST_CHANGED_BOLDLY = 0.01  # enough for a caption or a marker
+MOST_CHANGED_SLIGHTLY = 0.002  # less than one small object
+MOST_UNLIKE_GRAIN = 0.08
+DRAWN = 0.6  # a picture counts as a drawing if this much of it is perfectly even
+
+SHARED_TEXTURE = 0.22  # look-alike cells reach 0.1, and neighbouring frames of an ultrasound video 0.33
+
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_GRID = np.mgrid[:SIDE, :SIDE].astype(np.float32) - (SIDE - 1) / 2  # each pixel's place, from the centre
+_CENTRE = (SIDE - 1) / 2
+_PIXELS = np.mgrid[:SIDE, :SIDE].astype(np.float32)  # each pixel's row and column
 
 
 class Match(NamedTuple):
-    """How well two aligned thumbnails agree where they overlap."""
+    """How well two aligned thumbnails agree. The last three are shares of the area where they overlap."""
 
     correlation: float  # of their detail
-    detailed: float  # the share of the area that has detail
-    changed: float  # the share of the area whose colour differs
+    shared_texture: float  # the mean product of their detail between the edges, which is 0 for noise
+    unlike_grain: float  # where both have grain, and it is unrelated
+    changed_boldly: float
+    changed_slightly: float
 
     @property
     def is_same_picture(self) -> bool:
-        needed = SAME_PLAIN_DETAIL if self.detailed < MOSTLY_PLAIN else SAME_DETAIL
-        return self.correlation >= needed and self.changed <= MOST_CHANGED * self.detailed
+        """Texture does not agree by chance. A few outlines may, so more is asked of a plain picture."""
+        if self.correlation < SAME_DETAIL:
+            return False
+        if self.shared_texture >= SHARED_TEXTURE or self.correlation >= SURELY_SAME_DETAIL:
+            return self.changed_boldly <= MOST_CHANGED_BOLDLY
+        return self.changed_slightly <= MOST_CHANGED_SLIGHTLY and self.unlike_grain <= MOST_UNLIKE_GRAIN
+
+
+NO_MATCH = Match(correlation=0, shared_texture=0, unlike_grain=1, changed_boldly=1, changed_slightly=1)
 
 
 def blur(images: np.ndarray, sigma: float) -> np.ndarray:
@@ -58,9 +80,8 @@ def gray(thumbnails: np.ndarray) -> np.ndarray:
 
 def detail(thumbnails: np.ndarray) -> np.ndarray:
     """Keep only fine structure, at equal strength everywhere, so that a few bold edges cannot dominate."""
-    levels = gray(thumbnails)
-    fine = blur(levels, 0.8) - blur(levels, 2)
-    return fine / np.sqrt(blur(fine**2, 3) + FAINTEST_DETAIL**2)
+    fine = _fine_structure(gray(thumbnails))
+    return fine / np.sqrt(blur(fine**2, 3) + FAINT_DETAIL**2)
 
 
 def best_shifts(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,53 +97,91 @@ def best_shifts(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
 
 def compare(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> Match:
     """Lay the second thumbnail over the first, starting from this shift, and measure how they agree."""
-    first_detail, second_detail = detail(np.stack([first, second]))
-    may_stretch = _has_detail(first_detail).mean() >= MOSTLY_PLAIN  # or any two discs would match
-    places = _align(first_detail, second_detail, shift, may_stretch)
-    overlap = _is_inside(places) & _is_inside(_GRID + (SIDE - 1) / 2)
+    if _is_drawing(first) and _is_drawing(second):
+        places = _PIXELS  # moved and stretched, any disc would match any other
+    else:
+        places = _align(detail(first), detail(second), shift)
+    overlap = _is_inside(places) & _is_inside(_PIXELS)
     if overlap.mean() < 0.5:
-        return Match(correlation=0, detailed=0, changed=1)
+        return NO_MATCH
 
-    ours = first_detail[overlap]
-    theirs = _sample(second_detail, places)[overlap]
-    correlation = ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-6)
+    moved = np.stack([_sample(channel, places, order=3) for channel in _channels(second)], axis=2)
+    moved[~overlap] = first[~overlap]  # so that no border shows in one of the two
+    ours = detail(first)[overlap]
+    theirs = detail(moved)[overlap]
+    strength, agreement = _local_agreement(first, moved)
+    colour_change = np.abs(blur(_channels(first - moved), 1)).max(axis=0)
+    gray_change = np.abs(blur(gray(first - moved), 1))
+    return Match(
+        correlation=float(ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-6)),
+        shared_texture=float((ours * theirs)[_faintest_third(first, overlap)].mean()),
+        unlike_grain=_share((strength > FAINTEST_GRAIN) & (agreement < 0.25), overlap),
+        changed_boldly=_share(colour_change > BOLD_CHANGE, overlap),
+        changed_slightly=_share(np.maximum(colour_change, 2 * gray_change) > SLIGHT_CHANGE, overlap),
+    )
 
-    our_colours = blur(np.moveaxis(first, 2, 0), 1)[:, overlap]
-    their_colours = np.stack([_sample(channel, places) for channel in blur(np.moveaxis(second, 2, 0), 1)])
-    changed = np.abs(our_colours - their_colours[:, overlap]).max(axis=0) > OTHER_COLOUR
-    return Match(float(correlation), float(_has_detail(first_detail)[overlap].mean()), float(changed.mean()))
+
+def _is_drawing(thumbnail: np.ndarray) -> bool:
+    levels = gray(thumbnail)
+    unevenness = ndimage.maximum_filter(levels, 3) - ndimage.minimum_filter(levels, 3)
+    return bool((unevenness < 0.5).mean() >= DRAWN)
 
 
-def _align(first: np.ndarray, second: np.ndarray, shift: np.ndarray, may_stretch: bool) -> np.ndarray:
+def _align(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """Return where in the second detail each pixel of the first lies, by Lucas and Kanade's method."""
+    from_centre = _PIXELS - _CENTRE
     slopes = np.stack(np.gradient(first))
-    effects = np.concatenate([slopes, slopes * _GRID]) if may_stretch else slopes
+    effects = np.concatenate([slopes, slopes * from_centre])  # of shifting and of stretching, on each axis
     shift = shift.astype(np.float32)
     stretch = np.zeros(2, np.float32)
-
-    def places() -> np.ndarray:
-        return _GRID * (1 + stretch[:, None, None]) + shift[:, None, None] + (SIDE - 1) / 2
-
+    places = _PIXELS + shift[:, None, None]
     for _ in range(ALIGNING_STEPS):
-        overlap = _is_inside(places())
+        overlap = _is_inside(places) & _is_inside(_PIXELS)
         design = effects[:, overlap]
-        error = (first - _sample(second, places()))[overlap]
+        error = (first - _sample(second, places, order=1))[overlap]
         step = np.linalg.lstsq(design @ design.T, design @ error, rcond=None)[0]
         shift += step[:2]
-        if may_stretch:
-            stretch = np.clip(stretch + step[2:], -LARGEST_STRETCH, LARGEST_STRETCH)
-    return places()
+        stretch = np.clip(stretch + step[2:], -LARGEST_STRETCH, LARGEST_STRETCH)
+        places = _PIXELS + shift[:, None, None] + stretch[:, None, None] * from_centre
+    return places
 
 
-def _has_detail(detail: np.ndarray) -> np.ndarray:
-    return blur(detail**2, 2) > 0.3
+def _local_agreement(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return around each pixel the strength of the fainter one's grain, and the two's correlation."""
+    ours = _grain(gray(first))
+    theirs = _grain(gray(second))
+    our_strength = np.sqrt(blur(ours**2, 1.5))
+    their_strength = np.sqrt(blur(theirs**2, 1.5))
+    correlation = blur(ours * theirs, 1.5) / (our_strength * their_strength + 1e-6)
+    return np.minimum(our_strength, their_strength), correlation
+
+
+def _faintest_third(thumbnail: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+    """Mark, among the pixels of the overlap, those that are furthest from any bold edge."""
+    strength = blur(_fine_structure(gray(thumbnail)) ** 2, 3)[overlap]
+    return strength <= np.quantile(strength, 1 / 3)
+
+
+def _fine_structure(levels: np.ndarray) -> np.ndarray:
+    return blur(levels, 0.8) - blur(levels, 2)
+
+
+def _grain(levels: np.ndarray) -> np.ndarray:
+    """Keep the very finest structure, which a bold edge does not spread far."""
+    return blur(levels, 0.6) - blur(levels, 1)
+
+
+def _channels(thumbnail: np.ndarray) -> np.ndarray:
+    return np.moveaxis(thumbnail, 2, 0).astype(np.float32)
 
 
 def _is_inside(places: np.ndarray) -> np.ndarray:
-    """Mark the places that are clear of the border, which blurring and padding have touched."""
-    margin = 3
-    return ((places >= margin) & (places <= SIDE - 1 - margin)).all(axis=0)
+    return ((places >= MARGIN) & (places <= SIDE - 1 - MARGIN)).all(axis=0)
 
 
-def _sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return ndimage.map_coordinates(image, places, order=1, mode="nearest")
+def _sample(image: np.ndarray, places: np.ndarray, order: int) -> np.ndarray:
+    return ndimage.map_coordinates(image, places, order=order, mode="mirror")
+
+
+def _share(marked: np.ndarray, overlap: np.ndarray) -> float:
+    return float(marked[overlap].mean())
