@@ -92,3 +92,27 @@ def write_table(file, rows, **options) -> Path:
     """Write rows, or columns by name, as a CSV file."""
     pd.DataFrame(rows).to_csv(file, index=False, **options)
     return Path(file)
+
+
+def write_people(folder, people=12, each=3, seed=0) -> pd.DataFrame:
+    """Write distinct images whose colour shows the person, and return a table's rows. Labels are random."""
+    folder = Path(folder)
+    rng = np.random.default_rng(seed)
+    (folder / "images").mkdir(parents=True)
+    rows = []
+    for person, label in enumerate(rng.permutation(people) % 2):
+        colour = rng.integers(0, 200, 3)
+        for _ in range(each):
+            name = f"images/{len(rows):03}.png"
+            Image.fromarray((colour + rng.integers(0, 56, (16, 16, 3))).astype(np.uint8)).save(folder / name)
+            rows.append({"filename": name, "label": ("ill", "well")[label], "patient_id": f"P{person:02}"})
+    return pd.DataFrame(rows)
+
+
+def blotches(rng, side=96):
+    """Return a picture with shapes of several sizes, which survive compression as a photograph's do."""
+    layers = []
+    for cells in (4, 9, 20):
+        coarse = Image.fromarray(rng.integers(0, 256, (cells, cells, 3), np.uint8))
+        layers.append(np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC)))
+    return Image.fromarray(np.mean(layers, axis=0).astype(np.uint8))

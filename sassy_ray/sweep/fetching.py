@@ -105,10 +105,10 @@ def _check_same_splits(file: SplitsFile, dataset: Dataset, run: Run) -> None:
     """Refuse a file of splits that the run could not have begun with."""
     stored = stored_splits(dataset)
     filed = file.matched(stored.names, stored.source_splits)
-    splits_in_file = {image.split for image in filed}
+    given = {split for image, split in zip(filed, stored.splits, strict=True) if split == image.split}
     moved = []
     for image, split, fold in zip(filed, stored.splits, stored.test_folds, strict=True):
-        was_made = split not in splits_in_file and image.split not in ("test", "dropped")
+        was_made = split not in given and image.split not in ("test", "dropped")
         has_leaked = split == "dropped" and image.split != "test"
         if (split != image.split and not was_made and not has_leaked) or (fold or 0) != image.fold:
             moved.append(image.name)

@@ -29,11 +29,11 @@ def parsed(*words):
     return Options(**{name: getattr(arguments, name) for group in GROUPS for name in options_of(group)})
 
 
-def test_where_defaults_come_from(monkeypatch):
+def test_where_defaults_come_from(monkeypatch, toy):
     demo = asked()
     assert (demo.out, len(demo.trials), demo.execution.address) == ("runs/demo", 75, None)
     assert len(asked(preset="smoke").trials) == 20
-    assert asked(data=".").preset.name == "paper"
+    assert asked(data=toy).preset.name == "paper"
     assert asked(Grid(seeds=[7])).seeds == [7]
     assert asked(Grid(seeds=[7]), seeds=[1, 1]).seeds == [1]
     assert {row.training for row in asked(preset="paper", epochs=2).rows.values()} == {Training(epochs=2)}

@@ -488,7 +488,8 @@ def test_another_node_needs_only_the_files(toy, tmp_path, empty_cache, monkeypat
 def test_concurrent_callers_decode_once(toy, capsys):
     with ThreadPoolExecutor(3) as pool:
         assert len(set(pool.map(lambda _: prepare(toy, [4]), range(3)))) == 1
-    assert capsys.readouterr().err.count("Preparing") == 1
+    said = capsys.readouterr().err
+    assert said.count("Preparing") == said.count("Looking for near copies") == 1
 
 
 def test_an_edit_during_preparation_is_not_cached(toy, empty_cache, monkeypatch):

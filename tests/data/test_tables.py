@@ -230,8 +230,8 @@ def test_what_was_understood_is_said(folder, rows, capsys):
     summarise(prepare(folder, []))
     said = " ".join(capsys.readouterr().err.split())
     assert "32 images, 2 classes from column label, images from filename, groups by place." in said
-    assert "cat, place indoors 5 1 2" in said and "no val split, so it was made from 15% of train" in said
-    assert "1 identical image in two splits: images/031.png in test" in said
+    assert "cat, place indoors 4 1 2 1" in said and "no val split, so it was made from 15% of train" in said
+    assert "Dropped 1 train image that would leak into val or test: 1 by a picture" in said
     assert "too few test images to score a group well" in said
 
 
@@ -257,7 +257,7 @@ def test_class_folders_of_any_name_with_any_splits(tmp_path, classes, splits):
         assert data.class_names == classes and sum(data.counts.values()) == 12 * len(classes)
         assert all(set(data.split(split).labels) == set(range(len(classes))) for split in SPLITS)
         assert bool(data.notes) == (splits != SPLITS)
-    assert resolve(Grid(), Options(data=folder)).preset.name == "paper"
+    assert resolve(Grid(), Options(data=folder)).preset.name == "own"
 
 
 def test_a_dangling_class_folder_is_an_error_and_an_empty_one_a_warning(tmp_path, capsys):

@@ -134,7 +134,7 @@ def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) 
         label = existing("--label", given.label)
     else:
         taken = [image, true_label, split, *(name for name in groups if name not in LABEL_COLUMNS)]
-        taken += map(plain, given.subject)
+        taken += [name for name in map(plain, given.subject) if name not in LABEL_COLUMNS]
         label = _find_label_column(cells, [name for name in names if name not in taken], where)
 
     if not given.group:
