@@ -18,13 +18,14 @@ check-gpu: install
 install: .venv/installed
 
 # In the order and the groups that tests/conftest.py gives.
-PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -n 2 -m "not slow" $(ARGS)
 
+# Three workers for two cores, since these tests spend much of their time waiting.
 test-slow: .venv/installed-dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -n 3 -m slow $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -115,6 +115,7 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.early
 def test_the_gpu_check_runs_every_row_without_ray():
     """The CPU stands in for the GPU."""
     code = f"""

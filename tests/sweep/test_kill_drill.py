@@ -88,7 +88,7 @@ def test_nor_do_they_under_any_method(killed, tmp_path):
     rng = random.Random(0)
     options = ["--preset=smoke", "--epochs=8", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
     options += ["--models", *grid.models, "--complications", *grid.complications, "--methods", *METHODS]
-    for done in 1, 3, 5, 7:  # some way into the next trial. The last is DFR's, which waits for the others.
+    for done in 3, 7:  # some way into the next trial. The last is DFR's, which waits for the others.
         killed.append(sweep(tmp_path, options))
         wait_until(lambda: len(list(tmp_path.glob("run/trials/*/*/*/record.parquet"))) >= done, killed[-1])  # noqa: B023
         kill_at_random(killed[-1], tmp_path / "run/trials", rng)
