@@ -233,6 +233,11 @@ def _equal_share(class_sizes: np.ndarray) -> float:
     return 1 / len(class_sizes)
 
 
+def _equal_share_of_measured(class_sizes: np.ndarray) -> float:
+    """Guess only among the classes that are large enough to hold a worst group."""
+    return 1 / max(1, np.count_nonzero(class_sizes >= SMALLEST_GROUP))
+
+
 def _half(class_sizes: np.ndarray) -> float:
     return 0.5
 
@@ -244,7 +249,7 @@ WORST_GROUP = register(
         "worst-group accuracy",
         "worst_group_acc",
         worst_group_accuracy,
-        guessing=_equal_share,
+        guessing=_equal_share_of_measured,
         weighs_classes_equally=True,
     )
 )

@@ -269,10 +269,9 @@ def _weakest_class(study: Study, models: list[str], complication: str) -> Findin
     right = np.mean([result.classes.right[measured] for result in study.finished(cell).values()], axis=0)
     accuracies = right / sizes[measured]
     where = _where(study, complication)
+    is_every_class = len(measured) == np.count_nonzero(sizes)
     if accuracies.min() >= STRONG:
-        which = (
-            "class" if len(measured) == np.count_nonzero(sizes) else "class that is large enough to measure"
-        )
+        which = "class" if is_every_class else "class that is large enough to measure"
         detail = spaced(f"it scores {accuracies.min():.2f} or more on each {which}", where)
         return Finding(f"{study.models[model]} has no weak spot:", f"{detail}.")
 
@@ -284,7 +283,10 @@ def _weakest_class(study: Study, models: list[str], complication: str) -> Findin
         mistakes[label] = 0
         detail += f", and takes {_share_text(mistakes.max())} for {data.class_title(int(mistakes.argmax()))}"
     point = f"The weak spot of {study.models[model]} is {data.class_title(label)}:"
-    return Finding(point, f"{detail} ({count(int(sizes[label]), 'test image')}).")
+    images = count(int(sizes[label]), "test image")
+    if not is_every_class:
+        images += f"; classes with under {SMALLEST_GROUP} are left out"
+    return Finding(point, f"{detail} ({images}).")
 
 
 def _share_text(share: float) -> str:

@@ -46,7 +46,7 @@ def val_groups_note(study: Study) -> str:
         uses.append("to pick its epoch")
     if any(search.metric == VAL_WORST_GROUP for search in study.manifest.searches):
         uses.append("to judge its search")
-    if not uses:
+    if not uses or study.group_word == "class":  # every row knows val's classes
         return ""
     where = ""
     run = study.manifest
@@ -144,9 +144,10 @@ def _loss_balance(study: Study) -> str:
         return "each group weighs the same"
     if not any(picked):
         return f"each {otherwise} weighs the same"
-    if all(picked) and len(picked) == len(study.results):
-        return f"each group of {SMALLEST_GROUP} images or more weighs the same"
-    return f"each group of {SMALLEST_GROUP} images or more weighs the same, or without those each {otherwise}"
+    text = f"each {study.group_word} of {SMALLEST_GROUP} images or more weighs the same"
+    if picked.count(True) < len(study.results):
+        text += f", or in a trial without those each {otherwise}"
+    return text
 
 
 def _groups_picked_epochs(study: Study) -> list[bool]:

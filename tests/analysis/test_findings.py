@@ -68,8 +68,8 @@ def test_findings_match_values_worked_out_by_hand(tmp_path):
     best, broken, cost = map(str, findings(study))
     # 0.1 ± 4.303 * 0.01 / sqrt(3)
     assert best == (
-        "b holds up best: 0.75 test accuracy over both complications, "
-        "0.10 (95% interval 0.08 to 0.12) ahead of the next, a."
+        "b holds up best, at 0.75 test accuracy (0.73 to 0.77) over both complications, "
+        "where guessing gives 0.33. It is 0.10 (95% interval 0.08 to 0.12) ahead of the next, a."
     )
     assert cost == "Under Noise (1/3), test accuracy falls by 0.10 for each model."
     rows = pd.read_parquet(tmp_path / "predictions.parquet").query(
@@ -91,7 +91,8 @@ def test_findings_match_values_worked_out_by_hand(tmp_path):
 def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     study = scored(tmp_path, {"a": [0.9, 0.901, 0.9], "b": [0.8] * 3, "c": [0.5, 0.7, 0.95]})
     assert re.match(
-        r"No model is shown to be best\. a scores highest: 0.90 test accuracy\. "
+        r"No model is shown to be best\. a scores highest, at 0.90 test accuracy \(0.90 to 0.90\), "
+        r"where guessing gives 0.33\. "
         r"Its lead over c, .* may be luck\. It is ahead of b\. "
         r"About \d+ seeds would decide it \(\d+ more trials\)\. "
         r"Run the study's own command again with these seeds. --seeds 0 1 2 5 ",
@@ -236,7 +237,7 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
         assert not re.search(
             "paper|shortcut|(?<!--complications )confounder|table 2|worst group|CLEVR", text, re.IGNORECASE
         )
-    assert len(written) == 8 and "Worst class" in Page(tmp_path).text
+    assert len(written) == 10 and "Worst class" in Page(tmp_path).text
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from sassy_ray.runs.storage import Storage
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRIPT = Path(__file__).parents[2] / "analysis" / "paper_tables.py"
 NAMES = ["a_b & <c> 100%", "=1+1", r"$\nonsense$ 模型", "<script>alert(1)</script>"]
-TABLES = ("table1", "table3", "metrics", "worst_group")
+TABLES = ("table1", "table3", "ranking", "metrics", "worst_group")
 OUTPUTS = {f"tables/{name}.{suffix}" for name in TABLES for suffix in ("md", "tex", "csv")}
 OUTPUTS |= {"figure5.png", "figure5.pdf", "ranking.png", "ranking.pdf", "report.html"}
 
@@ -273,7 +273,8 @@ def test_a_ragged_plan_says_so_and_claims_no_win_over_models_that_were_not_run(t
     means = {"a": 0.9, "b": 0.6, "c": 0.3}
     write_run(tmp_path, ragged, lambda t: means[t.model] + t.seed / 5000 * (t.model == "a"))
     (study,) = pooled(tmp_path)
-    assert str(findings(study)[0]).startswith("a holds up best: 0.90 test accuracy over both complications, ")
+    assert str(findings(study)[0]).startswith("a holds up best, at 0.90 test accuracy ")
+    assert "over both complications" in str(findings(study)[0])
     assert [(row[1].text, row[3].text, row[6].text) for row in evidence.standings(study).rows] == [
         ("a", "b", "5"),
         ("a", "b", "4"),

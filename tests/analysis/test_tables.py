@@ -76,7 +76,7 @@ def test_each_rule_reports_its_own_epoch(run, selection, epoch):
 
 def test_the_default_rule_agrees_with_results_parquet(run):
     results = pd.read_parquet(run / "results.parquet")
-    expected = {(row.model, row.complication, row.seed): row.test_acc for row in results.itertuples()}
+    expected = {(row.model, row.complication, row.seed, None): row.test_acc for row in results.itertuples()}
     assert {trial: result.score("test_acc") for trial, result in load(run).results.items()} == expected
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 from planning import CPU, plan_of, undisturbed
 from small_study import colours, outcome
 from torch import nn
+from toy_data import write_photos, write_table
 
 import sassy_ray
 from sassy_ray import Architecture, Grid, InputError, load_model
@@ -156,10 +157,18 @@ def test_the_own_preset_compares_frozen_backbones_unless_the_grid_names_models(p
 
 
 @pytest.fixture(scope="module")
-def swept(local_ray, photos, tiny_timm, tmp_path_factory):
-    grid = Grid([f"frozen:{tiny_timm[1]}", MINE], ["none", "shortcut@0.75"], [0, 1, 2])
+def more_photos(tmp_path_factory):
+    """A folder with a table in which every group of val and test is large enough to measure."""
+    folder = tmp_path_factory.mktemp("data") / "photos"
+    write_table(folder / "labels.csv", write_photos(folder, per_group=(4, 10, 10)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def swept(local_ray, more_photos, tiny_timm, tmp_path_factory):
+    grid = Grid([f"frozen:{tiny_timm[1]}", MINE], ["none", "shortcut@0.5"], [0, 1, 2])
     out = tmp_path_factory.mktemp("runs") / "photos"
-    options = {"data": photos, "out": out, "epochs": 6, "lr": 0.05, "batch_size": 4, "image_size": 32}
+    options = {"data": more_photos, "out": out, "epochs": 6, "lr": 0.05, "batch_size": 4, "image_size": 32}
     return sassy_ray.run(grid, select="best-val-worst-group", **options), out, grid
 
 
@@ -173,7 +182,10 @@ def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     for trial, row in results.iterrows():
         assert row.val_worst_group_acc == worst[*trial, "val"]
         assert row.test_worst_group_acc == worst[*trial, "test"]
-    best = result.epochs.loc[result.epochs.groupby(key).val_worst_group_acc.idxmax()].set_index(key)
+    best_first = result.epochs.sort_values(
+        ["val_worst_group_acc", "val_balanced_loss"], ascending=[False, True]
+    )
+    best = best_first.groupby(key).first()
     assert (best.epoch == results.selected_epoch.loc[best.index]).all()
     assert {"cat, place indoors", "dog, another's mark"} <= set(rows.group)
     assert result.table.index("Worst group") < result.table.index("Test acc")
@@ -186,8 +198,11 @@ def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     assert (out / "tables/worst_group.tex").exists()
 
 
-def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(swept, photos, empty_cache, capsys):
+def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(
+    swept, more_photos, empty_cache, capsys
+):
     result, out, grid = swept
+    photos = more_photos
     assert len(list(out.glob("backbones/*"))) == 2
     assert all(file.stat().st_size < 2000 for file in out.rglob("weights*"))
     for model in grid.models:
@@ -201,7 +216,7 @@ def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(swept,
         )
     assert sassy(["predict", str(out), "--model", grid.models[0], "--json", str(photos)]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert len(printed) == 32
+    assert len(printed) == 96
     assert all(each["class"] == ["cat", "dog"][each["label"]] for each in printed)
 
 
