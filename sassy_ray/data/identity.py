@@ -96,6 +96,7 @@ class ReadSource:
 
     def _notes(self, partition: Partition) -> list[str | None]:
         columns = self.listing.columns
+        how: str | None
         if partition.folds:
             how = split_notes.on_folds(self.rows, partition)
         else:

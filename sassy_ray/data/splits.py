@@ -73,7 +73,9 @@ def make_splits(rows: ListedRows, units: Units, splitting: Splitting) -> Partiti
             for row, reason in leaking_rows(rows, units, codes).items():
                 codes[row] = DROPPED
                 partition.reasons.setdefault(row, f"{reason} in fold {number}" if partition.folds else reason)
-        _cut_missing_splits(rows, units, codes)
+        is_left_empty = partition.folds and TEST not in codes  # by too few units, which is refused later
+        if not is_left_empty:
+            _cut_missing_splits(rows, units, codes)
     return partition
 
 

@@ -1,6 +1,7 @@
 """Copies, leaks in given splits, folds, and the file of splits, from the data to a run."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from sassy_ray.data.splits_file import read_splits_file
 from sassy_ray.data.stored_splits import StoredSplits, stored_splits
 from sassy_ray.data.summary import summarise
 from sassy_ray.runs.manifest import FILE
+from sassy_ray.runs.migrations.old_data import split_as_format_2
 from sassy_ray.runs.splits import write_splits
 from sassy_ray.sweep.notices import describe
 
@@ -292,6 +294,21 @@ def test_a_run_takes_its_folds_from_the_file_and_keeps_them_without_it(tmp_path,
 def test_a_run_with_a_subject_as_its_group_continues_by_the_same_command(tmp_path, table):
     options = {"data": table, "out": tmp_path / "run", "group": ["Patient ID"]}
     assert begin(**options).data == plan_of(GRID, **options).manifest.data
+
+
+def test_an_older_run_keeps_its_splits_and_groups_and_learns_of_its_leaks(tmp_path, table):
+    options = {"data": table, "out": tmp_path / "run", "group": ["patient_id"]}
+    plan = plan_of(GRID, subject="none", keep_leaks=True, **options)
+    then = prepare(table, [], plan.manifest.data.columns, split_as_format_2)
+    write_splits(plan.storage, stored_splits(then))
+    then = replace(then, columns=replace(then.columns, subject=[]), rows_key="", leaks=None, copy_count=None)
+    plan.storage.write(FILE, replace(plan.manifest, data=then).to_json())
+
+    now = plan_of(GRID, **options).manifest.data
+    assert now.digest == then.digest and len(now.group_values) == 12
+    assert now.leaks.startswith(
+        "The splits leak: 12 of 12 test images and 12 of 12 val images share a subject"
+    )
 
 
 def test_a_dry_run_decodes_nothing_and_says_what_may_change(tmp_path, leaky, empty_cache):

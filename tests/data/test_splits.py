@@ -60,7 +60,7 @@ def assert_no_leak(images, codes):
                 assert not subject or seen.setdefault(subject, code) == code
 
 
-@given(any_images(st.just("train")), st.sampled_from([0, 2, 5]), st.booleans(), st.randoms())
+@given(any_images(st.just("train")), st.sampled_from([0, 2, 5, 30]), st.booleans(), st.randoms())
 def test_no_subject_or_copy_crosses_a_made_split_in_any_order_of_rows(images, folds, keep_leaks, random):
     codes = split(images, folds=folds, keep_leaks=keep_leaks)
     assert_no_leak(images, codes)

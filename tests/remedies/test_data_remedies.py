@@ -70,15 +70,15 @@ def meanwhile(step):
     """Take a step once, just as the images are about to be decoded."""
 
     def arrange(user):
-        cache_listed = preparation.cache_listed
+        cache_images = preparation.cache_images
         steps = [step]
 
         def disturbed(*arguments, **keywords):
             if steps:
                 user.do(steps.pop())
-            return cache_listed(*arguments, **keywords)
+            return cache_images(*arguments, **keywords)
 
-        user.patch.setattr(preparation, "cache_listed", disturbed)
+        user.patch.setattr(preparation, "cache_images", disturbed)
 
     return [variable("SASSY_CACHE_DIR", "cache"), arrange]
 

@@ -175,7 +175,7 @@ CASES = [
     Case("Run the sweep's command again to prepare them",
          [finished, variable("SASSY_CACHE_DIR", "cache"), "explain run --model colours --trust-code",
           "$ rm run/insights.parquet"], then("sweep")),
-    Case("Leave out --model and --seed",
+    Case("Leave out --model, --seed and --fold",
          [grid(colours, complications=[SWAPPED]), "sweep --seeds 0 1", succeeds, "audit run --seed 1"],
          "audit run"),
 ]
