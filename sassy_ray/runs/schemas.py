@@ -118,13 +118,13 @@ REQUIRED = {
 def score_columns() -> list[str]:
     """Name the column of the loss, and of every metric, on every split."""
     of_metrics = [metric.column(split) for metric in METRICS.values() for split in SPLITS]
-    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, *of_metrics, BALANCED_LOSS]))
+    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, BALANCED_LOSS, *of_metrics]))
 
 
 def results_schema() -> pa.Schema:
     """Return all the columns of `results.parquet`."""
     hyperparameters = {name: _column_type(field.annotation) for name, field in options_of(Training).items()}
-    return _extended(_RESULTS, dict.fromkeys(score_columns(), _FLOAT) | hyperparameters | _JUDGING)
+    return _extended(_RESULTS, _JUDGING | dict.fromkeys(score_columns(), _FLOAT) | hyperparameters)
 
 
 def epochs_schema() -> pa.Schema:

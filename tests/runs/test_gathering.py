@@ -123,10 +123,17 @@ def test_answers_are_those_of_the_rows_however_they_are_chunked(images, data):
     is_right = np.equal(labels, predictions)
     assert np.array_equal(answers.probabilities, probabilities)
     assert ACCURACY(answers) == is_right.mean()
-    assert WORST_GROUP(answers) == min(is_right[np.array(groups) == group].mean() for group in groups)
+    assert WORST_GROUP(replace(answers, smallest_group=1)) == min(
+        is_right[np.array(groups) == group].mean() for group in groups
+    )
 
 
-@given(st.lists(st.builds(Trial, st.sampled_from("ab"), st.sampled_from("xy"), st.integers(0, 1))))
+TRIALS = st.builds(
+    Trial, st.sampled_from("ab"), st.sampled_from("xy"), st.integers(0, 1), st.sampled_from([None, 1, 2])
+)
+
+
+@given(st.lists(TRIALS))
 def test_slices_give_each_row_to_its_trial(trials):
     table = pa.Table.from_pylist([trial._asdict() for trial in trials], schemas.INSIGHTS)
     owners = []

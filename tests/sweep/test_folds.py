@@ -11,17 +11,20 @@ import pytest
 import torch
 from fake_runs import Page
 from planning import plan_of, undisturbed, without_tune
+from ray import tune
 from small_study import assert_same_numbers, colours, logged, outcome, with_quick_reports
 from torch import nn
-from toy_data import noisy_image, write_table
+from toy_data import noisy_image, write_dataset, write_table
 
 import sassy_ray
 from sassy_ray import Architecture, Grid, InputError, Method, load_model
 from sassy_ray.cli import main as sassy
 from sassy_ray.config.options import Options
 from sassy_ray.inputs import features
+from sassy_ray.runs import stored_code
 from sassy_ray.runs.opening import open_run
 from sassy_ray.runs.records import read_record
+from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import Trial
 from sassy_ray.sweep.notices import describe
 from sassy_ray.sweep.opening import open_request
@@ -51,7 +54,8 @@ def options(tmp_path_factory):
         person = number % PEOPLE
         noisy_image(rng, person % 2 / 2, (16, 16)).save(folder / f"{number}.png")
         label = ("cat", "dog")[person % 2]
-        rows.append({"filename": f"{number}.png", "label": label, "patient_id": f"p{person}"})
+        eye = "left" if number < PEOPLE else "right"
+        rows.append({"filename": f"{number}.png", "label": label, "patient_id": f"p{person}", "eye": eye})
     table = write_table(folder / "labels.csv", rows)
     return {"data": table, "folds": len(FOLDS), "epochs": 3, "batch_size": 12, "image_size": 8}
 
@@ -59,7 +63,9 @@ def options(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(options, tmp_path_factory):
     """A finished run. Tests must not change it."""
-    return undisturbed(GRID, out=tmp_path_factory.mktemp("folds") / "run", **options)
+    folder = undisturbed(GRID, out=tmp_path_factory.mktemp("folds") / "run", **options)
+    stored_code.store(Storage(folder), frozen.name, frozen)
+    return folder
 
 
 def planned_only(grid, out, **options):
@@ -133,12 +139,6 @@ def test_every_fold_has_the_features_of_its_edited_images(options, tmp_path):
     assert all(file.exists() for spec in plan.specs.values() for file in spec.files())
 
 
-def test_every_fold_has_its_slots(planned):
-    plan = planned(models=["concept_learner"], folds=2, epochs=1)
-    assert len(plan.specs) == 2
-    assert all(file.exists() for spec in plan.specs.values() for file in spec.files())
-
-
 def test_each_fold_has_its_own_search_which_is_given_only_its_train_and_val(options, tmp_path):
     plan = planned_only(GRID, tmp_path, seeds=[0, 1], search=2, **options)
     assert len(plan.searches) == len(FOLDS)
@@ -158,8 +158,7 @@ def test_a_fold_goes_on_from_its_own_checkpoint(options, tmp_path):
 
 
 def test_a_method_starts_from_the_plain_trial_of_its_own_fold(options, tmp_path):
-    grid = replace(GRID, methods=["erm", "dfr@share=0"])
-    plan = plan_of(grid, out=tmp_path, **options)
+    plan = plan_of(replace(GRID, methods=["erm", "dfr@share=0"]), out=tmp_path, group="eye", **options)
     plain = Trial("frozen", "none", 0, 2)
     first, second, _ = (trial for trial in plan.specs if trial.model != plain.model)
     assert plan.job(plain).advance(float("inf"))
@@ -214,11 +213,13 @@ def test_a_command_says_which_folds_model_it_uses(run, options, command, tmp_pat
         assert {answer["image"] for answer in answers} <= set(data.split("test").names)
 
 
-def test_the_rules_are_those_of_one_fold(toy, slot_file, tmp_path, capsys):
+def test_every_fold_has_its_own_slots_and_rules(slot_file, tmp_path, capsys):
+    data = write_dataset(tmp_path / "data", per_class=(2, 1, 1), classes=2)
+    out = tmp_path / "run"
     grid = Grid(["rule_learner"], ["confounder"], [0])
-    undisturbed(grid, preset="smoke", data=toy, slot_weights=slot_file, folds=2, out=tmp_path)
+    undisturbed(grid, preset="smoke", data=data, slot_weights=slot_file, folds=2, out=out)
     capsys.readouterr()
-    assert sassy(["rules", str(tmp_path), "--fold=2"]) == 0
+    assert sassy(["rules", str(out), "--fold=2"]) == 0
     said = capsys.readouterr()
     assert "fold 2 of 2" in said.err and "Learned by rule_learner/confounder/0/fold-2" in said.out
 
@@ -227,7 +228,8 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     local_ray, options, tmp_path, monkeypatch, capsys
 ):
     def sweep(name, **more):
-        return sassy_ray.run(GRID, out=tmp_path / name, search=2, checkpoint_seconds=0, **options, **more)
+        grid = replace(GRID, space={"lr": tune.choice([0.2])})
+        return sassy_ray.run(grid, out=tmp_path / name, search=2, checkpoint_seconds=0, **options, **more)
 
     def stop_in_second_fold(job):
         if job.trial.fold == 2 and job.trainer.epochs_done:
@@ -246,7 +248,12 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
 
     samples = pd.read_parquet(tmp_path / "run/search.parquet")
     winners = samples[samples.chosen].set_index("fold")
-    assert samples.fold.tolist() == [1, 1, 2, 2, 3, 3] and winners.val_score.nunique() == 3
+    assert samples.fold.tolist() == [1, 1, 2, 2, 3, 3]
+    curves = [
+        tmp_path / f"run/tensorboard/(search)/frozen/none/fold-{fold}/draw 1, 3 epochs" for fold in FOLDS
+    ]
+    assert len({tuple(logged(curve)) for curve in curves}) == 3
+    assert set(winners.lr) == {0.2}
     assert result.results.set_index("fold").lr.to_dict() == winners.lr.to_dict()
     assert set(pd.read_parquet(tmp_path / "run/insights.parquet").fold) == {1}
     assert "3-fold cross-validation" in Page(tmp_path / "run").text
