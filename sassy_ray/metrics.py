@@ -152,7 +152,7 @@ def macro_auroc(answers: Answers) -> float | None:
         columns = np.ascontiguousarray(answers.probabilities.take(some, axis=1).T)
         for label, scores in zip(some, columns, strict=True):
             areas.append(_area_under_roc(scores[members[label]], np.sort(scores)))
-    return np.mean(areas)
+    return float(np.mean(areas))
 
 
 def _area_under_roc(positives: np.ndarray, all_sorted: np.ndarray) -> float:
@@ -235,7 +235,7 @@ def _equal_share(class_sizes: np.ndarray) -> float:
 
 def _equal_share_of_measured(class_sizes: np.ndarray) -> float:
     """Guess only among the classes that are large enough to hold a worst group."""
-    return 1 / max(1, np.count_nonzero(class_sizes >= SMALLEST_GROUP))
+    return 1 / max(1, int(np.count_nonzero(class_sizes >= SMALLEST_GROUP)))
 
 
 def _half(class_sizes: np.ndarray) -> float:

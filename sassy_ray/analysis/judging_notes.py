@@ -78,7 +78,7 @@ def small_val_groups_note(study: Study) -> str:
 
 def small_groups(study: Study) -> dict[str, int]:
     """Return the test images of each group that is too small to be the worst, the smallest first."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     for result in study.results.values():
         sizes |= {
             name: group.images for name, group in result.groups.items() if group.images < SMALLEST_GROUP
@@ -112,8 +112,8 @@ def small_classes_note(study: Study) -> str:
     if study.metric == WORST_GROUP or not study.metric.weighs_classes_equally:
         return ""
     sizes = study.test_class_sizes
-    small = np.flatnonzero((sizes > 0) & (sizes < SMALLEST_GROUP))
-    if len(small) == 0:
+    small = np.flatnonzero((sizes > 0) & (sizes < SMALLEST_GROUP)).tolist()
+    if not small:
         return ""
     data = study.manifest.data
     named = {data.class_title(label): sizes[label] for label in sorted(small, key=lambda label: sizes[label])}

@@ -27,7 +27,7 @@ def criterion_of(metric: Metric) -> Criterion:
     return Criterion(metric.column("val"), -1 if metric.higher_is_better else 1)
 
 
-_CRITERIA = {
+_CRITERIA: dict[str, Criterion] = {
     DEFAULT_SELECTION: Criterion("val_loss", 1),
     "best-val-acc": criterion_of(ACCURACY),
     "last": criterion_of(ACCURACY),  # which picks no epoch, but a search needs a score
