@@ -51,9 +51,12 @@ def on_made_splits(given: Partition, partition: Partition, columns: Columns | No
     else:
         how = f"each was made from {HELD_OUT:.0%} of the images"
     left = " left" if made == ["val"] and (before == VAL).any() else ""
+    how += " in every group"
+    if columns and columns.has_subjects:
+        how += " as nearly as whole subjects allow"
     labels = f"column {columns.label}" if columns else "the labels"
     return (
-        f"{MADE_SPLITS} {' or '.join(made)} split{left}, so {how} in every group, the same for all seeds. "
+        f"{MADE_SPLITS} {' or '.join(made)} split{left}, so {how}, the same for all seeds. "
         f"The choice depends on {labels}, whose errors are carried into {' and '.join(made)}."
     )
 
