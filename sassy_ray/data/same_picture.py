@@ -32,8 +32,9 @@ SLIGHT_CHANGE = 20  # in some channel, or half of it in gray
 MOST_CHANGED_BOLDLY = 0.01  # enough for a caption or a marker
 MOST_CHANGED_SLIGHTLY = 0.002  # less than one small object
 MOST_UNLIKE_GRAIN = 0.08
-DRAWN = 0.6  # a picture counts as a drawing if this much of it is perfectly even
+FLAT = 0.6  # of a picture in flat colours, at least this much is perfectly even
 
+FEW_EDGES = 4.1  # that any line across a simple shape meets, in units of its whole contrast
 SHARED_TEXTURE = 0.22  # look-alike cells reach 0.1, and neighbouring frames of an ultrasound video 0.33
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -97,7 +98,7 @@ def best_shifts(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
 
 def compare(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> Match:
     """Lay the second thumbnail over the first, starting from this shift, and measure how they agree."""
-    if _is_drawing(first) and _is_drawing(second):
+    if _is_simple_shape(first) and _is_simple_shape(second):
         places = _PIXELS  # moved and stretched, any disc would match any other
     else:
         places = _align(detail(first), detail(second), shift)
@@ -121,10 +122,14 @@ def compare(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> Match:
     )
 
 
-def _is_drawing(thumbnail: np.ndarray) -> bool:
+def _is_simple_shape(thumbnail: np.ndarray) -> bool:
+    """Tell whether a picture is a shape or two in flat colours, as no photograph is."""
     levels = gray(thumbnail)
     unevenness = ndimage.maximum_filter(levels, 3) - ndimage.minimum_filter(levels, 3)
-    return bool((unevenness < 0.5).mean() >= DRAWN)
+    if (unevenness < 0.5).mean() < FLAT:
+        return False
+    rise_and_fall = max(np.abs(np.diff(levels, axis=axis)).sum(axis=axis).max() for axis in (0, 1))
+    return bool(rise_and_fall <= FEW_EDGES * np.ptp(levels))
 
 
 def _align(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> np.ndarray:
