@@ -190,8 +190,9 @@ def test_a_worst_group_is_named_and_compared_only_where_it_is_the_same(tmp_path)
     (study,) = studies_of([write_run(tmp_path, plan(["a"], ["confounder", "small"]), lambda trial: 0.7)])
     study = replace(study, metric=WORST_GROUP)
     for trial, result in study.results.items():
-        result.groups.clear()
-        result.groups[f"{trial.complication} {trial.seed % 2}"] = GroupScore(accuracy=0.5, images=2)
+        for groups in (result.groups, result.measured):
+            groups.clear()
+            groups[f"{trial.complication} {trial.seed % 2}"] = GroupScore(accuracy=0.5, images=20)
     assert "in its worst group, usually confounder 0" in " ".join(map(str, findings(study)))
     assert not len(study.differences(("a", "small"), ("a", "confounder")))
 

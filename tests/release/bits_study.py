@@ -72,7 +72,8 @@ GRIDS = {
         seeds=[5],
     ),
     "methods": Grid([small, frozen], ["symmetric"], seeds=[1], methods=[*METHODS, Smoothing()]),
-    "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut"], seeds=[2]),
+    # A stronger shortcut would leave groups that are too small to measure.
+    "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut@0.7"], seeds=[2]),
     "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "dfr"]),
     # The release begins these two, under defaults that have changed since. The working tree continues them.
     "class_folders": Grid([frozen], ["none"], seeds=[0, 1]),

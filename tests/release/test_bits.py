@@ -174,6 +174,8 @@ def description(run):
     del manifest["judging"], manifest["settings"]["metric"]
     for name in ("rows_key", "source_counts", "copy_count", "leaks"):
         del manifest["data"][name]
+    if columns := manifest["data"]["columns"]:
+        del columns["subject"]
     # Code that holds this package's own objects has another fingerprint now.
     parts = [part for condition in manifest["complications"].values() for part in condition["parts"]]
     for info in [*manifest["models"].values(), *parts]:
