@@ -181,7 +181,8 @@ def _channels(thumbnail: np.ndarray) -> np.ndarray:
 
 
 def _is_inside(places: np.ndarray) -> np.ndarray:
-    return ((places >= MARGIN) & (places <= SIDE - 1 - MARGIN)).all(axis=0)
+    rows, columns = (places >= MARGIN) & (places <= SIDE - 1 - MARGIN)
+    return rows & columns
 
 
 def _sample(image: np.ndarray, places: np.ndarray, order: int) -> np.ndarray:
