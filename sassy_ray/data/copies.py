@@ -17,11 +17,13 @@ from sassy_ray.data.neighbours import nearest_neighbours
 from sassy_ray.data.same_picture import SIDE as SIDE
 from sassy_ray.data.same_picture import blur, gray
 
-VERSION = 1  # raise it whenever other images would be joined, so that no clusters are taken from the cache
-NEIGHBOURS = 3  # of each image, by each descriptor. More copies than that are joined through each other.
+VERSION = 2  # raise it whenever other images would be joined, so that no clusters are taken from the cache
+NEIGHBOURS = 3  # of each image, by each descriptor
 UNLIKE = 0.5  # the cosine between two images' descriptors, below which they are not compared
 AT_ONCE = 256  # images or pairs
 FREQUENCIES = 12  # the most waves across an image that its spectrum tells of
+
+Pair = tuple[int, int]  # of images' indices, the lower first
 
 
 def find_copies(thumbnails: np.ndarray) -> np.ndarray:
@@ -30,12 +32,18 @@ def find_copies(thumbnails: np.ndarray) -> np.ndarray:
     `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3), and may be mapped from a file.
     """
     clusters = DisjointSet(range(len(thumbnails)))
-    distinct = _join_identical(thumbnails, clusters)
-    pairs = _candidate_pairs(thumbnails, distinct)
-    with terminal.progress("Looking for near copies", len(pairs)) as advance:
-        for batch in _batches(pairs):
-            _join_matching(thumbnails, batch, clusters)
-            advance(len(batch))
+    searched = _join_identical(thumbnails, clusters)
+    descriptors = [_descriptors(describe, thumbnails) for describe in (_layout, _spectrum)]
+    compared: set[Pair] = set()
+    # Close copies take up each other's neighbours, and hide a further one. So search again without them.
+    while len(searched) > 1:
+        pairs = _candidate_pairs(descriptors, searched) - compared
+        compared |= pairs
+        _join_matching(thumbnails, sorted(pairs), clusters)
+        one_of_each = np.array(sorted(min(members) for members in clusters.subsets()))
+        if len(one_of_each) == len(searched):
+            break
+        searched = one_of_each
 
     lowest = np.empty(len(thumbnails), np.int64)
     for members in clusters.subsets():
@@ -52,23 +60,20 @@ def _join_identical(thumbnails: np.ndarray, clusters: DisjointSet) -> np.ndarray
     return np.array(list(first_with.values()), np.int64)
 
 
-def _candidate_pairs(thumbnails: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Pair each of these images with those most like it. Return the distinct pairs, as (pairs, 2)."""
-    pairs = [np.empty((0, 2), np.int64)]
-    if len(indices) < 2:
-        return pairs[0]
-    for describe in (_layout, _spectrum):
-        neighbours, cosines = nearest_neighbours(_descriptors(describe, thumbnails, indices), NEIGHBOURS)
+def _candidate_pairs(descriptors: list[np.ndarray], indices: np.ndarray) -> set[Pair]:
+    """Pair each of these images with those among them that are most like it, by each kind of descriptor."""
+    pairs: set[Pair] = set()
+    for vectors in descriptors:
+        neighbours, cosines = nearest_neighbours(vectors[indices], NEIGHBOURS)
         rows, ranks = np.nonzero(cosines >= UNLIKE)
-        pairs.append(np.stack([indices[rows], indices[neighbours[rows, ranks]]], axis=1))
-    return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
+        found = np.stack([indices[rows], indices[neighbours[rows, ranks]]], axis=1)
+        pairs.update(map(tuple, np.sort(found, axis=1).tolist()))
+    return pairs
 
 
-def _descriptors(
-    describe: Callable[[np.ndarray], np.ndarray], thumbnails: np.ndarray, indices: np.ndarray
-) -> np.ndarray:
-    """Return a unit vector for each of these images."""
-    vectors = np.concatenate([describe(thumbnails[batch]) for batch in _batches(indices)])
+def _descriptors(describe: Callable[[np.ndarray], np.ndarray], thumbnails: np.ndarray) -> np.ndarray:
+    """Return a unit vector for each image."""
+    vectors = np.concatenate([describe(batch) for batch in _batches(thumbnails)])
     vectors -= vectors.mean(axis=1, keepdims=True)
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
 
@@ -92,8 +97,17 @@ def _spectrum(thumbnails: np.ndarray) -> np.ndarray:
     return (strengths / (slope + 1e-3)).reshape(len(thumbnails), -1)
 
 
-def _join_matching(thumbnails: np.ndarray, pairs: np.ndarray, clusters: DisjointSet) -> None:
+def _join_matching(thumbnails: np.ndarray, pairs: list[Pair], clusters: DisjointSet) -> None:
     """Join each of these pairs that shows one picture."""
+    if not pairs:
+        return
+    with terminal.progress("Looking for near copies", len(pairs)) as advance:
+        for batch in _batches(np.array(pairs)):
+            _join_batch(thumbnails, batch, clusters)
+            advance(len(batch))
+
+
+def _join_batch(thumbnails: np.ndarray, pairs: np.ndarray, clusters: DisjointSet) -> None:
     firsts = thumbnails[pairs[:, 0]]
     seconds = thumbnails[pairs[:, 1]]
     shifts, correlations = same_picture.best_shifts(same_picture.detail(firsts), same_picture.detail(seconds))

@@ -21,10 +21,12 @@ ALIGNING_STEPS = 6
 
 # Correlations of detail.
 WORTH_ALIGNING = 0.3  # after the best whole shift
+WORTH_MEASURING = 0.55  # after aligning, by a quick estimate
 SAME_DETAIL = 0.65  # after aligning. Neighbouring frames of a video reach about this.
 SURELY_SAME_DETAIL = 0.98
 
 # Differences at one spot, in levels of 255.
+OTHER_OBJECT = 80  # in some channel. A thin caption or marker is blurred to less.
 BOLD_CHANGE = 40  # in some channel
 SLIGHT_CHANGE = 20  # in some channel, or half of it in gray
 
@@ -47,6 +49,7 @@ class Match(NamedTuple):
 
     correlation: float  # of their detail
     shared_texture: float  # the mean product of their detail between the edges, which is 0 for noise
+    largest_change: float  # at any spot, in levels
     unlike_grain: float  # where both have grain, and it is unrelated
     changed_boldly: float
     changed_slightly: float
@@ -54,14 +57,16 @@ class Match(NamedTuple):
     @property
     def is_same_picture(self) -> bool:
         """Texture does not agree by chance. A few outlines may, so more is asked of a plain picture."""
-        if self.correlation < SAME_DETAIL:
+        if self.correlation < SAME_DETAIL or self.largest_change > OTHER_OBJECT:
             return False
         if self.shared_texture >= SHARED_TEXTURE or self.correlation >= SURELY_SAME_DETAIL:
             return self.changed_boldly <= MOST_CHANGED_BOLDLY
         return self.changed_slightly <= MOST_CHANGED_SLIGHTLY and self.unlike_grain <= MOST_UNLIKE_GRAIN
 
 
-NO_MATCH = Match(correlation=0, shared_texture=0, unlike_grain=1, changed_boldly=1, changed_slightly=1)
+NO_MATCH = Match(
+    correlation=0, shared_texture=0, largest_change=255, unlike_grain=1, changed_boldly=1, changed_slightly=1
+)
 
 
 def blur(images: np.ndarray, sigma: float) -> np.ndarray:
@@ -98,24 +103,29 @@ def best_shifts(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.n
 
 def compare(first: np.ndarray, second: np.ndarray, shift: np.ndarray) -> Match:
     """Lay the second thumbnail over the first, starting from this shift, and measure how they agree."""
+    first_detail = detail(first)
+    second_detail = detail(second)
     if _is_simple_shape(first) and _is_simple_shape(second):
         places = _PIXELS  # moved and stretched, any disc would match any other
     else:
-        places = _align(detail(first), detail(second), shift)
+        places = _align(first_detail, second_detail, shift)
     overlap = _is_inside(places) & _is_inside(_PIXELS)
     if overlap.mean() < 0.5:
+        return NO_MATCH
+    ours = first_detail[overlap]
+    if _correlation(ours, _sample(second_detail, places, order=1)[overlap]) < WORTH_MEASURING:
         return NO_MATCH
 
     moved = np.stack([_sample(channel, places, order=3) for channel in _channels(second)], axis=2)
     moved[~overlap] = first[~overlap]  # so that no border shows in one of the two
-    ours = detail(first)[overlap]
     theirs = detail(moved)[overlap]
     strength, agreement = _local_agreement(first, moved)
     colour_change = np.abs(blur(_channels(first - moved), 1)).max(axis=0)
     gray_change = np.abs(blur(gray(first - moved), 1))
     return Match(
-        correlation=float(ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-6)),
+        correlation=_correlation(ours, theirs),
         shared_texture=float((ours * theirs)[_faintest_third(first, overlap)].mean()),
+        largest_change=float(colour_change[overlap].max()),
         unlike_grain=_share((strength > FAINTEST_GRAIN) & (agreement < 0.25), overlap),
         changed_boldly=_share(colour_change > BOLD_CHANGE, overlap),
         changed_slightly=_share(np.maximum(colour_change, 2 * gray_change) > SLIGHT_CHANGE, overlap),
@@ -187,6 +197,10 @@ def _is_inside(places: np.ndarray) -> np.ndarray:
 
 def _sample(image: np.ndarray, places: np.ndarray, order: int) -> np.ndarray:
     return ndimage.map_coordinates(image, places, order=order, mode="mirror")
+
+
+def _correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float(ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-6))
 
 
 def _share(marked: np.ndarray, overlap: np.ndarray) -> float:

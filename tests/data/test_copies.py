@@ -50,12 +50,23 @@ def test_cells_that_look_alike_stay_apart_while_their_copies_join(noise):
     assert clusters_of(cells + copies) == [*range(30), 0, 0]
 
 
-def test_other_objects_before_one_background_stay_apart():
+@pytest.mark.parametrize("side", [7, 20])
+def test_other_objects_before_one_background_stay_apart(side):
     background = photograph(np.random.default_rng(0))
     scenes = [background.copy() for _ in range(4)]
     for number, scene in enumerate(scenes):
-        ImageDraw.Draw(scene).rectangle((20 + 30 * number, 60, 40 + 30 * number, 80), "red")
+        left = 20 + 30 * number
+        ImageDraw.Draw(scene).rectangle((left, 60, left + side, 60 + side), "red")
     assert clusters_of(scenes) == [0, 1, 2, 3]
+
+
+def test_close_copies_do_not_hide_further_ones():
+    rng = np.random.default_rng(0)
+    versions = []
+    for original in (photograph(rng) for _ in range(3)):
+        for image in (original, ALTERATIONS["shifted by 2%"](original)):
+            versions += [image, *(ALTERATIONS[name](image) for name in list(ALTERATIONS)[:5])]
+    assert clusters_of(versions) == [0] * 12 + [12] * 12 + [24] * 12
 
 
 def test_more_copies_than_neighbours_are_one_cluster():
