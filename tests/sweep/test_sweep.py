@@ -29,6 +29,7 @@ from sassy_ray import Architecture, Complication, Grid, InputError, load_model, 
 from sassy_ray.cli import main as sassy
 from sassy_ray.cluster import connection
 from sassy_ray.runs.checksums import json_with_checksum, verified_json
+from sassy_ray.study.selection import SELECTIONS
 from sassy_ray.study.settings import Training
 
 ODD = "a_b & <c> 100%"
@@ -78,7 +79,7 @@ def test_a_sweep_writes_every_output(finished):
     for name in (*tables, "figure5.png", "figure5.pdf", "ranking.pdf", "report.html", "manifest.json"):
         assert (finished / name).stat().st_size
     results, epochs, predictions = numbers(finished).values()
-    assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * 4)
+    assert (len(results), len(epochs), len(predictions)) == (6, 6 * 2, 6 * 18 * len(SELECTIONS))
     assert set(results.complication) == {"noise", "=1+1+small@2/3"} and ODD in set(results.model)
     assert sorted(set(results.train_images)) == [12, 18]
     best = epochs.loc[epochs.groupby(["model", "complication", "seed"]).val_loss.idxmin()]
@@ -260,7 +261,7 @@ def test_the_result_gives_data_frames_and_shows_as_a_table(moved, options):
     result = sassy_ray.run(GRID, out=moved, **options)
     assert isinstance(result.table, str) and len(result.results) == len(result.summary) == 6
     assert result.summary.test_acc_mean.sum() == pytest.approx(result.results.test_acc.sum())
-    assert (len(result.epochs), len(result.predictions)) == (12, 6 * 18 * 4)
+    assert (len(result.epochs), len(result.predictions)) == (12, 6 * 18 * len(SELECTIONS))
     shown = DisplayFormatter().format(result)[0]
     assert "<table>" in shown["text/html"] and "a_b &amp; &lt;c&gt;" in shown["text/html"]
     assert shown["text/plain"].startswith("Table 3")
@@ -351,7 +352,7 @@ def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(optio
     corrected = Architecture("typo", reasoner=Colours)  # allowed, as nothing came of the old code
     assert main(Grid([*grid.models[:3], corrected, colours], ["noise"], [0]), arguments) == 0
     assert {row["state"] for row in statuses(run, capsys)} == {"done"} and not list(run.rglob("failure.txt"))
-    assert numbers(run)["epochs"].drop(columns="model").value_counts().tolist() == [5] * 4
+    assert numbers(run)["epochs"].drop(columns="model").value_counts(dropna=False).tolist() == [5] * 4
     assert_curves_match_parquet(run)
 
 
