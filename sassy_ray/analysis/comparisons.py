@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, has_spread, holm, paired_p, seeds_needed
 from sassy_ray.analysis.study import Study
+from sassy_ray.metrics import BALANCED_ACCURACY, F1, SMALLEST_GROUP
 
 Key = TypeVar("Key")
 Pair = tuple[str, str, str]  # the first model, the second model, and the complication
@@ -81,6 +82,8 @@ class Ranking:
     scores: dict[str, np.ndarray]  # each model's by seed, the highest mean first
     leads: dict[tuple[str, str], Comparison]  # of each model over each below it, as one family
     leader_failures: list[str]  # the complications under which the leader did not learn
+    # The model that leads without the classes that are too small to measure, if that is another.
+    other_leader: str = ""
 
     @property
     def leader(self) -> str:
@@ -95,9 +98,10 @@ class Ranking:
     def p(self) -> float:
         """The p of the test that the leader is best, which is that of its weakest lead.
 
-        This is an intersection-union test. It is NaN if the leader has no rival, or somewhere did not learn.
+        This is an intersection-union test. It is NaN if the leader has no rival, somewhere did not learn,
+        or leads only by classes that are too small to measure.
         """
-        if self.leader_failures or not self.rivals:
+        if self.leader_failures or self.other_leader or not self.rivals:
             return np.nan
         return float(np.max([lead.p for lead in self.rivals.values()]))
 
@@ -109,6 +113,8 @@ class Ranking:
 
     def is_established(self, first: str, second: str) -> bool:
         """Tell whether a lead passes its own test, or is part of the leader's being best."""
+        if (first, second) == (self.leader, self.other_leader):
+            return False
         return self.leads[first, second].sign > 0 or (first == self.leader and self.p < ALPHA)
 
     def seeds_for_leader(self, alpha: float = ALPHA) -> int | None:
@@ -141,7 +147,33 @@ def rank(study: Study, complications: Sequence[str]) -> Ranking | None:
     leads = family({(high, low): scores[high] - scores[low] for high, low in combinations(scores, 2)})
     leader = next(iter(scores))
     leader_failures = [name for name in block.complications if study.has_failed((leader, name))]
-    return Ranking(block.complications, block.seeds, scores, leads, leader_failures)
+    other_leader = _leader_without_small_classes(study, block, leader)
+    return Ranking(block.complications, block.seeds, scores, leads, leader_failures, other_leader)
+
+
+def _leader_without_small_classes(study: Study, block: _Block, leader: str) -> str:
+    """Return the model that overtakes the leader once small classes are left out. Empty if none does.
+
+    It takes two large classes to tell, since on one alone a constant answer would lead.
+    """
+    if study.metric not in (BALANCED_ACCURACY, F1):
+        return ""
+    sizes = study.test_class_sizes
+    large = np.flatnonzero(sizes >= SMALLEST_GROUP)
+    if not 2 <= len(large) < np.count_nonzero(sizes):
+        return ""
+
+    means = {}
+    for model in block.models:
+        scores = []
+        for name, seed in product(block.complications, block.seeds):
+            images, right, predicted = (
+                counts[large] for counts in study.finished((model, name))[seed].classes
+            )
+            scores.append(2 * right / (images + predicted) if study.metric == F1 else right / images)
+        means[model] = np.mean(scores)
+    first = max(means, key=lambda model: means[model])
+    return "" if np.isclose(means[first], means[leader]) else first
 
 
 def _sets_of_models(study: Study, complications: Sequence[str]) -> list[list[str]]:

@@ -21,6 +21,7 @@ from sassy_ray.study.complications import as_condition
 
 TEST_HEADER = ["Difference", "95% over seeds", "p", "p after Holm", "n"]
 ESTABLISHED = Entry("established", bold=True)
+BY_SMALL_CLASSES = Entry("undecided", aside="rests on small classes")
 
 
 def leads(study: Study, ranking: Ranking) -> Table:
@@ -28,7 +29,9 @@ def leads(study: Study, ranking: Ranking) -> Table:
     rows = []
     for (first, second), lead in ranking.leads.items():
         is_established = ranking.is_established(first, second)
-        if not is_established:
+        if (first, second) == (ranking.leader, ranking.other_leader):
+            verdict = BY_SMALL_CLASSES
+        elif not is_established:
             verdict = _undecided(seeds_needed([lead.differences], ALPHA / len(ranking.leads)))
         elif lead.sign:
             verdict = ESTABLISHED
@@ -48,6 +51,8 @@ def standings(study: Study) -> Table:
             continue
         if ranking.leader_failures:
             verdict = Entry("no")
+        elif ranking.other_leader:
+            verdict = BY_SMALL_CLASSES
         elif is_best:
             verdict = ESTABLISHED
         else:

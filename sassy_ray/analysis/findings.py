@@ -90,6 +90,12 @@ def _standing(study: Study) -> Finding:
     if not ranking.rivals:
         detail = spaced("There is no other model to compare it with.", unranked)
         return Finding(f"{leader} scores {score}.", detail)
+    if ranking.other_leader:
+        detail = (
+            f"Classes of under {SMALLEST_GROUP} test images decide the order: with them {leader} comes "
+            f"first, at {score}. Without them {study.models[ranking.other_leader]} does."
+        )
+        return Finding("No model is shown to be best.", spaced(detail, unranked))
     if ranking.p < ALPHA:
         runner_up, lead = next(iter(ranking.rivals.items()))
         margin = (

@@ -28,7 +28,7 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import read_table
 from sassy_ray.study.judging import Judging
 
-CLASSES = ["nevus", "melanoma"]
+CLASSES = ["nevus", "melanoma", "wart"]
 UNEQUAL = [(0, 0, 92), (1, 0, 20)]  # each group's class, place and test images
 # The right answers in each group: one model calls everything a nevus.
 BY_CLASS = {"plain": [92, 0], "fair": [76, 14]}
@@ -53,8 +53,9 @@ def write_answers(folder, groups, right, has_probabilities=True, train=(920, 80)
     """
     sizes = [size for *_, size in groups]
     labels, places, _ = np.repeat(groups, sizes, axis=0).T
-    manifest = plan(list(right), ["none"], range(3), counts=(1000, 6, sum(sizes)), classes=2, **changes)
-    facts = {"name": "skin", "class_names": CLASSES, "leaks": ""}
+    classes = int(labels.max()) + 1
+    manifest = plan(list(right), ["none"], range(3), counts=(1000, 6, sum(sizes)), classes=classes, **changes)
+    facts = {"name": "skin", "class_names": CLASSES[:classes], "leaks": ""}
     if places.any():
         facts["group_values"] = ["clinic", "home"]
     dataset = replace(manifest.data, **facts | dict(data))
@@ -73,7 +74,7 @@ def write_answers(folder, groups, right, has_probabilities=True, train=(920, 80)
         is_right = np.concatenate(
             [np.arange(size) < count for count, size in zip(counts, sizes, strict=True)]
         )
-        predictions = np.where(is_right, labels, 1 - labels)
+        predictions = np.where(is_right, labels, labels == 0)
         second = 0.2 + 0.5 * predictions + 0.1 * labels
         probabilities = np.stack([1 - second, second], axis=1)
         attributes = np.array(dataset.group_values)[places] if places.any() else [""] * len(labels)
@@ -180,6 +181,20 @@ def test_with_no_group_large_enough_balanced_accuracy_ranks(tmp_path, report, op
     assert ranking_in(tmp_path).index.tolist() == ["a", "b"]
     assert pd.read_parquet(run / "results.parquet").test_worst_group_acc.isna().all()
     assert not pd.read_csv(tmp_path / "tables/worst_group.csv").best.any()
+
+
+@pytest.mark.parametrize("metric", ["balanced-accuracy", "f1"])
+def test_a_class_of_one_image_makes_no_model_best(tmp_path, report, metric):
+    groups = [(0, 0, 100), (1, 0, 100), (2, 0, 1)]
+    right = {"careful": [100, 100, 0], "lucky": [65, 65, 1]}
+    said = report(write_answers(tmp_path / "run", groups, right, has_probabilities=False, metric=metric))
+    assert "No model is shown to be best. Classes of under 10 test images decide the order" in said
+    assert "with them lucky comes first" in said and "Without them careful does." in said
+    assert "rests on small classes" in Page(tmp_path / "run").text
+
+    right = {"careful": [100, 100, 1], "lucky": [65, 65, 1]}
+    other = write_answers(tmp_path / "other", groups, right, has_probabilities=False, metric=metric)
+    assert "careful is best" in report(other)
 
 
 def test_a_class_of_small_groups_counts_whole(tmp_path, report):
