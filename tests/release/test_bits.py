@@ -176,6 +176,8 @@ def description(run):
         del manifest["data"][name]
     if columns := manifest["data"]["columns"]:
         del columns["subject"]
+    else:
+        del manifest["data"]["test_digest"]
     # Code that holds this package's own objects has another fingerprint now.
     parts = [part for condition in manifest["complications"].values() for part in condition["parts"]]
     for info in [*manifest["models"].values(), *parts]:
