@@ -56,7 +56,7 @@ class Columns:
         return self.group not in ([], [NO_GROUP])
 
     def __str__(self) -> str:
-        text = f"labels from {self.label}"
+        text = f"labels from {self.label or 'folders'}"
         if self.has_groups:
             text += f", groups by {' and '.join(self.group)}"
         if self.has_subjects:

@@ -69,6 +69,9 @@ class ReadSource:
         counts = [{split: len(indices) for split, indices in splits.items()} for splits in by_fold]
         known = _known_rules(listing, by_fold[0]["train"], len(class_names), self.path)
         content = _content_digest(listing, rows, partition)
+        leaks = describe_leaks(rows, units, partition, listing.columns)
+        if listing.lacks_subjects and not leaks:
+            leaks = None  # nobody can tell
         dataset = Dataset(
             name=self.path.name,
             digest=content,
@@ -87,7 +90,7 @@ class ReadSource:
             subject_count=len(set(rows.subjects) - {""}),
             dropped_count=len(partition.dropped_from(self.given)),
             copy_count=int(units.is_copy.sum()) if units.has_near_copies else None,
-            leaks=describe_leaks(rows, units, partition, listing.columns),
+            leaks=leaks,
             rows_key=digest(
                 content, rows.source_splits, rows.subjects, units.numbers.tolist(), sorted(reasons.items())
             ),

@@ -74,6 +74,7 @@ class Listing:
     group_values: list[str] = field(default_factory=list)
     columns: Columns | None = None
     notes: list[str] = field(default_factory=list)
+    lacks_subjects: bool = False  # whether one table names its subjects and another does not
     is_rendered: bool = False
     class_folders: list[str] = field(default_factory=list)  # shown for a table's numbers, and in no digest
     annotator: Annotator | None = None  # if any image has a scene graph

@@ -54,7 +54,7 @@ def on_made_splits(given: Partition, partition: Partition, columns: Columns | No
     how += " in every group"
     if columns and columns.has_subjects:
         how += " as nearly as whole subjects allow"
-    labels = f"column {columns.label}" if columns else "the labels"
+    labels = f"column {columns.label}" if columns and columns.label else "the labels"
     return (
         f"{MADE_SPLITS} {' or '.join(made)} split{left}, so {how}, the same for all seeds. "
         f"The choice depends on {labels}, whose errors are carried into {' and '.join(made)}."

@@ -88,7 +88,8 @@ def _origin(columns: Columns | None) -> str:
         groups = f"groups by {' and '.join(columns.group)}"
     else:
         groups = "no groups (--group names a column)"
-    return f"from column {columns.label}, images from {columns.image_column}, {groups}"
+    labels = f"column {columns.label}" if columns.label else "folders"
+    return f"from {labels}, images from {columns.image_column}, {groups}"
 
 
 def _print_table(heading: str, names: list[str], shown: list[int], sizes: dict[str, np.ndarray]) -> None:

@@ -51,6 +51,19 @@ def twin(user):
     Path("people/images/001.png").write_bytes(Path("people/images/000.png").read_bytes())
 
 
+def in_class_folders(strays=0):
+    """A table of patients alone, whose images lie in class folders, but for the first few."""
+
+    def move(rows):
+        names = rows.label.where(rows.index >= strays, ".") + "/" + rows.filename.str[7:]
+        for old, new in zip(rows.filename, names, strict=True):
+            Path("people", new).parent.mkdir(exist_ok=True)
+            Path("people", new).write_bytes(Path("people", old).read_bytes())
+        return rows.drop(columns="label").assign(filename=names)
+
+    return people(move)
+
+
 CLEAN = people()
 TWO_PATIENTS = people(lambda t: t.assign(patient_id=t.label, visit=t.patient_id))
 LEAKING = people(lambda t: t.assign(split=SPLITS, patient_id=t.patient_id.where(t.index > 0, "P11")))
@@ -65,6 +78,10 @@ CASES = [
     Case("must stay in one split, pass --subject case",
          people(lambda t: t.assign(case=["abcdefghijkl"[row // 3] for row in t.index], patient_id="")),
          "--subject case"),
+    Case("To keep each in one, pass --subject visit patient_id",
+         [people(lambda t: t.assign(visit=t.index)), "--subject visit"], "--subject visit patient_id"),
+    Case("If a column holds them, name it with --label", in_class_folders(), "--label patient_id"),
+    Case("Move them into one, or add a label column", in_class_folders(strays=1), in_class_folders(), CLEAN),
     Case("Add that column to it",
          [people(lambda t: t[:30], "train.csv"),
           people(lambda t: t[30:].drop(columns="patient_id"), "test.csv")],

@@ -10,7 +10,7 @@ from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.data.columns import NO_GROUP, NO_SUBJECT, Columns
 from sassy_ray.data.layout import IMAGE_SUFFIXES, SPLIT_WORDS
 from sassy_ray.data.tables.read_table import plain
-from sassy_ray.data.tables.subjects import holds_subjects
+from sassy_ray.data.tables.subjects import holds_subjects, may_hold_subjects
 
 # The names that columns are known by. Those of the image are in order, the likeliest first.
 IMAGE_COLUMNS = (
@@ -96,6 +96,31 @@ def refuse_twins(cells: pd.DataFrame, names: Iterable[str | None], where: str) -
             raise InputError(f"{where} has two columns named {name}. Rename one.")
 
 
+def find_subject_columns(cells: pd.DataFrame, columns: Columns) -> list[str]:
+    """Return the columns that hold subjects, of those that are neither the image nor a label."""
+    single = _without_twins(cells)
+    taken = (columns.image_column, columns.label, columns.true_label)
+    return [name for name in single if name not in taken and holds_subjects(single, name, columns.label)]
+
+
+def doubtful_subject_columns(cells: pd.DataFrame, columns: Columns) -> list[str]:
+    """Return the columns that have no role, and whose names leave open that they hold subjects."""
+    single = _without_twins(cells)
+    taken = (columns.image_column, columns.label, columns.true_label, *columns.group, *columns.subject)
+    return [name for name in single if name not in taken and may_hold_subjects(single, name)]
+
+
+def has_only_subjects(cells: pd.DataFrame, given: Columns, image: str, where: str) -> bool:
+    """Tell whether a table has subjects, and no other column that could be the label."""
+    if given.label or any(name in LABEL_COLUMNS for name in cells):
+        return False
+    subjects = [name for name in map(plain, given.subject) if name in cells]
+    subjects += find_subject_columns(cells, replace(given, image_column=image))
+    taken = [image, find_split_column(cells, where, [image]), plain(given.true_label or ""), *subjects]
+    taken += [*map(plain, given.group), *IMAGE_COLUMNS, *NEVER_THE_LABEL]
+    return bool(subjects) and all(name in taken for name in cells)
+
+
 def choose_subjects(cells: pd.DataFrame, columns: Columns, where: str, keeps_groups: bool) -> Columns:
     """Add the subject columns to the others that were chosen: those given, or else those whose names fit.
 
@@ -111,16 +136,16 @@ def choose_subjects(cells: pd.DataFrame, columns: Columns, where: str, keeps_gro
             f"--subject: {columns.label} is the label, so each class would lie in one split. "
             "Name another column."
         )
-    single = _without_twins(cells)
-    taken = (columns.image_column, columns.label, columns.true_label)
-    found = [name for name in single if name not in taken and holds_subjects(single, name, columns.label)]
+    found = find_subject_columns(cells, columns)
     from_groups = [name for name in columns.group if name in found]
     subjects = list(dict.fromkeys([*(subjects or found), *from_groups]))
     groups = [name for name in columns.group if keeps_groups or name not in from_groups]
     return replace(columns, subject=subjects or [NO_SUBJECT], group=groups or [NO_GROUP])
 
 
-def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) -> Columns:
+def choose_columns(
+    cells: pd.DataFrame, given: Columns, image: str, where: str, needs_label: bool = True
+) -> Columns:
     """Return the column for every role but the subject's: the one given, or else the one whose name fits."""
     names = list(dict.fromkeys(cells.columns))
 
@@ -130,9 +155,8 @@ def choose_columns(cells: pd.DataFrame, given: Columns, image: str, where: str) 
     groups = [existing("--group", name) for name in given.group if name != NO_GROUP or name in names]
     true_label = existing("--true-label", given.true_label) if given.true_label else None
     split = find_split_column(cells, where, taken=[image, plain(given.label or "")])
-    if given.label:
-        label = existing("--label", given.label)
-    else:
+    label = existing("--label", given.label) if given.label else None
+    if needs_label and not label:
         taken = [image, true_label, split, *(name for name in groups if name not in LABEL_COLUMNS)]
         taken += [name for name in map(plain, given.subject) if name not in LABEL_COLUMNS]
         label = _find_label_column(cells, [name for name in names if name not in taken], where)

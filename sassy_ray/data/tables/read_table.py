@@ -27,6 +27,13 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def words_of(cells: pd.DataFrame, name: str) -> list[str]:
+    """Return the words in a column's name, as its header spells it: `anonCaseId` has three."""
+    header = cells.attrs.get("headers", {}).get(name, name)
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", header)
+    return re.findall("[a-z]+|[0-9]+", spaced.casefold())
+
+
 def read_cells(file: File, likely_columns: Collection[str]) -> pd.DataFrame:
     """Return a table's cells as text, indexed by their rows as a spreadsheet numbers them.
 
@@ -48,8 +55,11 @@ def read_cells(file: File, likely_columns: Collection[str]) -> pd.DataFrame:
     is_empty = cells.eq("").all(axis=1)
     is_header = cells.eq([name.strip() for name in cells.columns]).all(axis=1)
     cells = cells[~is_empty & ~is_header]
+    headers = {plain(name): name for name in cells.columns}
     cells.columns = pd.Index([plain(name) for name in cells.columns])
-    return cells.loc[:, cells.columns != ""]
+    cells = cells.loc[:, cells.columns != ""]
+    cells.attrs["headers"] = headers
+    return cells
 
 
 def tidy(cells: pd.Series) -> pd.Series:

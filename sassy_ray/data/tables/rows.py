@@ -1,22 +1,30 @@
 """Lists a dataset that tables describe: each row's image, label, group, subject and split."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import pandas as pd
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.data.columns import NO_GROUP, Columns
+from sassy_ray.data.columns import NO_GROUP, NO_SUBJECT, Columns
 from sassy_ray.data.dataset import MAX_CLASSES, UNKNOWN
 from sassy_ray.data.files import Tree
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedImage, Listing
 from sassy_ray.data.tables import given_splits
 from sassy_ray.data.tables.choice import ImageTable, choose_tables
-from sassy_ray.data.tables.columns import choose_columns, choose_subjects, find_group_columns
+from sassy_ray.data.tables.columns import (
+    choose_columns,
+    choose_subjects,
+    doubtful_subject_columns,
+    find_group_columns,
+    find_subject_columns,
+    has_only_subjects,
+)
 from sassy_ray.data.tables.images import normal_path
-from sassy_ray.data.tables.read_table import refuse_rows, tidy
-from sassy_ray.data.tables.subjects import Sign, sign_of, subject_names
-from sassy_ray.data.tables.values import class_folders, distinct_values
+from sassy_ray.data.tables.read_table import plain, refuse_rows, tidy
+from sassy_ray.data.tables.subjects import lies_within, names_any_subject, subject_cells, subject_names
+from sassy_ray.data.tables.values import class_folders, distinct_values, labels_from_folders
 
 MAX_GROUP_VALUES = 1000
 FILL_THEM_IN = "Fill them in, or delete the rows."
@@ -38,7 +46,8 @@ def list_tables(
         reader.add(table)
     _check_together(reader.rows)
     rows = pd.concat(reader.rows.values()).assign(subject=reader.subjects())
-    return _listing(rows, reader.columns, reader.all_notes(), chosen[0].where)
+    listing = _listing(rows, reader.columns, reader.all_notes(), chosen[0].where)
+    return replace(listing, lacks_subjects=bool(reader.lacking_subjects()))
 
 
 class _TableReader:
@@ -55,45 +64,75 @@ class _TableReader:
         self.rows: dict[ImageTable, pd.DataFrame] = {}  # with name, label, group, truth, file and split
         self.notes: list[str] = []
         self.is_read = dict.fromkeys(paths, False)
+        self.folder_labels = self._labels_from_folders(chosen)
 
     def add(self, table: ImageTable) -> None:
         """Read a table's rows, unless it adds nothing."""
         if self._is_covered(table):
             return
         self.is_read[table.path] = True
-        if table is not self.first and self.columns.label not in table.cells:  # as a competition's test is
+        folders = self.folder_labels.get(table)
+        if table is not self.first and folders is None and self.columns.label not in table.cells:
+            # As a competition's test table is.
             self.notes.append(f"{table.path} has no column {self.columns.label}, and is left out.")
             return
-        self.columns = choose_columns(table.cells, self.columns, table.image_column, table.where)
-        self._settle_subjects(table)
+        self.columns = choose_columns(
+            table.cells, self.columns, table.image_column, table.where, needs_label=folders is None
+        )
+        if table is self.first:
+            self._settle_subjects(table)
         unused_groups = find_group_columns(table.cells, self.columns.label)
         if unused_groups and not self.given.group and not self.columns.has_groups:
             self.notes.append(
                 f"{table.path} has a column {unused_groups[0]} that {self.first.path} lacks, "
                 "so there are no groups. Add it to every table to score them."
             )
-        self.rows[table] = _labelled_rows(table, self.columns).join(self._files_and_splits(table))
+        self.rows[table] = _labelled_rows(table, self.columns, folders).join(self._files_and_splits(table))
 
     def subjects(self) -> list[str] | str:
         """Return the subject of each row of the tables that were read, or "" for all if none is known."""
         if not self.columns.has_subjects:
             return ""
         columns = self.columns.subject
-        tables = [table.cells.loc[:, ~table.cells.columns.duplicated()] for table in self.rows]
-        cells = pd.concat(table.reindex(columns=columns, fill_value="") for table in tables)
-        return subject_names(cells, columns)
+        return subject_names(pd.DataFrame({name: self._in_all_tables(name) for name in columns}), columns)
+
+    def lacking_subjects(self) -> list[tuple[ImageTable, str]]:
+        """Return each table that lacks a subject column of another's, or leaves it empty, with its name."""
+        if len(self.rows) == 1:
+            return []
+        names = self.columns.subject
+        if not self.columns.has_subjects:  # the first table has none, but a later one may
+            names = [name for table in self.rows for name in find_subject_columns(table.cells, self.columns)]
+        lacking = []
+        for table in self.rows:
+            absent = [name for name in names if not names_any_subject(subject_cells(table.cells, name))]
+            lacking += [(table, name) for name in absent[:1]]
+        return lacking
+
+    def _in_all_tables(self, subject: str) -> pd.Series:
+        return pd.concat((subject_cells(table.cells, subject) for table in self.rows), ignore_index=True)
+
+    def _labels_from_folders(self, chosen: list[ImageTable]) -> dict[ImageTable, pd.Series]:
+        """Return each table's labels, if the tables tell only of subjects and there are class folders."""
+        first = self.first
+        if not has_only_subjects(first.cells, self.given, first.image_column, first.where):
+            return {}
+        names = find_subject_columns(first.cells, replace(self.given, image_column=first.image_column))
+        names += [name for name in map(plain, self.given.subject) if name in first.cells]
+        subjects = [[cell for table in chosen for cell in subject_cells(table.cells, name)] for name in names]
+        files = pd.concat([self._files_and_splits(table).file for table in chosen], keys=range(len(chosen)))
+        labels = labels_from_folders(files, subjects)
+        if labels is None:
+            return {}
+        self.notes.append(
+            f"{first.path} has no column for the label, so the images' folders are the classes. "
+            "If a column holds them, name it with --label."
+        )
+        by_table = pd.Series(labels, files.index)
+        return {table: by_table.loc[number] for number, table in enumerate(chosen)}
 
     def _settle_subjects(self, table: ImageTable) -> None:
-        """Choose the subject columns from the first table, and note a later table that lacks one."""
-        if table is not self.first:
-            lacking = [name for name in self.columns.subject if name not in table.cells]
-            if lacking and self.columns.has_subjects:
-                self.notes.append(
-                    f"{table.path} has no column {lacking[0]}, so its subjects may be in another split too. "
-                    "Add that column to it."
-                )
-            return
-
+        """Choose the subject columns from the first table."""
         groups = self.columns.group
         self.columns = choose_subjects(table.cells, self.columns, table.where, self.keeps_groups)
         if moved := [name for name in groups if name not in (*self.columns.group, NO_GROUP)]:
@@ -101,22 +140,40 @@ class _TableReader:
                 f"--group {' '.join(moved)} names subjects, so each is kept in one split, "
                 "and they make no groups."
             )
-        if not self.given.subject and not self.columns.has_subjects:
-            taken = [self.columns.image_column, self.columns.label, self.columns.true_label, *groups]
-            for name in dict.fromkeys(table.cells.columns):
-                if name not in taken and sign_of(name) is Sign.MAYBE:
-                    self.notes.append(
-                        f"Column {name} seems to hold kinds, and not subjects. "
-                        f"If images that share its value must stay in one split, pass --subject {name}."
+
+    def _subject_notes(self) -> list[str]:
+        """Warn of each way in which a subject may still lie in two splits."""
+        if self.given.subject == [NO_SUBJECT]:
+            return []
+        notes = [
+            f"{table.path} has no column {name}, or an empty one, so its subjects may be in another split "
+            "too. Add that column to it."
+            for table, name in self.lacking_subjects()
+        ]
+        used = self.columns.subject if self.columns.has_subjects else []
+        if not self.given.subject:
+            for name in doubtful_subject_columns(self.first.cells, self.columns):
+                notes.append(
+                    f"Column {name} was not taken for subjects, as its cells do not look like ids. If images "
+                    f"that share its value must stay in one split, pass --subject {' '.join([*used, name])}."
+                )
+        else:
+            for name in find_subject_columns(self.first.cells, self.columns):
+                if name not in used and not lies_within(self._in_all_tables(name), self.subjects()):
+                    notes.append(
+                        f"Column {name} holds subjects, but --subject leaves it out, so they may lie in two "
+                        f"splits. To keep each in one, pass --subject {' '.join([*used, name])}."
                     )
+        return notes
 
     def all_notes(self) -> list[str]:
-        """Return the notes, with one on the tables that were passed over."""
+        """Return the notes, with those on subjects, and one on the tables that were passed over."""
+        notes = [*self.notes, *self._subject_notes()]
         unread = [path for path, is_read in self.is_read.items() if not is_read]
         if not unread:
-            return self.notes
+            return notes
         read = [table.path for table in self.rows]
-        return [*self.notes, f"Read from {', '.join(read)}. Left out: {', '.join(unread)}."]
+        return [*notes, f"Read from {', '.join(read)}. Left out: {', '.join(unread)}."]
 
     def _is_covered(self, table: ImageTable) -> bool:
         """Tell whether a table of the whole dataset has already given this table's split."""
@@ -159,10 +216,14 @@ class _TableReader:
         return None
 
 
-def _labelled_rows(table: ImageTable, columns: Columns) -> pd.DataFrame:
-    """Return each row's image name, label, group and true label, as text."""
+def _labelled_rows(table: ImageTable, columns: Columns, folders: pd.Series | None) -> pd.DataFrame:
+    """Return each row's image name, label, group and true label, as text. `folders` may give the labels."""
     cells = table.cells
-    rows = pd.DataFrame({"name": cells[table.image_column], "label": tidy(cells[columns.label])})
+    labels = tidy(cells[columns.label]) if folders is None else folders
+    rows = pd.DataFrame({"name": cells[table.image_column], "label": labels})
+    if folders is not None:
+        advice = "Move them into one, or add a label column."
+        refuse_rows(table.where, "an image outside the class folders", rows.label == "", rows.name, advice)
     rows["group"] = _group_values(table, columns)
     rows["truth"] = tidy(cells[columns.true_label]) if columns.true_label else ""
     refuse_rows(table.where, "no image's name", rows.name == "", rows.label, FILL_THEM_IN)

@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import pandas as pd
 
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.terminal import warn
+from sassy_ray.data.files import File
+from sassy_ray.data.tables.files import folder_split
 from sassy_ray.data.tables.images import below_shared_folder
 
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -40,6 +43,25 @@ def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -
             "If that is a slip, correct it."
         )
     return values
+
+
+def labels_from_folders(files: Iterable[File], subjects: Sequence[Sequence[str]]) -> list[str] | None:
+    """Return each file's class folder, or "" if it lies in none. Return None if there are no class folders.
+
+    They are the outermost folders that differ, and that stand neither for splits nor for the values in one
+    of the columns of `subjects`.
+    """
+    paths = below_shared_folder(files)
+    folders = [path.split("/")[:-1] for path in paths]
+    if any(folder_split(path) in ("val", "test") for path in paths):  # else train may be a class
+        folders = [[name for name in names if not folder_split(f"{name}/")] for names in folders]
+    for level in zip_longest(*folders, fillvalue=""):
+        names = set(level)
+        if len(names - {""}) < 2 or level.count("") > len(level) / 2:
+            continue
+        if not any(len(set(zip(level, column, strict=True))) == len(names) for column in subjects):
+            return list(level)
+    return None
 
 
 def class_folders(labels: pd.Series, files: pd.Series, classes: list[str]) -> list[str]:
