@@ -10,7 +10,10 @@ from sassy_ray.common.terminal import count
 from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
 
 UNCHECKED = "The splits may leak: this run was never checked for subjects or near copies that they share."
-HOW_TO_CHECK = "To check, run its sweep's command again, which keeps the splits and the finished trials."
+HOW_TO_CHECK = (
+    "To check, run its sweep's command again, which keeps the splits and the finished trials. "
+    "Subjects can be checked only if every table names them."
+)
 
 
 def warnings(study: Study) -> list[str]:
