@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from PIL import Image
+from workload import GIVEN_SPLITS
 
 from sassy_ray.data.preparation import prepare
 
@@ -57,7 +58,7 @@ def measure(source: Path, size: int) -> dict[str, float]:
     for call in ("first", "again"):
         wall_started = time.perf_counter()
         cpu_started = time.process_time()
-        prepare(source, [size])
+        prepare(source, [size], splitting=GIVEN_SPLITS)
         figures[f"{call}_wall_s"] = time.perf_counter() - wall_started
         figures[f"{call}_cpu_s"] = time.process_time() - cpu_started
     done.set()

@@ -22,7 +22,7 @@ import ours
 import timm
 import torch
 from timing import clock
-from workload import SplitSizes, Workload, paper_workload, write_images
+from workload import GIVEN_SPLITS, SplitSizes, Workload, paper_workload, write_images
 
 from sassy_ray import Architecture, Grid
 from sassy_ray.clevr.inputs.bank import SHARD
@@ -243,7 +243,7 @@ def bank_seconds(workload: Workload, device: torch.device, scratch: Path) -> flo
     images = min(SHARD, workload.sizes.val)
     write_images(scratch / "images", SplitSizes(images, images, 3))
     with redirect_stderr(io.StringIO()):  # a warning that these stand-ins recur across splits
-        dataset = prepare(scratch / "images", [IMAGE_SIZE])
+        dataset = prepare(scratch / "images", [IMAGE_SIZE], splitting=GIVEN_SPLITS)
     samples = ours.bank_samples(dataset, ours.untrained_slots(scratch), workload, images)
     ours.fill(samples[0].precomputation, device)  # which loads kernels
     seconds = 0.0

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from workload import CLASSES, SplitSizes, Workload
+from workload import CLASSES, GIVEN_SPLITS, SplitSizes, Workload
 
 from sassy_ray.clevr.inputs.bank import Shard
 from sassy_ray.clevr.models.slot_attention import SlotAttention
@@ -55,7 +55,7 @@ class BankSample(NamedTuple):
 def prepare_afresh(folder: Path, size: int) -> None:
     """Check, hash, decode and store a dataset, in a cache that holds nothing yet."""
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, SASSY_CACHE_DIR=cache):
-        prepare(folder, [size])
+        prepare(folder, [size], splitting=GIVEN_SPLITS)
 
 
 def fill(precomputation: Precomputation, device: torch.device) -> None:

@@ -22,7 +22,7 @@ import floor
 import ours
 import timing
 import torch
-from workload import Workload, paper_workload, write_images
+from workload import GIVEN_SPLITS, Workload, paper_workload, write_images
 
 from sassy_ray.clevr.inputs.bank import SHARD
 from sassy_ray.common.machine import cores
@@ -84,7 +84,7 @@ def set_up(
     epoch_on_pixels = workload.epoch(training.batch_size) if on_cpu else whole_epoch
     stored = workload.epoch(training.batch_size if on_cpu else 4 * training.batch_size)
     write_images(folder, stored)
-    dataset = prepare(folder, [training.image_size])
+    dataset = prepare(folder, [training.image_size], splitting=GIVEN_SPLITS)
     slots = ours.untrained_slots(scratch)
 
     def timed(work: Callable[[], object], repeats: float) -> TimedWork:

@@ -10,12 +10,14 @@ from PIL import Image
 
 from sassy_ray.clevr.datasets import PUBLISHED_COUNTS
 from sassy_ray.config.presets import PAPER_COMPLICATIONS, PRESETS
+from sassy_ray.data.splits import Splitting
 from sassy_ray.study.complications import as_condition
 from sassy_ray.study.settings import Training
 
 CLASSES = 3
 WIDTH, HEIGHT = 480, 320  # pixels, as in CLEVR-Hans
 DISTINCT_PICTURES = 8  # which the files take in turn
+GIVEN_SPLITS = Splitting(keep_leaks=True, trusts_given=True)  # as the paper's presets take them
 GRAIN = 0.7  # the standard deviation of a picture's noise, in levels of 255
 
 

@@ -93,6 +93,7 @@ def test_layers_without_torch_or_ray_do_not_load_them():
     assert not {"torch", "ray"} & loaded_by(f"import {', '.join(light)}")
 
 
+@pytest.mark.slow
 def test_only_layers_with_ray_name_it_or_load_it():
     without_ray = [module for module in INNER if "Ray" not in LAYERS[layer_of(module)]]
     for module in without_ray:

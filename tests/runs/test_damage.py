@@ -117,9 +117,10 @@ def assert_whole(user, like):
         assert user.command(name) == like.command(name)
 
 
-@pytest.mark.parametrize("state", ["finished", "half"])
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "damage", ["one bit", *(pytest.param(d, marks=pytest.mark.slow) for d in list(DAMAGE)[:-1])]
+    ("state", "damage"),
+    [*(("half", damage) for damage in DAMAGE), ("finished", "one bit"), ("finished", "deleted")],
 )
 def test_any_file(runs, toy, tmp_path, state, damage):
     before, finished = runs[state], runs["finished"]

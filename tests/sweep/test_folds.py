@@ -224,6 +224,7 @@ def test_every_fold_has_its_own_slots_and_rules(slot_file, tmp_path, capsys):
     assert "fold 2 of 2" in said.err and "Learned by rule_learner/confounder/0/fold-2" in said.out
 
 
+@pytest.mark.slow
 def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     local_ray, options, tmp_path, monkeypatch, capsys
 ):

@@ -64,6 +64,7 @@ def test_the_winner_by_validation_runs_on_the_grids_seeds(tuned):
     assert not Storage(tuned).files("search")
 
 
+@pytest.mark.slow
 def test_more_seeds_never_search_again_and_another_search_is_refused(tuned, tmp_path, capsys, monkeypatch):
     out = shutil.copytree(tuned, tmp_path / "run")
     options = Options(out=out, search=6, seeds=[7], complications=["noise"], **OPTIONS)

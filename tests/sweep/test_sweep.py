@@ -311,6 +311,7 @@ def test_perception_trains_through_the_logic_program(toy, tmp_path, monkeypatch,
     assert not torch.equal(trained.convolutions[0].weight, start.convolutions[0].weight)
 
 
+@pytest.mark.slow
 def test_failures_are_reported_and_retried_and_a_lost_worker_costs_nothing(options, tmp_path, capsys):
     def troubled(trouble):
         class Troubled(Colours):

@@ -225,6 +225,7 @@ def test_rows_are_crossed_unless_they_name_a_method_and_have_one_spelling():
     ]
 
 
+@pytest.mark.slow
 def test_a_users_method_runs_on_workers_is_fingerprinted_and_is_compared(local_ray, photos, tmp_path):
     def grid(sign):
         @dataclass(frozen=True)

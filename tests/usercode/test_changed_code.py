@@ -17,6 +17,7 @@ class Link:
         self.to, self.peers = to, {self}
 
 
+@pytest.mark.slow
 def test_a_late_import_is_watched_and_a_harmless_change_can_be_accepted(toy, tmp_path, monkeypatch):
     chain, folder = None, str(tmp_path)
     for _ in range(400):
