@@ -17,6 +17,7 @@ import timing
 import torch
 import workload
 from PIL import Image
+from workload import GIVEN_SPLITS
 
 from sassy_ray import Grid
 from sassy_ray.config.options import Options
@@ -47,7 +48,7 @@ def test_the_bank_samples_add_up_to_what_a_sweep_would_order(tmp_path, empty_cac
     workload.write_images(tmp_path / "images", TINY.sizes)
     with Image.open(next(tmp_path.glob("images/train/images/*"))) as image:
         assert (image.size, image.mode) == ((480, 320), "RGBA")
-    dataset = prepare(tmp_path / "images", [])
+    dataset = prepare(tmp_path / "images", [], splitting=GIVEN_SPLITS)
     options = {"data": tmp_path / "images", "models": ["concept_learner"], "seeds": TINY.seeds, "epochs": 2}
     request = resolve(Grid(), Options(preset="smoke", **options))
     specs = list(make_plan(request, None, request.trials).specs.values())
