@@ -101,7 +101,24 @@ def options(inputs):
     }
 
 
+def retry_hung_forks():
+    """The release runs each diagnosis in a fork, which now and then deadlocks. Try such a one again."""
+    from sassy_ray.sweep import insights
+
+    in_a_fork = insights.apart
+
+    def with_one_retry(work, patience=None):
+        try:
+            return in_a_fork(work, 90)
+        except RuntimeError:
+            return in_a_fork(work, 180)
+
+    insights.apart = with_one_retry
+
+
 def main(inputs, out, *names):
+    if not IS_TODAYS:
+        retry_hung_forks()
     with connected(None):  # one Ray for all the studies
         for name in names or GRIDS:
             given = options(Path(inputs))[name]
