@@ -58,3 +58,9 @@ def new_array(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator[A
     """Yield a writer of a scratch file, which becomes `path` only if the block succeeds."""
     with atomic(path) as scratch, scratch.open("wb") as file:
         yield ArrayWriter(file, dtype, shape)
+
+
+def in_batches(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Yield an array's rows, `size` at a time. The last batch may be shorter."""
+    for start in range(0, len(array), size):
+        yield array[start : start + size]

@@ -5,7 +5,7 @@ each one, and `same_picture.py` then looks closely at those.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy import fft, ndimage
@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from sassy_ray.common import terminal
 from sassy_ray.data import same_picture
+from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.neighbours import nearest_neighbours
 from sassy_ray.data.same_picture import SIDE as SIDE
 from sassy_ray.data.same_picture import blur, gray
@@ -73,7 +74,7 @@ def _candidate_pairs(descriptors: list[np.ndarray], indices: np.ndarray) -> set[
 
 def _descriptors(describe: Callable[[np.ndarray], np.ndarray], thumbnails: np.ndarray) -> np.ndarray:
     """Return a unit vector for each image."""
-    vectors = np.concatenate([describe(batch) for batch in _batches(thumbnails)])
+    vectors = np.concatenate([describe(batch) for batch in in_batches(thumbnails, AT_ONCE)])
     vectors -= vectors.mean(axis=1, keepdims=True)
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
 
@@ -102,7 +103,7 @@ def _join_matching(thumbnails: np.ndarray, pairs: list[Pair], clusters: Disjoint
     if not pairs:
         return
     with terminal.progress("Looking for near copies", len(pairs)) as advance:
-        for batch in _batches(np.array(pairs)):
+        for batch in in_batches(np.array(pairs), AT_ONCE):
             _join_batch(thumbnails, batch, clusters)
             advance(len(batch))
 
@@ -117,8 +118,3 @@ def _join_batch(thumbnails: np.ndarray, pairs: np.ndarray, clusters: DisjointSet
             continue
         if same_picture.compare(firsts[row], seconds[row], shifts[row]).is_same_picture:
             clusters.merge(first, second)
-
-
-def _batches(array: np.ndarray) -> Iterator[np.ndarray]:
-    for start in range(0, len(array), AT_ONCE):
-        yield array[start : start + AT_ONCE]

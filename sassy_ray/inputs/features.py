@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sassy_ray.common.cache import cache_dir, digest
+from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input, Precomputation, is_stored
 from sassy_ray.inputs.pixels import network_input
@@ -50,7 +51,7 @@ def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> Iterator[Featu
     for number in np.unique(in_store[chosen.rows[~is_edited]] // SHARD):
         start = number * SHARD
         yield FeatureShard(folder / f"{start}.npy", np.arange(start, min(start + SHARD, index.store.count)))
-    for rows in _batches(np.unique(chosen.rows[is_edited]), SHARD):
+    for rows in in_batches(np.unique(chosen.rows[is_edited]), SHARD):
         key = digest(setup.dataset.digest, setup.edits, rows.tolist())[:32]
         yield FeatureShard(folder / f"{split}-{key}.npy", in_store[rows], rows)
 
@@ -66,7 +67,7 @@ def _compute_unedited(
     images = store.images(indices, setup.training.image_size)[:]
     batch_size = _batch_size(on)
     blanks = np.zeros((-len(images) % batch_size, *images.shape[1:]), images.dtype)
-    features = _features(setup, _batches(np.concatenate([images, blanks]), batch_size), on)
+    features = _features(setup, in_batches(np.concatenate([images, blanks]), batch_size), on)
     return [features[: len(images)]]
 
 
@@ -77,7 +78,8 @@ def _compute_edited(setup: TrialSetup, split: str, edits: TrainingSet, on: devic
     """
     images = setup.dataset.images(split, setup.training.image_size)
     batches = (
-        np.stack([edits.image(images, row) for row in rows]) for rows in _batches(edits.rows, _batch_size(on))
+        np.stack([edits.image(images, row) for row in rows])
+        for rows in in_batches(edits.rows, _batch_size(on))
     )
     return [_features(setup, batches, on)]
 
@@ -113,11 +115,6 @@ def _backbone_key(setup: TrialSetup) -> str:
 
 def _batch_size(on: device) -> int:
     return CPU_BATCH if on.type == "cpu" else SHARD
-
-
-def _batches(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    for start in range(0, len(array), size):
-        yield array[start : start + size]
 
 
 class StoredFeatures(Feed):
