@@ -130,15 +130,18 @@ def test_a_file_that_is_being_replaced_is_read_whole(server):
 def test_an_interrupt_never_leaves_part_of_a_file(server):
     storage = Storage(uri(server, "interrupted"))
     storage.write("file", b"content")
+    before, interrupts = signal.signal(signal.SIGUSR1, signal.default_int_handler), 0
     for attempt in range(30):
         timer = threading.Timer(attempt / 1000, os.kill, (os.getpid(), signal.SIGUSR1))
-        before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
+        try:
             timer.start()
-            while True:
+            while timer.is_alive():  # not until the interrupt, which Python drops if a finalizer meets it
                 storage.write("file", b"content")
-        signal.signal(signal.SIGUSR1, before)
+        except KeyboardInterrupt:
+            interrupts += 1
         assert storage.read("file") == b"content"
+    signal.signal(signal.SIGUSR1, before)
+    assert interrupts > 15
 
 
 class Proxy(BaseHTTPRequestHandler):
