@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.imports import collect_garbage_rarely
 from sassy_ray.common.terminal import say, visible
 
 
@@ -19,6 +20,7 @@ class Parser(argparse.ArgumentParser):
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command and return its status: 2 for bad input, 1 for a failed disk, and 130 after Ctrl-C."""
+    collect_garbage_rarely()
     atexit.register(gc.freeze)  # or Python would spend seconds at exit collecting PyTorch's objects
     try:
         return command()

@@ -13,3 +13,11 @@ def import_quickly(module: str) -> None:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def collect_garbage_rarely() -> None:
+    """Speed up every later import, in a process that is ours alone.
+
+    By default Python looks for garbage after each 700 new objects, and our libraries make over a million.
+    """
+    gc.set_threshold(100_000)

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.imports import collect_garbage_rarely
 
 Result = TypeVar("Result")
 
@@ -116,6 +117,7 @@ def plain_error(error: BaseException) -> Exception:
 def serve(descriptor: int) -> None:
     """Be the separate process: answer each call that comes through this socket."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller gets Ctrl-C too, and then ends this process
+    collect_garbage_rarely()
     connection = Connection(descriptor)
     calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, calls), daemon=True).start()

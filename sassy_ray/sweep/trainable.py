@@ -38,6 +38,7 @@ class SassyTrainable(tune.Trainable):
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        gc.freeze()  # the libraries' objects last as long as the worker, so no collection need visit them
         os.environ.update(IN_WORKERS)
         super().__init__(*arguments, **keywords)
 
