@@ -35,6 +35,24 @@ class Answers:
         """A boolean for each image."""
         return self.labels == self.predictions
 
+    @property
+    def top_probabilities(self) -> np.ndarray | None:
+        """The probability of each image's prediction, if that is known."""
+        if self.confidences is None and self.probabilities is not None:
+            return self.probabilities.max(axis=1)
+        return self.confidences
+
+    def take(self, images: np.ndarray) -> "Answers":
+        """Return the answers on some of the images, given by their indices or by a boolean for each."""
+        return Answers(
+            labels=self.labels[images],
+            predictions=self.predictions[images],
+            probabilities=None if self.probabilities is None else self.probabilities[images],
+            groups=self.groups[images],
+            confidences=None if self.confidences is None else self.confidences[images],
+            smallest_group=self.smallest_group,
+        )
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -166,15 +184,17 @@ def _area_under_roc(positives: np.ndarray, all_sorted: np.ndarray) -> float:
 
 def calibration_error(answers: Answers) -> float | None:
     """Return the mean gap between confidence and accuracy, over bins of confidence of equal width."""
-    confidences = answers.confidences
-    if confidences is None:
-        if answers.probabilities is None:
-            return None
-        confidences = answers.probabilities.max(axis=1)
-    confidences = confidences.astype(np.float64)
+    if answers.confidences is None and answers.probabilities is None:
+        return None
+    bins, excess = calibration_bins(answers)
+    return np.abs(np.bincount(bins, weights=excess)).sum() / len(bins)
+
+
+def calibration_bins(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+    """Return each image's bin of confidence, and by how much its being right exceeds its confidence."""
+    confidences = np.asarray(answers.top_probabilities, np.float64)
     bins = np.ceil(confidences * CALIBRATION_BINS).astype(np.int64)  # each includes its upper edge
-    gaps = np.bincount(bins, weights=answers.is_right - confidences)
-    return np.abs(gaps).sum() / len(confidences)
+    return bins, answers.is_right - confidences
 
 
 def measured_groups(labels: np.ndarray, groups: np.ndarray, smallest: int = SMALLEST_GROUP) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import combinations
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, has_spread, holm, paired_p, seeds_needed
-from sassy_ray.analysis.study import Study
-from sassy_ray.metrics import BALANCED_ACCURACY, F1, SMALLEST_GROUP
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import Results, difference, of_results
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, holm
+from sassy_ray.analysis.study import Cell, Study
 
 Key = TypeVar("Key")
 Pair = tuple[str, str, str]  # the first model, the second model, and the complication
@@ -17,73 +18,91 @@ Pair = tuple[str, str, str]  # the first model, the second model, and the compli
 
 @dataclass(frozen=True)
 class Comparison:
-    """A paired t-test of one model against another."""
+    """A paired test of one score against another, over the seeds and the test units."""
 
-    differences: np.ndarray  # the first's score less the second's, for each seed that both have finished
-    p: float  # NaN with too few seeds
+    difference: Estimate  # the first's score less the second's
     adjusted: float  # p after Holm's correction, within its family of tests
+
+    @property
+    def p(self) -> float:
+        """The p with no correction. NaN with too few seeds."""
+        return self.difference.p
 
     @property
     def sign(self) -> int:
         """After the correction: 1 if the first model is significantly better, -1 if the second is, else 0."""
-        return int(np.sign(self.differences.mean())) if self.adjusted < ALPHA else 0
+        return int(np.sign(self.difference.mean)) if self.adjusted < ALPHA else 0
 
     @property
     def holds(self) -> bool:
         """Whether the first is better with no correction, which is enough where all of a set must hold."""
-        return bool(self.p < ALPHA and self.differences.mean() > 0)
+        return self.p < ALPHA and self.difference.mean > 0
 
     @property
     def shown_p(self) -> float | None:
-        """The adjusted p for a table, or None if the differences allow no test."""
-        return self.adjusted if has_spread(self.differences) else None
+        """The adjusted p for a table, or None with too few seeds."""
+        return None if np.isnan(self.adjusted) else self.adjusted
 
 
-def family(differences: Mapping[Key, np.ndarray]) -> dict[Key, Comparison]:
-    """Test each set of paired differences, with Holm's correction over all of them."""
-    p = np.array([paired_p(values) for values in differences.values()])
-    adjusted = holm(p)
-    return {
-        key: Comparison(values, p[index], adjusted[index])
-        for index, (key, values) in enumerate(differences.items())
-    }
+def family(differences: Mapping[Key, Estimate | None]) -> dict[Key, Comparison]:
+    """Test each difference, with Holm's correction over all of them. One that is None is left out."""
+    made = {key: each for key, each in differences.items() if each}
+    adjusted = holm(np.array([each.p for each in made.values()]))
+    return {key: Comparison(made[key], float(p)) for key, p in zip(made, adjusted, strict=True)}
 
 
 def pairs(study: Study) -> list[Pair]:
-    """Return each pair of models that is planned under each complication, once."""
+    """Return once each pair of models that is planned under a complication, and was given the same."""
     return [
         (first, second, complication)
         for complication in study.complications
         for first, second in combinations(study.models_under(complication), 2)
+        if any(first in tier and second in tier for tier in study.tiers.values())
     ]
 
 
 def compare(study: Study, among: Sequence[Pair]) -> dict[Pair, Comparison]:
-    """Test these pairs as one family, and return each comparison in both orders."""
+    """Test as one family those of these pairs that have a seed in common, and return each in both orders."""
     differences = {
-        (first, second, complication): study.differences((first, complication), (second, complication))
+        (first, second, complication): difference(study, (first, complication), (second, complication))
         for first, second, complication in among
     }
     comparisons = family(differences)
     for (first, second, complication), comparison in list(comparisons.items()):
-        comparisons[second, first, complication] = replace(comparison, differences=-comparison.differences)
+        comparisons[second, first, complication] = replace(comparison, difference=-comparison.difference)
     return comparisons
+
+
+def costs(study: Study) -> dict[Cell, Comparison]:
+    """Test each cell against its model in the base condition, as one family. A cost has a sign of -1."""
+    cells = [cell for cell in study.finished_cells() if cell[1] != study.base]
+    return family({cell: difference(study, cell, (cell[0], study.base)) for cell in cells})
+
+
+def method_gains(study: Study) -> dict[Cell, Comparison]:
+    """Test each method against plain training of the same architecture, as one family."""
+    gains = {}
+    for row, complication in study.finished_cells():
+        model = study.manifest.models[row]
+        if model.method:
+            plain = (model.architecture, complication)
+            gains[row, complication] = difference(study, (row, complication), plain)
+    return family(gains)
 
 
 @dataclass(frozen=True)
 class Ranking:
     """Models in order of their scores. A seed gives each model one score, its mean over the complications.
 
-    A lucky seed may lift a model under every complication alike, so those are not separate observations.
+    A lucky seed or test set may lift a model under all of them alike, so those are not separate observations.
     """
 
     complications: list[str]
     seeds: list[int]
-    scores: dict[str, np.ndarray]  # each model's by seed, the highest mean first
-    leads: dict[tuple[str, str], Comparison]  # of each model over each below it, as one family
+    scores: dict[str, Estimate]  # the highest first
+    leads: dict[tuple[str, str], Comparison]  # of each model over each below it
     leader_failures: list[str]  # the complications under which the leader did not learn
-    # The model that leads without the classes that are too small to measure, if that is another.
-    other_leader: str = ""
+    adjusted: float = np.nan  # its p after Holm's correction, within its family of rankings
 
     @property
     def leader(self) -> str:
@@ -98,28 +117,26 @@ class Ranking:
     def p(self) -> float:
         """The p of the test that the leader is best, which is that of its weakest lead.
 
-        This is an intersection-union test. It is NaN if the leader has no rival, somewhere did not learn,
-        or leads only by classes that are too small to measure.
+        This is an intersection-union test. It is NaN if the leader has no rival, or somewhere did not learn.
         """
-        if self.leader_failures or self.other_leader or not self.rivals:
+        if self.leader_failures or not self.rivals:
             return np.nan
         return float(np.max([lead.p for lead in self.rivals.values()]))
 
-    def scores_of(self, study: Study, model: str) -> np.ndarray:
-        """Score a model that is not ranked as if it were. It has no scores if it lacks one of the trials."""
+    @property
+    def is_best(self) -> bool:
+        """Whether the leader is shown to be best."""
+        return self.adjusted < ALPHA
+
+    def scores_of(self, study: Study, model: str) -> Estimate | None:
+        """Score a model that is not ranked as if it were. None if it lacks one of the trials."""
         if not all(study.finished((model, name)).keys() >= set(self.seeds) for name in self.complications):
-            return np.zeros(0)
-        return _mean_over_complications(study, model, _Block(self.complications, [model], self.seeds))
+            return None
+        return of_results(study, _Block(self.complications, [model], self.seeds).results(study, model))
 
     def is_established(self, first: str, second: str) -> bool:
         """Tell whether a lead passes its own test, or is part of the leader's being best."""
-        if (first, second) == (self.leader, self.other_leader):
-            return False
-        return self.leads[first, second].sign > 0 or (first == self.leader and self.p < ALPHA)
-
-    def seeds_for_leader(self, alpha: float = ALPHA) -> int | None:
-        """Return the seeds that would show the leader to be best, or None if that takes too many."""
-        return seeds_needed([lead.differences for lead in self.rivals.values()], alpha)
+        return self.leads[first, second].sign > 0 or (first == self.leader and self.is_best)
 
 
 class _Block(NamedTuple):
@@ -133,57 +150,75 @@ class _Block(NamedTuple):
         """Prefer enough seeds for a test, and then the most complications, models and seeds."""
         return len(self.seeds) >= FEWEST_SEEDS, len(self.complications), len(self.models), len(self.seeds)
 
+    def results(self, study: Study, model: str) -> Results:
+        """Return a model's results in the block."""
+        return [[study.finished((model, name))[seed] for name in self.complications] for seed in self.seeds]
 
-def rank(study: Study, complications: Sequence[str]) -> Ranking | None:
-    """Rank the models on the largest finished block of the grid. None if they have no trial in common."""
+
+def rankings(study: Study, complications: Sequence[str] | None = None) -> dict[str, Ranking]:
+    """Rank the rows of each tier, by what they were given. The leads of all tiers are one family."""
+    complications = list(study.complications) if complications is None else complications
+    return _as_family({given: rank(study, complications, models) for given, models in study.tiers.items()})
+
+
+def winners(study: Study) -> dict[tuple[str, str], Ranking]:
+    """Rank each tier under each complication alone, by what it was given and that complication."""
+    found = {}
+    for name in study.complications:
+        for given, models in study.tiers.items():
+            found[given, name] = rank(study, [name], models)
+    return _as_family(found)
+
+
+def _as_family(alone: Mapping[Key, Ranking | None]) -> dict[Key, Ranking]:
+    """Correct the rankings' leaders for each other, and likewise their leads. None is left out."""
+    made = {key: ranking for key, ranking in alone.items() if ranking}
+    differences = {(key, pair): lead.difference for key in made for pair, lead in made[key].leads.items()}
+    leads = family(differences)
+    corrected = {}
+    for key, p in zip(made, holm(np.array([ranking.p for ranking in made.values()])), strict=True):
+        own_leads = {pair: leads[key, pair] for pair in made[key].leads}
+        corrected[key] = replace(made[key], leads=own_leads, adjusted=float(p))
+    return corrected
+
+
+def rank(study: Study, complications: Sequence[str], models: Sequence[str] | None = None) -> Ranking | None:
+    """Rank models, by default the first tier, on the largest finished block of the grid.
+
+    None if they have no trial in common, or the metric is undefined.
+    """
+    if models is None:
+        models = next(iter(study.tiers.values()), [])
     blocks = []
-    for models in _sets_of_models(study, complications):
-        blocks += _blocks(study, models, complications)
+    for some in _sets_of_models(study, complications, models):
+        blocks += _blocks(study, some, complications)
     if not blocks:
         return None
     block = max(blocks, key=_Block.merit)
-    unordered = {model: _mean_over_complications(study, model, block) for model in block.models}
-    scores = dict(sorted(unordered.items(), key=lambda item: -item[1].mean()))
-    leads = family({(high, low): scores[high] - scores[low] for high, low in combinations(scores, 2)})
+    results = {model: block.results(study, model) for model in block.models}
+    unordered = {}
+    for model in block.models:
+        if not (score := of_results(study, results[model])):
+            return None
+        unordered[model] = score
+    scores = dict(sorted(unordered.items(), key=lambda item: -item[1].mean))
+    leads = family(
+        {(high, low): of_results(study, results[high], results[low]) for high, low in combinations(scores, 2)}
+    )
     leader = next(iter(scores))
     leader_failures = [name for name in block.complications if study.has_failed((leader, name))]
-    other_leader = _leader_without_small_classes(study, block, leader)
-    return Ranking(block.complications, block.seeds, scores, leads, leader_failures, other_leader)
+    ranking = Ranking(block.complications, block.seeds, scores, leads, leader_failures)
+    return replace(ranking, adjusted=ranking.p)
 
 
-def _leader_without_small_classes(study: Study, block: _Block, leader: str) -> str:
-    """Return the model that overtakes the leader once small classes are left out. Empty if none does.
-
-    It takes two large classes to tell, since on one alone a constant answer would lead.
-    """
-    if study.metric not in (BALANCED_ACCURACY, F1):
-        return ""
-    sizes = study.test_class_sizes
-    large = np.flatnonzero(sizes >= SMALLEST_GROUP)
-    if not 2 <= len(large) < np.count_nonzero(sizes):
-        return ""
-
-    means = {}
-    for model in block.models:
-        scores = []
-        for name, seed in product(block.complications, block.seeds):
-            images, right, predicted = (
-                counts[large] for counts in study.finished((model, name))[seed].classes
-            )
-            scores.append(2 * right / (images + predicted) if study.metric == F1 else right / images)
-        means[model] = np.mean(scores)
-    first = max(means, key=lambda model: means[model])
-    return "" if np.isclose(means[first], means[leader]) else first
-
-
-def _sets_of_models(study: Study, complications: Sequence[str]) -> list[list[str]]:
+def _sets_of_models(study: Study, complications: Sequence[str], among: Sequence[str]) -> list[list[str]]:
     """Return the sets of models that could be ranked: all, and then without those that have finished least.
 
     A model that learned nowhere is left out, since on unequal classes it could still score highest.
     """
     finished_trials = {}
     learned = []
-    for model in study.models:
+    for model in among:
         cells = [(model, name) for name in complications if study.finished((model, name))]
         if cells:
             finished_trials[model] = sum(len(study.finished(cell)) for cell in cells)
@@ -216,22 +251,3 @@ def _blocks(study: Study, models: list[str], complications: Sequence[str]) -> li
             covered = [name for name, finished in shared_seeds.items() if finished >= seeds]
             blocks.append(_Block(covered, models, sorted(seeds)))
     return blocks
-
-
-def _mean_over_complications(study: Study, model: str, block: _Block) -> np.ndarray:
-    """Return a model's score for each of the block's seeds."""
-    rows = []
-    for name in block.complications:
-        results = study.finished((model, name))
-        rows.append([results[seed].score(study.score_column) for seed in block.seeds])
-    return np.mean(rows, axis=0)
-
-
-def winners(study: Study) -> dict[str, tuple[Ranking, bool]]:
-    """Return each complication's own ranking, and whether its leader is best after Holm's correction."""
-    rankings = {}
-    for name in study.complications:
-        if ranking := rank(study, [name]):
-            rankings[name] = ranking
-    adjusted = holm(np.array([ranking.p for ranking in rankings.values()]))
-    return {name: (rankings[name], bool(p < ALPHA)) for name, p in zip(rankings, adjusted, strict=True)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from os import PathLike
 
 from sassy_ray.analysis.metric_choice import with_metric
+from sassy_ray.analysis.names import GroupTitles, with_distinct_names
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import pooled_trials, read_trial_results
 from sassy_ray.runs.comparison import differences
@@ -37,9 +38,9 @@ def studies_of(runs: Iterable[Location], selection: str | None = None) -> list[S
 
 def _read_study(location: Location, selection: str | None) -> Study:
     storage, stored_manifest = open_run(location)
-    manifest = stored_manifest.printable()
+    manifest = replace(stored_manifest, data=with_distinct_names(stored_manifest.data)).printable()
     selection = selection or manifest.settings.select
-    results = read_trial_results(storage, manifest, selection)
+    results = read_trial_results(storage, manifest, selection, GroupTitles(stored_manifest.data))
     diagnoses = [diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial.pooled in results]
     return Study(
         runs=[str(storage)],

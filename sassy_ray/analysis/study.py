@@ -1,21 +1,25 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.names import distinct_titles
 from sassy_ray.analysis.published import PUBLISHED, PublishedStudy
 from sassy_ray.analysis.statistics import auroc_at_chance, balanced_at_chance
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.data.stored_splits import StoredSplits
+from sassy_ray.inputs.base import INPUTS
 from sassy_ray.metrics import ACCURACY, AUROC, WORST_GROUP, Metric
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.complications import BASE
+from sassy_ray.study.fitter import TOLD_RULES
 from sassy_ray.study.trial import Trial
 
 Cell = tuple[str, str]  # a model and a complication. Its trials differ only in their seeds.
@@ -37,6 +41,8 @@ class Study:
     diagnoses: Sequence[StoredDiagnosis] = ()  # of the first run's finished trials
     later_diagnoses: Sequence[StoredDiagnosis] = ()  # of the trials that the other runs add
     splits: StoredSplits | None = None  # of the first run, if it has stored them
+    # Those made so far, by their metric and their trials' answers, so that copies of the study can share it.
+    estimates: dict[tuple, Estimate | None] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.metric.higher_is_better:
@@ -155,7 +161,22 @@ class Study:
     def models(self) -> dict[str, str]:
         """The models' titles by name, in the order planned."""
         known = self.manifest.models
-        return _distinct({trial.model: known[trial.model].title for trial in self.manifest.trials})
+        return distinct_titles({trial.model: known[trial.model].title for trial in self.manifest.trials})
+
+    def given(self, model: str) -> str:
+        """Say what a row was given besides its training images and their labels. Empty if nothing."""
+        info = self.manifest.models[model]
+        gifts = [getattr(each, "told", "") for each in INPUTS.values() if each.title == info.perception]
+        gifts.append("the rules" if info.told.startswith(TOLD_RULES) else info.told)
+        return " and ".join(gift for gift in gifts if gift)
+
+    @cached_property
+    def tiers(self) -> dict[str, list[str]]:
+        """The rows by what they were given, with those given nothing first. Each is ranked on its own."""
+        tiers = defaultdict(list)
+        for model in sorted(self.models, key=lambda model: bool(self.given(model))):
+            tiers[self.given(model)].append(model)
+        return dict(tiers)
 
     @cached_property
     def complications(self) -> dict[str, str]:
@@ -164,7 +185,7 @@ class Study:
         titles = {trial.complication: known[trial.complication].title for trial in self.manifest.trials}
         if BASE in titles and not self._published_on_its_data and not self.knows_confounders:
             titles[BASE] = "No complication"  # its usual title speaks of a confounder
-        return _distinct(titles)
+        return distinct_titles(titles)
 
     @cached_property
     def planned(self) -> dict[Cell, list[int]]:
@@ -255,10 +276,3 @@ class Study:
         if len(failed) < len(results):
             flag += f" in {len(failed)} of {len(results)} seeds"
         return flag
-
-
-def _distinct(titles: Mapping[str, str]) -> dict[str, str]:
-    """Put titles on one line, and add the name wherever two would read the same."""
-    titles = {name: " ".join(title.split()) or name for name, title in titles.items()}
-    uses = Counter(titles.values())
-    return {name: title if uses[title] == 1 else f"{title} [{name}]" for name, title in titles.items()}

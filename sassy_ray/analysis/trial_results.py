@@ -12,24 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sassy_ray.analysis.names import GroupTitles
+from sassy_ray.analysis.readings import TrialAnswers
+from sassy_ray.analysis.sample import Sample
 from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.analysis.tally import GroupScore, measured_scores
+from sassy_ray.analysis.tested_images import ImageOrder
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.terminal import one_line
-from sassy_ray.metrics import (
-    ACCURACY,
-    METRICS,
-    WORST_GROUP,
-    Answers,
-    ClassCounts,
-    class_counts,
-    group_counts,
-    measure,
-)
+from sassy_ray.data.dataset import UNKNOWN, Dataset
+from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Answers, ClassCounts, class_counts, group_counts
 from sassy_ray.runs.gathering import gather
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import answers_of
-from sassy_ray.runs.schemas import score_columns
+from sassy_ray.runs.schemas import PREDICTIONS, score_columns
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import trial_slices
 from sassy_ray.study.selection import selected_epoch
@@ -71,6 +66,8 @@ class TrialResult:
     history: History
     epoch: int  # the selected one, from 1
     test_scores: dict[str, float]  # by column, of every metric that the stored answers allow
+    answers: TrialAnswers  # in the order of the images' names
+    confounder_states: np.ndarray  # of each image: HOLDS, BROKEN or UNKNOWN
     groups: dict[str, GroupScore] = field(default_factory=dict)  # by name
     measured: dict[str, GroupScore] = field(default_factory=dict)  # the groups that can be the worst
     classes: ClassCounts = field(default_factory=ClassCounts)
@@ -86,6 +83,12 @@ class TrialResult:
     def knows_confounders(self) -> bool:
         """Whether any test image is known to keep or break a confounder."""
         return bool(self.by_confounder.images.any())
+
+    def images_of(self, group: str) -> np.ndarray:
+        """Mark the test images that are in the group with this name."""
+        numbers = self.answers.unpacked().groups
+        by_name = dict(zip(self.groups, np.unique(numbers), strict=True))
+        return numbers == by_name.get(group, UNKNOWN)
 
     def has_score(self, column: str) -> bool:
         """Tell whether `score` has a number for this column."""
@@ -105,7 +108,9 @@ class TrialResult:
         return float(self.history[column][self.epoch - 1])
 
 
-def read_trial_results(storage: Storage, manifest: Manifest, selection: str) -> dict[Trial, TrialResult]:
+def read_trial_results(
+    storage: Storage, manifest: Manifest, selection: str, titles: GroupTitles
+) -> dict[Trial, TrialResult]:
     """Return the result of each finished trial under a rule of selection, in the order planned.
 
     A seed with folds has no result until every one of them has finished.
@@ -115,16 +120,16 @@ def read_trial_results(storage: Storage, manifest: Manifest, selection: str) -> 
             f"{storage} did not keep its answers under {selection}. "
             f"Sweep with --select {selection} and another --out."
         )
-    scorer = _Scorer(manifest, selection)
+    scorer = _Scorer(manifest, selection, titles)
     gathered = gather(storage, manifest, scorer.take, scorer.columns)
-    scored = scorer.finish()
+    on_test = scorer.finish()
     histories = _histories(gathered.epochs)
     train_images = _train_images(gathered.results)
 
     results = {}
     for trial in pooled_trials(manifest):
         parts = [trial._replace(fold=fold) for fold in fold_numbers(manifest.settings.folds)]
-        if trial not in scored or not all(part in train_images for part in parts):
+        if trial not in on_test or not all(part in train_images for part in parts):
             continue
         courses = [
             Course(
@@ -132,7 +137,7 @@ def read_trial_results(storage: Storage, manifest: Manifest, selection: str) -> 
             )
             for part in parts
         ]
-        results[trial] = _with_courses(scored[trial], courses)
+        results[trial] = _with_courses(on_test[trial], courses)
     return results
 
 
@@ -166,19 +171,10 @@ class _Scorer:
     The folds of one seed are scored together, as one trial.
     """
 
-    def __init__(self, manifest: Manifest, selection: str) -> None:
-        self.columns = [
-            *Trial._fields,
-            "selection",
-            "split",
-            "label",
-            "prediction",
-            "confidence",
-            "confounder_holds",
-            "group",
-        ]
-        if any(metric.needs_probabilities for metric in METRICS.values()):
-            self.columns.append("probabilities")
+    def __init__(self, manifest: Manifest, selection: str, titles: GroupTitles) -> None:
+        self.columns = [name for name in PREDICTIONS.names if name != "epoch"]
+        self._titles = titles
+        self._order = ImageOrder(has_folds=bool(manifest.data.folds))
         self._data = manifest.data
         self._selection = selection
         # Groups are shown in this order. Any that a complication brings come after the data's own.
@@ -207,7 +203,7 @@ class _Scorer:
 
     def _number_groups(self, column: pa.ChunkedArray) -> np.ndarray:
         groups = column.combine_chunks()
-        names = [one_line(name) for name in groups.dictionary.to_pylist()]
+        names = [self._titles[name] for name in groups.dictionary.to_pylist()]
         for name in names:
             if name not in self._group_numbers:
                 self._group_numbers[name] = len(self._group_names)
@@ -217,31 +213,51 @@ class _Scorer:
 
     def _score(self, trial: Trial) -> None:
         rows = pa.concat_tables(self._waiting.pop(trial))
-        if self._data.folds:  # which may come in any order, and a sum must not depend on that
+        if self._data.folds:  # which may come in any order, and may repeat a name
             rows = rows.take(np.argsort(rows["fold"].to_numpy(), kind="stable"))
+        order, sample = self._order.arrange(rows)
         answers = replace(answers_of(rows), groups=rows["group_number"].to_numpy())
-        groups = {
-            self._group_names[number]: GroupScore(right / images, images)
-            for number, (right, images) in group_counts(answers).items()
-        }
-        self._scored[trial] = TrialResult(
-            history={},
-            epoch=0,
-            test_scores=measure(answers, "test"),
-            groups=groups,
-            measured=measured_scores(answers, self._group_names, self._data),
-            classes=class_counts(answers),
-            by_confounder=_confounder_counts(answers, rows["confounder_holds"], self._data.classes),
-            confusion=_confusion(answers, self._data.classes),
-            is_collapsed=bool(np.ptp(answers.predictions) == 0),
-            is_at_chance=at_chance(answers.labels, answers.predictions),
+        states = pc.if_else(rows["confounder_holds"], HOLDS, BROKEN).fill_null(UNKNOWN).to_numpy()
+        self._scored[trial] = scored(
+            answers.take(order), sample, self._data, self._group_names, states[order]
         )
 
 
-def _confounder_counts(answers: Answers, holds: pa.ChunkedArray, classes: int) -> ConfounderCounts:
+def scored(
+    answers: Answers,
+    sample: Sample,
+    data: Dataset,
+    group_names: Sequence[str],
+    confounder_states: np.ndarray | None = None,
+) -> TrialResult:
+    """Return the result that a trial's answers on test give, so far without its history."""
+    if confounder_states is None:
+        confounder_states = np.full(sample.images, UNKNOWN)
+    scores = {metric: score for metric in METRICS.values() if (score := metric(answers)) is not None}
+    groups = {
+        group_names[number]: GroupScore(right / images, images)
+        for number, (right, images) in group_counts(answers).items()
+    }
+    return TrialResult(
+        history={},
+        epoch=0,
+        test_scores={metric.column("test"): score for metric, score in scores.items()},
+        answers=TrialAnswers(answers, sample, scores),
+        confounder_states=confounder_states.astype(np.int8),
+        groups=groups,
+        measured=measured_scores(answers, group_names, data),
+        classes=class_counts(answers),
+        by_confounder=_confounder_counts(answers, confounder_states, data.classes),
+        confusion=_confusion(answers, data.classes),
+        is_collapsed=bool(np.ptp(answers.predictions) == 0),
+        is_at_chance=at_chance(answers.labels, answers.predictions),
+    )
+
+
+def _confounder_counts(answers: Answers, states: np.ndarray, classes: int) -> ConfounderCounts:
     counts = ConfounderCounts(right=np.zeros((2, classes), int), images=np.zeros((2, classes), int))
-    for state, flags in ((HOLDS, holds), (BROKEN, pc.invert(holds))):
-        is_in_state = flags.fill_null(False).to_numpy()
+    for state in (HOLDS, BROKEN):
+        is_in_state = states == state
         counts.images[state] = np.bincount(answers.labels[is_in_state], minlength=classes)
         counts.right[state] = np.bincount(answers.labels[is_in_state & answers.is_right], minlength=classes)
     return counts
