@@ -84,11 +84,11 @@ class Mistakes(Explanation[GroupMistakes]):
             ExplainedImage(dict(mistake), mistake["said"], picture)
             for mistake, picture in zip(result.content["images"], heat_maps, strict=True)
         ]
+        group = result.content["group"]
         if images:
-            group = result.content["group"]
-            heading = f"The most confident mistakes of {result.trial} in its worst group, {group}:"
+            heading = f"The most confident mistakes of {result.trial} where it scored lowest, in {group}:"
         else:
-            heading = f"{result.trial} made no mistake on test."
+            heading = f"{result.trial} made no mistake on the test images of {group}."
         show_images(images, output, heading)
 
     def html(self, study: Study) -> str:

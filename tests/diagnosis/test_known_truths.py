@@ -86,3 +86,15 @@ def test_attributions_fall_where_the_model_looks():
     attributions = pixel_attributions(Corner(), np.tile(np.float32([0.9, 0.1, 0.5]), (32, 32, 1)), 0)
     assert attributions[:8, 24:].sum() > 0.9 * attributions.sum()
     assert attributions.max() == 1
+
+
+@pytest.mark.parametrize("images", [1, 3, 8])
+def test_a_model_that_answers_at_random_relies_on_no_word(images):
+    generator = torch.Generator().manual_seed(images)
+
+    def probabilities(tables):
+        return torch.rand(len(tables), 3, generator=generator)
+
+    tables = training_tables(0)[:images]
+    claims = sum(bool(relied_words(tables, probabilities, 0, None)) for _ in range(20))
+    assert claims <= 1

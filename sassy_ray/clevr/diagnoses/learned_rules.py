@@ -14,7 +14,15 @@ from sassy_ray.analysis.templating import render
 from sassy_ray.analysis.wording import in_words
 from sassy_ray.clevr.architectures import RULE_LEARNER
 from sassy_ray.clevr.fitters import RuleSearch
-from sassy_ray.clevr.logic.rule_text import NO_FIT, Learned, as_file, fits, notes
+from sassy_ray.clevr.logic.rule_text import (
+    NO_FIT,
+    Learned,
+    as_file,
+    fits,
+    is_undecided,
+    notes,
+    without_unsound_factors,
+)
 from sassy_ray.clevr.scenes.rules import ClassRule, Rules
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import count, one_line, warn
@@ -57,6 +65,10 @@ class LearnedRules(Diagnosis[list[Learned]]):
     order = 10
     is_headline = True
 
+    # A report asks for the same study's rules in several places.
+    _last_study: Study | None = None
+    _last_common_rules: dict[str, list[CommonRule]]
+
     def applies_to(self, finished: FinishedTrial) -> bool:
         return finished.manifest.models[finished.trial.model].fitter == RuleSearch.name
 
@@ -73,7 +85,7 @@ class LearnedRules(Diagnosis[list[Learned]]):
         return StoredDiagnosis(trial, self.name, json.loads(tensors[RULES_TENSOR]["data"]), [])
 
     def show(self, finished: FinishedTrial, result: StoredDiagnosis[list[Learned]], output: Output) -> None:
-        classes = result.content
+        classes = [without_unsound_factors(learned) for learned in result.content]
         titles = [one_line(finished.manifest.data.class_title(label)) for label in range(len(classes))]
         heading = f"Learned by {one_line(str(result.trial))}. Brackets mark suspected confounders."
         output.answer(as_file(heading, classes, titles).split("\n"), classes)
@@ -85,13 +97,13 @@ class LearnedRules(Diagnosis[list[Learned]]):
         return self.results_among(study.pooled_diagnoses)
 
     def findings(self, study: Study) -> list[Finding]:
-        common = common_rules(study, self.results_in(study))
+        common = self._common_rules(study)
         if not common:
             return []
         return [_finding(study, common)]
 
     def html(self, study: Study) -> str:
-        common = common_rules(study, self.results_in(study))
+        common = self._common_rules(study)
         if not common:
             return ""
         first = next(iter(common))
@@ -105,7 +117,7 @@ class LearnedRules(Diagnosis[list[Learned]]):
         )
 
     def html_beside_ranking(self, study: Study) -> str:
-        common = common_rules(study, self.results_in(study))
+        common = self._common_rules(study)
         if not common:
             return ""
         first = next(iter(common))
@@ -116,6 +128,12 @@ class LearnedRules(Diagnosis[list[Learned]]):
             rules=common[first][:CLASSES_BESIDE_RANKING],
             count=count,
         )
+
+    def _common_rules(self, study: Study) -> dict[str, list[CommonRule]]:
+        if study is not self._last_study:
+            self._last_common_rules = common_rules(study, self.results_in(study))
+            self._last_study = study
+        return self._last_common_rules
 
 
 def common_rules(
@@ -150,7 +168,7 @@ def _most_common(class_title: str, by_seed: Mapping[int, Learned], true_rule: Cl
     winner = max(essences, key=lambda seed: votes[essences[seed]])
     return CommonRule(
         class_title=class_title,
-        learned=by_seed[winner],
+        learned=without_unsound_factors(by_seed[winner]),
         seed=winner,
         agreeing=votes[essences[winner]],
         seeds=len(by_seed),
@@ -197,12 +215,16 @@ def _finding(study: Study, common: Mapping[str, list[CommonRule]]) -> Finding:
     all_rules = [rule for rules in common.values() for rule in rules]
     if study.manifest.known_rules:
         point = "The Rule Learner finds the true rule"
-        cases = sum(rule.right for rule in all_rules)
+        right = sum(rule.right for rule in all_rules)
+        total = sum(rule.seeds for rule in all_rules)
+        tally = f"in {right} of {total} cases, over classes, complications and seeds."
     else:
-        point = "The Rule Learner's seeds agree"
-        cases = sum(rule.agreeing for rule in all_rules)
-    total = sum(rule.seeds for rule in all_rules)
-    tally = f"in {cases} of {total} cases, over classes, complications and seeds."
+        point = "The Rule Learner finds a short rule"
+        fitting = [rule for rule in all_rules if fits(rule.learned)]
+        tally = f"in {len(fitting)} of {len(all_rules)} cases, over classes and complications."
+        if all(rule.seeds > 1 for rule in fitting):
+            unanimous = sum(rule.agreeing == rule.seeds for rule in fitting)
+            tally += f" In {unanimous} of them, every seed finds the same."
     return Finding(point, " ".join([tally, *_remarks(common[first])]))
 
 
@@ -213,7 +235,7 @@ def _remarks(rules: Sequence[CommonRule]) -> list[str]:
     for rule in fitting:
         words = [entry["word"] for entry in rule.learned["dropped"] if entry["word"]]
         confounders += [f"“{word}” for {rule.class_title}" for word in words]
-    undecided = sum(len(rule.learned["undecided"]) for rule in fitting)
+    undecided = sum(is_undecided(entry) for rule in fitting for entry in rule.learned["undecided"])
 
     sentences = []
     if confounders:

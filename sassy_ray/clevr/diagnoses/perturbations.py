@@ -21,8 +21,8 @@ class Trait(NamedTuple):
 
 def trait_falls(
     tables: Tensor, probability: Callable[[Tensor], Tensor], rng: np.random.Generator
-) -> Iterator[tuple[Trait, float]]:
-    """Yield each trait in the binarised tables, with the fall in their mean probability when it is changed.
+) -> Iterator[tuple[Trait, Tensor]]:
+    """Yield each trait in the binarised tables, with the fall in each one's probability when it is changed.
 
     Every object that has the trait gets another word in its place, at random.
     """
@@ -34,8 +34,9 @@ def trait_falls(
         affected = objects.any(1)
         before, changed, removed = probability(torch.cat([each[affected] for each in versions])).chunk(3)
         # A change may also make an idle object complete another class's rule. Its removal cannot.
-        falls = before - changed.maximum(removed)
-        yield trait, float(falls.sum()) / len(tables)
+        falls = torch.zeros(len(tables))
+        falls[affected] = before - changed.maximum(removed)
+        yield trait, falls
 
 
 @torch.no_grad()

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 IMAGES_PER_CLASS = 100  # from the validation set
 SMALLEST_FALL = 0.1  # in the class's mean probability, for a word to count
-NO_WORD = "no one word; it may be the class that the model falls back on"
+FALSE_WORD_RATE = 0.05  # how often chance may make any word of a class count
+NO_WORD = "no one word is shown to matter"
 
 
 class ReliedWord(TypedDict):
@@ -145,12 +146,24 @@ def relied_words(
     from sassy_ray.clevr.diagnoses.perturbations import trait_falls
 
     rng = stream(0, "reliance", label)
+    traits = list(trait_falls(tables, lambda changed: probabilities(changed)[:, label], rng))
     words = []
-    for trait, fall in trait_falls(tables, lambda changed: probabilities(changed)[:, label], rng):
-        if fall >= SMALLEST_FALL:
+    for trait, falls in traits:
+        fall = float(falls.mean())
+        if fall >= SMALLEST_FALL and _is_beyond_chance(falls.numpy(), FALSE_WORD_RATE / len(traits)):
             in_rule = _asks_for(rule, trait) if rule else None
             words.append(ReliedWord(word=trait.word, of=trait.shape, fall=fall, in_rule=in_rule))
     return sorted(words, key=lambda word: -word["fall"])
+
+
+def _is_beyond_chance(falls: np.ndarray, level: float) -> bool:
+    """Tell whether the images' mean fall is above zero, by a one-sided t test."""
+    from scipy.stats import t
+
+    if len(falls) < 2:
+        return False
+    standard_error = falls.std(ddof=1) / np.sqrt(len(falls))
+    return bool(falls.mean() > t.isf(level, len(falls) - 1) * standard_error)
 
 
 def phrase(word: ReliedWord) -> str:

@@ -14,11 +14,11 @@ import numpy as np
 from scipy.stats import binom, nbinom
 
 from sassy_ray.clevr.logic.bits import ABSENT, KIND_COUNT, TRAITS, Rule, Scenes, kinds_in, kinds_with
+from sassy_ray.clevr.logic.verdicts import STRONG
 from sassy_ray.clevr.scenes.objects import SLOTS
 from sassy_ray.clevr.scenes.patterns import Pattern, Trait
 
 RESAMPLES = 8  # copies of each scene, with new idle objects
-STRONG = math.log(20)  # the log Bayes factor that Kass and Raftery grade as strong evidence
 CHANCE_GAMMA_SHAPE = 16  # a count by chance is known to within a quarter, like a gamma of this shape
 FITTING_ROUNDS = 10  # of iterative proportional fitting
 FREQUENT_ODDS_RATIO = 4  # how far above chance the odds of a trait must be for it to count as frequent
@@ -57,8 +57,18 @@ class WideningEvidence(NamedTuple):
 
     elsewhere: Count  # other classes' scenes that meet only the wider rule
     repeats: Count  # further objects in the class's own scenes that only the wider rule describes
-    support: float  # the log Bayes factor for the wider rule
-    is_refuted: bool  # whether the data clearly shows that the narrower rule is the real one
+    support: float  # the log Bayes factor for the wider rule, if the dataset keeps rivals and repeats out
+    exclusion: float  # the log Bayes factor that it keeps either out at all
+    parts_classes: bool  # whether the narrower rule is needed to tell the class from the others
+
+    @property
+    def log_bayes_factor(self) -> float:
+        """The evidence for the wider rule, which is both printed and judged.
+
+        In a dataset that keeps nothing out, counts are at chance whichever rule is real. So the evidence
+        against the wider rule is no stronger than the evidence that something is kept out.
+        """
+        return max(self.support, min(0.0, -self.exclusion))
 
 
 class FrequentTrait(NamedTuple):
@@ -127,13 +137,9 @@ class ResampledScenes:
         if support > -STRONG:
             support += repeats.support(errors_in_repeats)
 
-        # Evidence against the wider rule counts only in a dataset that keeps rivals or repeats out at all.
-        keeps_something_out = any(
-            errors.support(UNKNOWN_ERRORS) > STRONG for errors in (errors_elsewhere, errors_in_repeats)
-        )
-        word_parts_classes = support <= 0 and elsewhere.seen >= 10 * (errors_elsewhere.seen + 2)
-        is_refuted = word_parts_classes or (support < -STRONG and keeps_something_out)
-        return WideningEvidence(elsewhere, repeats, support, is_refuted)
+        exclusion = max(errors_elsewhere.support(UNKNOWN_ERRORS), errors_in_repeats.support(UNKNOWN_ERRORS))
+        parts_classes = support <= 0 and elsewhere.seen >= 10 * (errors_elsewhere.seen + 2)
+        return WideningEvidence(elsewhere, repeats, support, exclusion, parts_classes)
 
     def frequent_traits(self, label: int) -> Iterator[FrequentTrait]:
         """Yield the traits that a class's rule leaves free, but that its objects mostly have."""

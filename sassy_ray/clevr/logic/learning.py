@@ -20,8 +20,9 @@ from sassy_ray.clevr.logic.editing import (
     with_trait,
     without_trait,
 )
-from sassy_ray.clevr.logic.evidence import RESAMPLES, STRONG, ResampledScenes, WideningEvidence
+from sassy_ray.clevr.logic.evidence import RESAMPLES, ResampledScenes, WideningEvidence
 from sassy_ray.clevr.logic.search import narrowest
+from sassy_ray.clevr.logic.verdicts import Verdict, verdict
 from sassy_ray.clevr.scenes.objects import SLOTS
 from sassy_ray.clevr.scenes.patterns import Pattern, format_patterns
 from sassy_ray.clevr.scenes.rules import ClassRule, Rules
@@ -125,7 +126,7 @@ class _Learner:
                 if not judged:
                     continue
                 change, evidence = max(judged, key=_support)
-                if evidence.support > STRONG:
+                if verdict(evidence.log_bayes_factor) == Verdict.NOT_NEEDED:
                     self._rules[label] = change.rule
                     # A trait is recorded later, when it is confirmed.
                     if change.word in (WHOLE_OBJECT, IN_FRONT_OF):
@@ -163,7 +164,7 @@ class _Learner:
             if not judged:
                 return
             weakest_change, weakest_evidence = min(judged, key=_support)
-            if weakest_evidence.support > STRONG:
+            if verdict(weakest_evidence.log_bayes_factor) == Verdict.NOT_NEEDED:
                 self._dropped[label] += [_as_json(change, evidence) for change, evidence in judged]
                 return
             self._rules[label] = weakest_change.rule
@@ -274,7 +275,7 @@ def _undecided(resampled: ResampledScenes, label: int) -> list[dict[str, Any]]:
     entries = {}
     for change in _widenings(resampled.rules[label]):
         evidence = resampled.evidence(label, change.rule)
-        if not evidence.is_refuted:
+        if not evidence.parts_classes and verdict(evidence.log_bayes_factor) != Verdict.NEEDED:
             entries[change.word, change.of] = _as_json(change, evidence)
     return list(entries.values())
 
@@ -290,10 +291,13 @@ def _describe(pattern: Pattern, count: int) -> str:
 
 
 def _as_json(change: _Change, evidence: WideningEvidence) -> dict[str, Any]:
-    return {
+    entry = {
         "word": change.word,
         "of": change.of,
         "elsewhere": list(evidence.elsewhere),
         "repeats": list(evidence.repeats),
-        "log_bayes_factor": evidence.support,
+        "log_bayes_factor": evidence.log_bayes_factor,
     }
+    if evidence.log_bayes_factor > evidence.support:
+        entry["is_limited"] = True  # by how little the data shows that it keeps anything out
+    return entry

@@ -1,10 +1,11 @@
 """Put learned rules into words, and write them as a rule file."""
 
 import json
-import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from sassy_ray.clevr.logic.verdicts import Verdict, bayes_factor_text, verdict
 
 Learned = Mapping[str, Any]  # one class, as `learning.with_fit` returns it
 
@@ -43,10 +44,33 @@ def notes(found: Learned) -> list[str]:
             "rule."
         )
     for entry in found["undecided"]:
-        sentences.append(
-            f"The data cannot tell whether {what(entry)} is needed, so it stays. {_evidence(entry)}"
-        )
+        if is_undecided(entry):
+            judgement = f"The data cannot tell whether {what(entry)} is needed, so it stays."
+        else:
+            judgement = f"Kept, but not needed beside the other classes' final rules: {what(entry)}."
+        sentences.append(f"{judgement} {_evidence(entry)}")
     return sentences
+
+
+def is_undecided(entry: Mapping[str, Any]) -> bool:
+    """Tell whether the evidence leaves it open if a word is needed."""
+    return entry["log_bayes_factor"] is None or verdict(entry["log_bayes_factor"]) == Verdict.UNDECIDED
+
+
+def without_unsound_factors(found: Learned) -> Learned:
+    """Return a stored class without the Bayes factors that overstate the evidence for a word.
+
+    Earlier releases limited a word's verdict by the evidence that the data keeps anything out, but stored the
+    factor without that limit. What the limit was is not stored.
+    """
+    undecided = []
+    for entry in found["undecided"]:
+        factor = entry["log_bayes_factor"]
+        if factor is not None and verdict(factor) == Verdict.NEEDED:
+            undecided.append({**entry, "log_bayes_factor": None, "is_limited": True})
+        else:
+            undecided.append(entry)
+    return {**found, "undecided": undecided}
 
 
 def what(entry: Mapping[str, Any]) -> str:
@@ -89,9 +113,10 @@ def _evidence(entry: Mapping[str, Any]) -> str:
         sentences.append(
             f"Its own scenes hold {repeats:,} further such objects, against {repeats_by_chance:,.0f}."
         )
-    exponent = entry["log_bayes_factor"] / math.log(10)
-    bayes_factor = f"10^{exponent:.0f}" if exponent >= 3 else f"{10**exponent:.3g}"
-    sentences.append(f"Bayes factor for the wider rule: {bayes_factor}.")
+    if entry.get("is_limited"):
+        sentences.append("That says little, as even the rule itself is not clearly kept out of other scenes.")
+    if entry["log_bayes_factor"] is not None:
+        sentences.append(f"Bayes factor for the wider rule: {bayes_factor_text(entry['log_bayes_factor'])}.")
     return " ".join(sentences)
 
 
