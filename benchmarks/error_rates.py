@@ -1,89 +1,102 @@
-"""Count how often each kind of statement in a report is made, on simulated studies of the paper's grid.
+"""Count how often a report's statements are false and its intervals miss, on studies with a known truth.
 
-Where nothing differs that is its error rate, and where something does, its power.
+Each study draws its own test set and seeds, and is judged by the code that writes reports.
 """
 
 import argparse
-from collections import Counter
-from collections.abc import Callable
-from itertools import pairwise, product
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from worlds import Draw, RealAnswers, Resampled, Simulated, Trained, World
 
-from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
-from sassy_ray.analysis.statistics import ALPHA
+from sassy_ray.analysis.comparisons import Comparison, costs, method_gains, rank, winners
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import difference, score
+from sassy_ray.analysis.gaps import gaps
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.trial_results import TrialResult
-from sassy_ray.clevr import paper
-from sassy_ray.clevr.claims import claims
+from sassy_ray.analysis.trial_results import scored
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.metrics import ACCURACY
-from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo
+from sassy_ray.metrics import ACCURACY, AUROC, BALANCED_ACCURACY, ECE, F1, WORST_GROUP, Metric
+from sassy_ray.runs.manifest import ComplicationInfo, Manifest, ModelInfo, PartInfo
 from sassy_ray.study.settings import Training
 from sassy_ray.study.trial import Trial
 
-# Given a number of seeds, a world draws a study's test accuracies: (models, complications, seeds).
-World = Callable[[np.random.Generator, int], np.ndarray]
-SHAPE = len(paper.MODELS), len(paper.COMPLICATIONS)
-SPREAD = 0.02  # the standard deviation of test accuracy between seeds
+TIE = 0.01  # some truths are measured, so a smaller lead counts as none
+UNEQUAL = (120, 33, 30, 22, 14, 4, 2)
+BY_CLASS = (BALANCED_ACCURACY, F1, AUROC)
+WORST = (WORST_GROUP,)
 
-
-def independent(rng: np.random.Generator, seeds: int) -> np.ndarray:
-    """Draw equal models, which seeds and complications affect alike."""
-    return rng.uniform(0.6, 0.8, (SHAPE[1], seeds)) + rng.normal(0, SPREAD, (*SHAPE, seeds))
-
-
-def lucky_seeds(rng: np.random.Generator, seeds: int) -> np.ndarray:
-    """Draw equal models, each of which a seed lifts or lowers under every complication alike."""
-    return 0.7 + rng.normal(0, SPREAD, (SHAPE[0], 1, seeds)) + rng.normal(0, SPREAD / 10, (*SHAPE, seeds))
-
-
-def unequal_spreads(rng: np.random.Generator, seeds: int) -> np.ndarray:
-    """Draw equal models with lucky seeds, of which some vary far more than others."""
-    return 0.7 + (lucky_seeds(rng, seeds) - 0.7) * np.array([0.1, 0.3, 1, 3])[:, None, None]
-
-
-def few_images(rng: np.random.Generator, seeds: int) -> np.ndarray:
-    """Draw equal models on 12 test images, where ties are common."""
-    return rng.binomial(12, 0.7, (*SHAPE, seeds)) / 12
-
-
-def ahead_by(lead: float) -> World:
-    """Return a world in which the Concept Learner leads the three others under every complication."""
-    return lambda rng, seeds: independent(rng, seeds) + np.array([0, 0, 0, lead])[:, None, None]
-
-
-NOTHING_DIFFERS: dict[str, World] = {
-    "Equal models": independent,
-    "Equal, with lucky seeds": lucky_seeds,
-    "Equal, with unequal spreads": unequal_spreads,
-    "Equal, on 12 images": few_images,
+CASES: dict[str, World] = {
+    "300 images": Simulated([150, 150], (ACCURACY, F1, AUROC, ECE)),
+    "30 images": Simulated([15, 15], (ACCURACY, AUROC, ECE), overconfidence=2),
+    "Seeds that all agree": Simulated([150, 150], seed_noise=0),
+    "Ten seeds": Simulated([150, 150], seeds=10, complications=1),
+    "Lucky seeds, unequally so": Simulated([500, 500], accuracies=(0.5, 0.5), luck=(0.01, 0.1)),
+    "Four models, two tied first": Simulated([150, 150], accuracies=(0.6, 0.6, 0.8, 0.8), luck=[0.03] * 4),
+    "Nearly perfect": Simulated([50, 50], (ACCURACY, AUROC), (0.97, 0.97), seed_noise=0),
+    "10 subjects of about 20 images": Simulated([5, 5], images_per_unit=20, units_span_groups=True),
+    "40 subjects of about 8 images": Simulated([20, 20], (ACCURACY, F1, AUROC, ECE), images_per_unit=8),
+    "Classes of 120 to 2": Simulated(UNEQUAL, BY_CLASS, seed_noise=0),
+    "The same, with rare ones neglected": Simulated(
+        UNEQUAL, BY_CLASS, (0.6, (0.95, 0.85, 0.8, 0.7, 0.5, 0.25, 0.15)), seed_noise=0, complications=1
+    ),
+    "40 classes of 3": Simulated([3] * 40, (BALANCED_ACCURACY, F1), complications=1),
+    "4 groups of 10": Simulated([10] * 4, WORST, classes=2),
+    "20 groups of 25, against one low": Simulated([25] * 20, WORST, (0.7, [0.7] + [0.95] * 19), 2),
+    "The same, with five noisy seeds": Simulated(
+        [25] * 20, WORST, (0.7, [0.7] + [0.95] * 19), 2, seeds=5, seed_noise=0.9
+    ),
+    "A small group just below a large": Simulated(
+        [400, 400, 12, 12], WORST, ([0.65, 0.9, 0.9, 0.9], [0.7, 0.9, 0.65, 0.9]), 2, seed_noise=0
+    ),
+    "Groups of 60 to 10 subjects": Simulated([60, 60, 15, 10], WORST, classes=2, images_per_unit=3),
+    "Each seed has its own worst group": Simulated([100] * 4, WORST, classes=2, group_luck=0.3),
+    "5 folds, weak models": Trained(200, signal=0.3),
+    "5 folds, like models": Trained(200, signal=0.7, shared_features=16),
+    "5 folds, over training sets": Trained(200, signal=0.5, over_training_sets=True),
 }
-WORLDS = NOTHING_DIFFERS | {f"One leads by {lead}": ahead_by(lead) for lead in (0.05, 0.1)}
+# An interval makes no promise here. It shows what one split leaves out.
+BEYOND_THE_PROMISE: dict[str, World] = {
+    "One split, over training sets": Trained(200, signal=0.5, folds=0, over_training_sets=True)
+}
 
 
-def study_of(accuracy: np.ndarray) -> Study:
-    """Make a study of the paper's grid from its test accuracies, (models, complications, seeds)."""
-    seeds = range(accuracy.shape[2])
-    trials = [Trial(*cell) for cell in product(paper.MODELS, paper.COMPLICATIONS, seeds)]
-    manifest = Manifest(
-        preset="paper",
-        data=Dataset("CLEVR-Hans3", "", paper.CLASSES, paper.COUNTS, rendered=False),
-        training={},
-        models={name: _model_info(name) for name in paper.MODELS},
-        complications={name: ComplicationInfo(name, []) for name in paper.COMPLICATIONS},
-        trials=trials,
-    )
-    results = {
-        trial: TrialResult(history={}, epoch=1, test_scores={ACCURACY.column("test"): score})
-        for trial, score in zip(trials, accuracy.ravel().tolist(), strict=True)
+def real_cases(run: str) -> dict[str, World]:
+    real = RealAnswers.of(run)
+    return {
+        f"{run}, 100 images": Resampled(real, 100),
+        f"{run}, 1,000 images": Resampled(real, 1000),
+        f"{run}, a lead of 0.05": Resampled(real, 1000, lead=0.05),
     }
+
+
+def study_of(draw: Draw) -> Study:
+    """Make a study in which models and complications are named by their numbers, and 0 is the plain one."""
+    first = draw.answers[0, 0, 0]
+    counts = {"train": 0, "val": 0, "test": draw.sample.images}
+    classes = 1 + max(int(max(each.labels.max(), each.predictions.max())) for each in draw.answers.values())
+    data = Dataset("simulated", "", classes, counts, rendered=False)
+    group_names = [f"group {number}" for number in range(first.groups.max() + 1)]
+    results = {
+        Trial(str(model), str(complication), seed): scored(answers, draw.sample, data, group_names)
+        for (model, complication, seed), answers in draw.answers.items()
+    }
+    manifest = Manifest(
+        preset="own",
+        data=data,
+        training={},
+        models={trial.model: _model_info(trial.model) for trial in results},
+        complications={trial.complication: _complication_info(trial.complication) for trial in results},
+        trials=list(results),
+    )
     return Study([], manifest, "last", results)
 
 
 def _model_info(name: str) -> ModelInfo:
-    return ModelInfo(
+    plain = ModelInfo(
         title=name,
         perception="",
         reasoner="",
@@ -92,41 +105,109 @@ def _model_info(name: str) -> ModelInfo:
         training=Training(),
         cosine=True,
     )
+    return plain if name == "0" else replace(plain, architecture="0", method=name)
 
 
-def statements(study: Study) -> dict[str, bool]:
-    """Tell, for each kind of statement, whether the study's report makes at least one."""
-    ranking = rank(study, paper.COMPLICATIONS)
+def _complication_info(name: str) -> ComplicationInfo:
+    return ComplicationInfo(name, [] if name == "0" else [PartInfo(name, 1, "")])
+
+
+def false_statements(study: Study, truth: np.ndarray) -> dict[str, bool]:
+    """Tell, for each kind of statement, whether the study's report makes a false one."""
+
+    def is_false(comparison: Comparison, first: str, second: str) -> bool:
+        return comparison.sign != 0 and comparison.sign * (truth[int(first)] - truth[int(second)]) < TIE
+
+    def is_truly_best(model: str) -> bool:
+        return truth[int(model)] >= np.delete(truth, int(model)).max() + TIE
+
+    ranking = rank(study, list(study.complications))
     assert ranking
-    verdicts = {claim.verdict for claim in claims(study)}
+    under_each = winners(study).values()
+    made = {
+        "Best": ranking.is_best and not is_truly_best(ranking.leader),
+        "Best under one": any(each.is_best and not is_truly_best(each.leader) for each in under_each),
+        "Lead": any(is_false(lead, *pair) for pair, lead in ranking.leads.items()),
+        "Helps": any(is_false(gain, model, "0") for (model, _), gain in method_gains(study).items()),
+    }
+    if len(study.complications) > 1:
+        made["Cost"] = any(cost.sign for cost in costs(study).values())
+    return made
+
+
+def coverage(study: Study, metric: Metric, truth: np.ndarray) -> dict[str, bool]:
+    """Tell whether each kind of interval holds the truth."""
+    covers = {
+        "first score": _covers(score(study, ("0", "0"), metric), truth[0]),
+        "second score": _covers(score(study, ("1", "0"), metric), truth[1]),
+        "difference": _covers(difference(study, ("1", "0"), ("0", "0"), metric), truth[1] - truth[0]),
+    }
+    ranking = rank(study, list(study.complications))
+    if metric == study.metric and ranking and {"0", "1"} <= ranking.scores.keys():
+        covers["ranked score"] = _covers(ranking.scores["0"], truth[0])
+        high, low = ("0", "1") if ("0", "1") in ranking.leads else ("1", "0")
+        covers["ranked lead"] = _covers(
+            ranking.leads[high, low].difference, truth[int(high)] - truth[int(low)]
+        )
+    return covers
+
+
+def _covers(estimate: Estimate | None, truth: float) -> bool:
+    assert estimate and estimate.interval
+    return estimate.interval.low <= truth <= estimate.interval.high
+
+
+def rates(world: World, studies: int) -> dict[str, dict[str, float]]:
+    """Return, by metric, the share of studies with each false statement, and the lowest coverage.
+
+    Where one model is truly best, `Power` is the share that say so.
+    """
+    rng = np.random.default_rng(0)
+    made: dict[Metric, list[dict[str, bool]]] = defaultdict(list)
+    covered: dict[Metric, list[dict[str, bool]]] = defaultdict(list)
+    for _ in range(studies):
+        draw = world.draw(rng)
+        drawn = study_of(draw)
+        for metric, truth in draw.truth.items():
+            study = replace(drawn, metric=metric) if metric.higher_is_better else drawn
+            covered[metric].append(coverage(study, metric, truth))
+            made[metric].append(_statements(study, draw, truth) if metric.higher_is_better else {})
     return {
-        "Best model": ranking.p < ALPHA,
-        "Any lead": any(lead.sign for lead in ranking.leads.values()),
-        "In the figure": any(ranking.is_established(*pair) for pair in pairwise(ranking.scores)),
-        "Best under a complication": any(is_best for _, is_best in winners(study).values()),
-        "Any pair under one": any(each.sign for each in compare(study, pairs(study)).values()),
-        "Claim supported": "supported" in verdicts,
-        "Claim contradicted": "contradicted" in verdicts,
+        metric.name: _shares(made[metric]) | {"Coverage": min(_shares(covered[metric]).values())}
+        for metric in covered
     }
 
 
-def rates(world: World, seeds: int, studies: int) -> dict[str, float]:
-    """Return the share of simulated studies whose report makes each kind of statement."""
-    rng = np.random.default_rng(0)
-    made = Counter[str]()
-    for _ in range(studies):
-        study = study_of(world(rng, seeds))
-        for kind, is_made in statements(study).items():
-            made[kind] += int(is_made)
-    return {kind: times / studies for kind, times in made.items()}
+def _statements(study: Study, draw: Draw, truth: np.ndarray) -> dict[str, bool]:
+    made = false_statements(study, truth)
+    if draw.has_equal_groups and study.metric == next(iter(draw.truth)):  # the test takes no metric
+        made["Gap"] = any(gap.is_shown for gap in gaps(study, "0").values())
+    if draw.has_a_leader:
+        ranking = rank(study, list(study.complications))
+        made["Power"] = bool(ranking and ranking.is_best and int(ranking.leader) == truth.argmax())
+    return made
+
+
+def _shares(studies: Iterable[dict[str, bool]]) -> dict[str, float]:
+    return {str(kind): share for kind, share in pd.DataFrame(studies).astype(float).mean().items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=2000, help="for each row (default: %(default)s)")
-    studies = parser.parse_args().studies
-    rows = {(name, seeds): rates(WORLDS[name], seeds, studies) for name in WORLDS for seeds in (3, 5)}
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.1%}".format))
+    parser.add_argument(
+        "runs", nargs="*", help="finished runs with two models, whose answers make more cases"
+    )
+    parser.add_argument("--studies", type=int, default=400, help="for each case (default: %(default)s)")
+    parser.add_argument("--only", default="", help="run only the cases whose names contain this")
+    arguments = parser.parse_args()
+    cases = CASES | BEYOND_THE_PROMISE
+    for run in arguments.runs:
+        cases |= real_cases(run)
+    rows = {}
+    for name, world in cases.items():
+        if arguments.only in name:
+            rows |= {(name, metric): row for metric, row in rates(world, arguments.studies).items()}
+    print(pd.DataFrame(rows).T.to_string(float_format="{:.1%}".format, na_rep=""))
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ def estimate(sample: Sample, added: Readings, subtracted: Readings = ()) -> Esti
     return Estimate(
         by_seed,
         units=sample.count,
-        shared_variance=sample.inflation * (shared + unseen),
+        shared_variance=sample.inflation * shared + unseen,
         own_variance=sample.inflation * own,
         unit_degrees=float(degrees_of_freedom(squares.sum(), squares @ squares)),
         too_low=first.too_low + second.too_high,

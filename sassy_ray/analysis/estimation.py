@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from sassy_ray.analysis.estimates import Estimate, estimate
-from sassy_ray.analysis.readings import Reading, weighted_accuracy
+from sassy_ray.analysis.readings import Reading, TrialAnswers, weighted_accuracy
 from sassy_ray.analysis.sample import Sample
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import BROKEN, HOLDS, TrialResult
@@ -59,11 +59,16 @@ def of_results(
 ) -> Estimate | None:
     """Estimate the mean score of some results, less that of others on the same seeds."""
     metric = metric or study.metric
-    trials = [tuple(result.answers for result in of_seed) for of_seed in (*added, *subtracted)]
-    key = (metric, len(added), *trials)
-    if key not in study.estimates:
-        study.estimates[key] = _estimate(added, subtracted, metric)
-    return study.estimates[key]
+    firsts, seconds = _answers(added), _answers(subtracted)
+    if opposite := study.estimates.get((metric, seconds, firsts)):
+        return -opposite
+    if (metric, firsts, seconds) not in study.estimates:
+        study.estimates[metric, firsts, seconds] = _estimate(added, subtracted, metric)
+    return study.estimates[metric, firsts, seconds]
+
+
+def _answers(results: Results) -> tuple[tuple[TrialAnswers, ...], ...]:
+    return tuple(tuple(result.answers for result in of_seed) for of_seed in results)
 
 
 def _estimate(added: Results, subtracted: Results, metric: Metric) -> Estimate | None:

@@ -113,11 +113,13 @@ def _worst_group(answers: Answers, sample: Sample, score: float) -> Reading:
     groups = sample.strata(measured_groups(answers.labels, answers.groups, answers.smallest_group))
     ones = np.ones(len(groups.sizes))
     influence = weighted_accuracy(answers.is_right, groups, ones).influence
-    variances = groups.variances(influence) + groups.unseen_variances(influence, ones, ones)
+    variances = sample.inflation * groups.variances(influence) + groups.unseen_variances(
+        influence, ones, ones
+    )
 
     measured = np.flatnonzero(groups.numbers != UNMEASURED)
     accuracies = (groups.sums(answers.is_right) / groups.sizes)[measured]
-    errors = np.sqrt(sample.inflation * variances[measured])
+    errors = np.sqrt(variances[measured])
     lower_ends = np.maximum(0, accuracies - groups.critical_t[measured] * errors)
     tied = np.flatnonzero(accuracies == accuracies.min())
     worst = tied[np.argmax(errors[tied])]
