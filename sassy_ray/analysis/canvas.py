@@ -25,6 +25,7 @@ WIDTH = 9.5  # inches, as are all lengths here
 LINE = 0.16  # the height of a line of text
 CHARACTERS_PER_INCH = 13
 LEFT_OF_PANEL = 0.72  # room for the labels of its y axis
+ROUND_STEPS = [1, 2, 5, 10]  # between an axis's ticks
 MOST_PIXELS = 30_000  # in a picture's height
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
 COLOURS = ("#D55E00", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#56B4E9", "#333333", "#8C6D31", "#7B4FB5")
@@ -60,6 +61,7 @@ def style(study: Study) -> Iterator[None]:
         names += [part.name + part.meaning for part in condition.parts]
     fonts = _fonts("".join(names))
     with matplotlib.style.context(["default", STYLE | {"font.family": fonts}]), warnings.catch_warnings():
+        # `_fonts` has warned of these once, with the remedy. matplotlib would for each character and label.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 

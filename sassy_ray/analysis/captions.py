@@ -22,7 +22,10 @@ _HYPERPARAMETER_TITLES = {
     "augment": "augmentation",
 }
 _ALWAYS_STATED = ("epochs", "lr", "schedule", "batch_size", "image_size")  # even at their defaults
-_SETTINGS_WITH_OWN_WORDS = ("precision", "select", "search", "search_each", "metric", "folds", "keep_leaks")
+_SETTINGS_WITH_OWN_WORDS = (
+    *("precision", "select", "search", "search_each"),
+    *("metric", "folds", "keep_leaks", "even_batches"),
+)
 
 
 def provenance(study: Study) -> str:
@@ -62,6 +65,15 @@ def figure_caption(study: Study, opening: str) -> str:
     return spaced(
         opening, f"{scored}.", guessing_sentence(study), leaks, training_differences(study), unfinished
     )
+
+
+def given_sentence(study: Study) -> str:
+    """Name the rows that were given more than the others, where all are shown together. Empty if none was."""
+    sentences = []
+    for given, models in study.tiers.items():
+        if given:
+            sentences.append(f"Given {given}: {in_words([study.models[model] for model in models], 4)}.")
+    return spaced(*sentences)
 
 
 def training_differences(study: Study) -> str:
@@ -165,6 +177,8 @@ def _protocol_text(study: Study) -> str:
     if settings.search:
         clauses.append(f"a search of {search_size(study)}")
     clauses.append(settings.precision)
+    if settings.even_batches and study.published:  # elsewhere it is the default
+        clauses.append("even batches")
     clauses += other_settings(settings)
     clauses.append(planned_seeds(study))
     return "; ".join(clauses)
@@ -241,6 +255,7 @@ def _training_in_words(training: Training, cosine: bool) -> dict[str, str]:
         "batch_size": f"batch {training.batch_size}",
         "image_size": f"{training.image_size} pixels",
         "optimizer": OPTIMIZERS[training.optimizer],
+        "standardise": "standardised features" if training.standardise else "inputs as they are",
     }
     for name, value in asdict(training).items():
         shown = f"{value:g}" if isinstance(value, float) else value

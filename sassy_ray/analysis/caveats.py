@@ -75,8 +75,13 @@ def _missing_sets(study: Study) -> list[tuple[str, int]]:
 
 
 def last_batch_note(study: Study) -> str:
-    """Name the cells in which a ResNet18 had a last batch too small for batch norm. Empty if none had."""
+    """Name the cells in which a ResNet18 had a last batch too small for batch norm. Empty if none had.
+
+    Only a run whose batches are not even can have one, such as under the paper's presets.
+    """
     run = study.manifest
+    if run.settings.even_batches:
+        return ""
     cells = {}
     for trial, result in study.results.items():
         has_resnet = IMAGENET_WEIGHTS.setting in run.models[trial.model].pretrained

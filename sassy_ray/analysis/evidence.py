@@ -1,76 +1,86 @@
-"""The intervals and tests behind the findings, as tables for report.html."""
+"""The tests behind the ranking, as tables for report.html."""
 
 from collections.abc import Mapping
 
-from sassy_ray.analysis.comparisons import Comparison, Pair, Ranking, compare, pairs, winners
+from sassy_ray.analysis.advice import brief_advice, brief_need
+from sassy_ray.analysis.comparisons import Comparison, Pair, Ranking, compare, pairs, rankings, winners
+from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.formats import Entry, Table, entries
-from sassy_ray.analysis.statistics import ALPHA, MOST_SEEDS, has_spread, seeds_needed, wilson_interval
+from sassy_ray.analysis.power import needed
+from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.trial_results import TEST_ACCURACY
-from sassy_ray.analysis.wording import (
-    NOTHING,
-    SIGNED,
-    interval_text,
-    mean_and_spread,
-    p_text,
-    sentence_case,
-    signed,
-)
+from sassy_ray.analysis.verdicts import MARK, TEST_HEADER, UNDECIDED, mark_notes, measured_entries, undecided
+from sassy_ray.analysis.wording import NOTHING, SIGNED, interval_text, sentence_case, signed, spaced
 from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.complications import as_condition
 
-TEST_HEADER = ["Difference", "95% over seeds", "p", "p after Holm", "n"]
 ESTABLISHED = Entry("established", bold=True)
-BY_SMALL_CLASSES = Entry("undecided", aside="rests on small classes")
+# The leader's leads are all established once it is best, whatever Holm's correction makes of each alone.
+AS_THE_BEST = Entry("established", bold=True, aside="as it beats every other")
+CORRECTED = "Verdicts and p have Holm's correction over this table."
 
 
-def leads(study: Study, ranking: Ranking) -> Table:
-    """Tabulate the lead of each model in a ranking over each below it."""
+def leads(study: Study) -> Table:
+    """Tabulate the lead of each model in the ranking over each below it that was given the same."""
+    ranked = rankings(study).values()
+    tested = sum(len(ranking.leads) for ranking in ranked)
     rows = []
-    for (first, second), lead in ranking.leads.items():
-        is_established = ranking.is_established(first, second)
-        if (first, second) == (ranking.leader, ranking.other_leader):
-            verdict = BY_SMALL_CLASSES
-        elif not is_established:
-            verdict = _undecided(seeds_needed([lead.differences], ALPHA / len(ranking.leads)))
-        elif lead.sign:
-            verdict = ESTABLISHED
-        else:
-            verdict = Entry("best overall", bold=True)
-        names = Entry(f"{study.models[first]} − {study.models[second]}")
-        rows.append([names, verdict, *_test_entries(lead, is_established)])
-    return Table("", "", ["Models", "Lead", *TEST_HEADER], rows, labels=2)
+    for ranking in ranked:
+        for (first, second), lead in ranking.leads.items():
+            if lead.sign > 0:
+                verdict = ESTABLISHED
+            elif ranking.is_established(first, second):
+                verdict = AS_THE_BEST
+            else:
+                verdict = _open(study, lead, tested)
+            names = Entry(f"{study.models[first]} − {study.models[second]}")
+            rows.append([names, verdict, *measured_entries(lead)])
+    caption = spaced("Every lead in the ranking.", CORRECTED, coverage_sentence(study))
+    header = ["Models", "Verdict", "Lead", *TEST_HEADER]
+    return Table("Leads", caption, header, rows, labels=2, notes=mark_notes(rows))
 
 
 def standings(study: Study) -> Table:
     """Tabulate the highest model under each complication, and its lead over the next."""
-    rankings = winners(study)
+    contests = {key: ranking for key, ranking in winners(study).items() if ranking.rivals}
     rows = []
-    for complication, (ranking, is_best) in rankings.items():
-        if not ranking.rivals:
-            continue
-        if ranking.leader_failures:
-            verdict = Entry("no")
-        elif ranking.other_leader:
-            verdict = BY_SMALL_CLASSES
-        elif is_best:
-            verdict = ESTABLISHED
-        else:
-            verdict = _undecided(ranking.seeds_for_leader(ALPHA / len(rankings)))
+    for (given, complication), ranking in contests.items():
+        title = study.complications[complication]
         runner_up, lead = next(iter(ranking.rivals.items()))
+        score = ranking.scores[ranking.leader]
         rows.append(
             [
-                Entry(study.complications[complication]),
+                Entry(title, aside=f"given {given}" if given else ""),
                 Entry(study.models[ranking.leader], aside=study.flag((ranking.leader, complication))),
-                verdict,
+                _is_it_best(study, ranking, len(contests)),
                 Entry(study.models[runner_up]),
-                Entry(mean_and_spread(ranking.scores[ranking.leader])),
-                Entry(signed(lead.differences.mean()), aside=interval_text(lead.differences, SIGNED)),
+                Entry(f"{score.mean:.3f}", aside=interval_text(score, ".3f")),
+                Entry(signed(lead.difference.mean), aside=interval_text(lead.difference, SIGNED)),
                 Entry(str(len(ranking.seeds))),
             ]
         )
+    caption = spaced(
+        "The highest model under each complication, and its lead over the next, with 95% intervals.",
+        "To be best it must beat every other, with Holm's correction over this table.",
+        coverage_sentence(study),
+    )
     header = ["Complication", "Highest mean", "Best", "Next", sentence_case(study.score_title), "Lead", "n"]
-    return Table("", "", header, rows, labels=4)
+    return Table("Standings", caption, header, rows, labels=4, notes=mark_notes(rows))
+
+
+def _is_it_best(study: Study, ranking: Ranking, contests: int) -> Entry:
+    if ranking.leader_failures:
+        return Entry("no")
+    if ranking.is_best:
+        return ESTABLISHED
+    need = needed(study, [lead.difference for lead in ranking.rivals.values()], ALPHA / contests)
+    aside = f"needs {brief_need(study, need)}"
+    not_beaten = [model for model, lead in ranking.rivals.items() if not lead.holds]
+    if not not_beaten:
+        return Entry(f"{UNDECIDED} {MARK}", aside=aside)
+    if not_beaten[0] != next(iter(ranking.rivals)):  # the lead beside it is clear, so say which is not
+        aside = f"against {study.models[not_beaten[0]]}; {aside}"
+    return Entry(UNDECIDED, aside=aside)
 
 
 def all_tests(study: Study) -> Table:
@@ -79,83 +89,42 @@ def all_tests(study: Study) -> Table:
     better_first = {}
     for first, second, complication in pairs(study):
         pair = (first, second, complication)
-        if comparisons[pair].differences.sum() < 0:
+        if pair not in comparisons:
+            continue
+        if comparisons[pair].difference.mean < 0:
             pair = (second, first, complication)
         better_first[pair] = comparisons[pair]
-    return tests(study, better_first)
+
+    verdicts = {
+        pair: ESTABLISHED if lead.sign else _open(study, lead, len(better_first))
+        for pair, lead in better_first.items()
+    }
+    caption = spaced("Every pair under each complication.", CORRECTED, coverage_sentence(study))
+    return pair_table(study, "Pairs", caption, better_first, verdicts)
 
 
-def tests(study: Study, comparisons: Mapping[Pair, Comparison | None], all_must_hold: bool = False) -> Table:
-    """Tabulate comparisons. None stands for one that the grid lacks.
-
-    If they support something only together, `all_must_hold`, one in favour is bold without a correction.
-    """
+def pair_table(
+    study: Study,
+    title: str,
+    caption: str,
+    comparisons: Mapping[Pair, Comparison | None],
+    verdicts: Mapping[Pair, Entry],
+) -> Table:
+    """Tabulate comparisons with their verdicts. None stands for one that has no trials to go by."""
     titles = {name: architecture.title for name, architecture in MODELS.items()} | study.models
     rows = []
-    for (first, second, complication), comparison in comparisons.items():
+    for pair, comparison in comparisons.items():
+        first, second, complication = pair
         heading = study.complications.get(complication) or as_condition(complication).title
-        row = entries(heading, f"{titles[first]} − {titles[second]}")
+        row = [*entries(heading, f"{titles[first]} − {titles[second]}"), verdicts[pair]]
         if comparison is None:
-            row += entries(NOTHING, "not in the grid", NOTHING, NOTHING, NOTHING)
+            row += [Entry(NOTHING)] * (1 + len(TEST_HEADER))
         else:
-            is_significant = comparison.sign != 0 or (all_must_hold and comparison.holds)
-            row += _test_entries(comparison, is_significant)
+            row += measured_entries(comparison)
         rows.append(row)
-    return Table("", "", ["Complication", "Models", *TEST_HEADER], rows, labels=2, grouped=True)
+    header = ["Complication", "Models", "Verdict", "Difference", *TEST_HEADER]
+    return Table(title, caption, header, rows, labels=3, grouped=True, notes=mark_notes(rows))
 
 
-def intervals(study: Study) -> Table:
-    """Tabulate each cell's test accuracy, with its uncertainty from the seeds and from the test set."""
-    images = study.manifest.data.tested
-    rows = []
-    for model, complication in study.finished_cells():
-        scores = study.scores((model, complication), TEST_ACCURACY)
-        over_images = wilson_interval(scores.mean(), images)
-        row = entries(
-            study.complications[complication],
-            study.models[model],
-            f"{scores.mean():.3f}",
-            interval_text(scores, ".3f"),
-            f"{over_images.low:.3f} to {over_images.high:.3f}",
-            str(len(scores)),
-        )
-        rows.append(row)
-    header = ["Complication", "Model", "Test acc", "95% over seeds", f"95% over {images:,} test images", "n"]
-    return Table("", "", header, rows, labels=2, grouped=True)
-
-
-def drops(study: Study) -> Table:
-    """Tabulate how each complication changes each model's score from the base condition."""
-    rows = []
-    for complication, title in study.complications.items():
-        changes = [study.differences((model, complication), (model, study.base)) for model in study.models]
-        if complication == study.base or not any(len(change) for change in changes):
-            continue
-        row = [Entry(title)]
-        for change in changes:
-            if len(change):
-                aside = f"{interval_text(change, SIGNED)} (n={len(change)})"
-                row.append(Entry(signed(change.mean()), aside=aside))
-            else:
-                row.append(Entry(NOTHING))
-        rows.append(row)
-    return Table("", "", ["Complication", *study.models.values()], rows)
-
-
-def _undecided(seeds: int | None) -> Entry:
-    aside = f"needs about {seeds} seeds" if seeds else f"needs over {MOST_SEEDS} seeds"
-    return Entry("undecided", aside=aside)
-
-
-def _test_entries(comparison: Comparison, bold: bool) -> list[Entry]:
-    """Return a comparison's entries under TEST_HEADER."""
-    differences = comparison.differences
-    if len(differences) == 0:
-        return [Entry(NOTHING)] * len(TEST_HEADER)
-    return [
-        Entry(signed(differences.mean()), bold),
-        Entry(interval_text(differences, SIGNED)),
-        Entry(p_text(comparison.p) if has_spread(differences) else NOTHING),
-        Entry(p_text(comparison.shown_p)),
-        Entry(str(len(differences))),
-    ]
+def _open(study: Study, lead: Comparison, tests: int) -> Entry:
+    return Entry(undecided(lead), aside=f"needs {brief_advice(study, lead, tests)}")

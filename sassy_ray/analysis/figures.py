@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from sassy_ray.analysis import captions
-from sassy_ray.analysis.canvas import LINE, WIDTH, Look, line_count, looks, panels, wrapped
-from sassy_ray.analysis.comparisons import Ranking, rank
+from sassy_ray.analysis import captions, ranking_figure
+from sassy_ray.analysis.canvas import LINE, ROUND_STEPS, WIDTH, Look, line_count, looks, panels, wrapped
+from sassy_ray.analysis.coverage import coverage_sentence
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.searches import search_title
-from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import TEST_ACCURACY
-from sassy_ray.analysis.wording import column_title, lead_text, sentence_case, short_count
-from sassy_ray.common.terminal import count
+from sassy_ray.analysis.wording import column_title, sentence_case, short_count, spaced
 from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.searches import SearchResult
 from sassy_ray.study.selection import BALANCED_LOSS, BALANCED_SELECTION
 
-RANKING_WIDTH = 5.0  # inches: a column of a paper, or a phone
 CURVES_ACROSS = 4  # panels in a row of learning curves
 MOST_CURVE_ROWS = 10  # more complications than this get one panel each, to keep the page short and quick
 MOST_SEARCH_PANELS = 60
 VAL_LOSS = "val_loss"
 LOSSES = (VAL_LOSS, BALANCED_LOSS)
-ROUND_STEPS = [1, 2, 5, 10]  # between an axis's ticks
 CAPTIONS = {
-    "ranking": "{score}, averaged over the complications; a dot for each seed. Each lead has its 95% "
-    "interval over seeds, and is filled where established.",
-    "figure5": "{score}: the mean over n seeds, with one standard deviation and a dot for each seed.",
+    "ranking": "{score}, averaged over the complications, with a dot for each seed. Bars are 95% intervals, "
+    "and a lead is filled where established.",
+    "figure5": "{score}: the mean over n seeds, with a dot for each seed. Bars are 95% intervals; two may "
+    "overlap though one model's lead, on the same images, is established.",
 }
 
 
@@ -44,69 +43,13 @@ def caption(study: Study, figure: str) -> str:
     opening = CAPTIONS[figure].format(score=_score_label(study))
     if study.published and figure in study.published.figure_numbers:
         opening = f"Figure {study.published.figure_numbers[figure]}. {opening}"
-    return captions.figure_caption(study, opening)
+    note = ranking_figure.mark_note(study) if figure == "ranking" else captions.given_sentence(study)
+    return captions.figure_caption(study, spaced(opening, coverage_sentence(study), note))
 
 
 def ranking(study: Study) -> Figure:
     """Draw a row for each model, best first: its score, and its lead over the one below."""
-    ranked = rank(study, list(study.complications))
-    if ranked is None:
-        figure = Figure((RANKING_WIDTH, 1))
-        figure.text(0.5, 0.5, "Too few trials have finished to rank the models", ha="center")
-        return figure
-
-    labels = [_ranking_label(study, ranked, model) for model in ranked.scores]
-    height = len(labels) * (0.3 + LINE * max(line_count(label) for label in labels))
-    total_height = height + 0.7
-    figure = Figure((RANKING_WIDTH, total_height))
-    left = figure.add_axes((0.04, 0.63 / total_height, 0.52, height / total_height))
-    right = figure.add_axes((0.63, 0.63 / total_height, 0.33, height / total_height))
-
-    look = looks(study)
-    for row, (model, scores) in enumerate(ranked.scores.items()):
-        _label_row(left, row, labels[row])
-        left.plot(scores, np.full(len(scores), row + 0.16), ".", color=look[model]["color"], alpha=0.5, mew=0)
-        left.plot(scores.mean(), row, **look[model], markersize=7)
-    _plot_leads(right, ranked, look)
-
-    size = f"{count(len(ranked.complications), 'complication')}, {count(len(ranked.seeds), 'seed')}"
-    left.set_xlabel(f"{_score_label(study)}\n({size})")
-    right.set_xlabel("Lead over the next")
-    for ax in (left, right):
-        ax.set(ylim=(len(labels) - 0.6, -0.65), yticks=[])
-        ax.margins(x=0.1)
-        ax.xaxis.set_major_locator(MaxNLocator(4, steps=ROUND_STEPS))
-        ax.grid(True, axis="x")
-        ax.spines["left"].set_visible(False)
-    return figure
-
-
-def _ranking_label(study: Study, ranked: Ranking, model: str) -> str:
-    title = study.models[model]
-    if all(study.has_failed((model, name)) for name in ranked.complications):
-        title += " (did not learn)"
-    return wrapped(f"{title}  {ranked.scores[model].mean():.2f}", 2.7)
-
-
-def _label_row(ax: Axes, row: int, text: str, **text_style: Any) -> None:
-    backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
-    ax.text(
-        0.01, row - 0.2, text, transform=ax.get_yaxis_transform(), va="bottom", bbox=backing, **text_style
-    )
-
-
-def _plot_leads(ax: Axes, ranked: Ranking, look: dict[str, Look]) -> None:
-    for row, (model, below) in enumerate(pairwise(ranked.scores)):
-        differences = ranked.leads[model, below].differences
-        colour = look[model]["color"]
-        _label_row(ax, row, lead_text(differences), color="#444444")
-        if interval := t_interval(differences):
-            ax.plot(interval, [row, row], color=colour, linewidth=1.6)
-        fill = colour if ranked.is_established(model, below) else "white"
-        ax.plot(differences.mean(), row, "o", color=colour, markerfacecolor=fill)
-    ax.update_datalim([(0.005, 0)])  # or a tie would be drawn at the scale of rounding
-    ax.axvline(0, color="#555555", linewidth=0.8, zorder=1)
-    ax.set_visible(len(ranked.scores) > 1)
+    return ranking_figure.draw(study)
 
 
 def figure5(study: Study) -> Figure:
@@ -147,8 +90,9 @@ def _plot_complications(ax: Axes, study: Study, complications: list[str]) -> Non
     gap = min(0.16, 0.8 / len(study.models))
     for index, model in enumerate(study.models):
         positions = np.arange(len(complications)) + gap * (index - (len(study.models) - 1) / 2)
+        estimates = [score(study, (model, name)) for name in complications]
+        _plot_means(ax, list(positions), estimates, look[model], linestyle="none")
         scores = [study.scores((model, name)) for name in complications]
-        _plot_means(ax, list(positions), scores, look[model], linestyle="none")
         dots = [values if len(values) > 1 else np.zeros(0) for values in scores]  # one seed is its own mean
         beside = np.repeat(positions + gap / 3, [len(values) for values in dots])
         ax.plot(
@@ -170,7 +114,7 @@ def severity(study: Study) -> Figure | None:
         conditions = series[title, meaning]
         strengths = sorted(conditions)
         for model in study.models:
-            scores = [study.scores((model, conditions[strength])) for strength in strengths]
+            scores = [score(study, (model, conditions[strength])) for strength in strengths]
             _plot_means(ax, strengths, scores, look[model], linewidth=1.2)
             base_scores = study.scores((model, study.base))
             if len(base_scores):
@@ -208,7 +152,7 @@ def against_parameters(study: Study) -> Figure:
     ticks = powers[:: math.ceil(len(powers) / 3)]
     for ax, complication in zip(axes, study.complications, strict=True):
         for model, size in sizes.items():
-            _plot_means(ax, [size], [study.scores((model, complication))], look[model])
+            _plot_means(ax, [size], [score(study, (model, complication))], look[model])
         ax.set(xscale="log", xlim=(low, high), xlabel="Parameters")
         ax.set_xticks(ticks, [re.sub(r"\.0+", "", short_count(tick)) for tick in ticks])
         ax.xaxis.set_minor_locator(NullLocator())
@@ -303,15 +247,15 @@ def _plot_samples(ax: Axes, search: SearchResult, positions: list[float], colour
     """Plot a dot for each sample in each round, larger and darker in later ones, and ring the winner."""
     highest = math.inf
     if search.metric in LOSSES:  # a few huge losses would flatten the rest
-        losses = [score for sample in search.samples for score in sample.scores if score is not None]
+        losses = [loss for sample in search.samples for loss in sample.scores if loss is not None]
         highest = 2 * float(np.median(losses))
     for number, (position, sample) in enumerate(zip(positions, search.samples, strict=True)):
         marker = "s" if number == 0 else "o"  # the first is untuned
-        for round_number, score in enumerate(sample.scores):
-            if score is not None and score <= highest:
+        for round_number, value in enumerate(sample.scores):
+            if value is not None and value <= highest:
                 size = 3 + 1.5 * round_number
                 opacity = 0.35 + 0.3 * round_number
-                ax.plot(position, score, marker, color=colour, markersize=size, alpha=opacity, mew=0)
+                ax.plot(position, value, marker, color=colour, markersize=size, alpha=opacity, mew=0)
     winning_score = search.samples[search.chosen].scores[-1] or 0
     ax.plot(positions[search.chosen], winning_score, "ko", markerfacecolor="none", markersize=10)
 
@@ -321,19 +265,19 @@ def _score_label(study: Study) -> str:
 
 
 def _plot_means(
-    ax: Axes, positions: Sequence[float], scores: list[np.ndarray], look: Look, **line_style: Any
+    ax: Axes, positions: Sequence[float], scores: list[Estimate | None], look: Look, **line_style: Any
 ) -> None:
-    """Plot the mean of the scores at each position that has some, with a bar of one standard deviation."""
+    """Plot the score at each position that has one, with a bar for its 95% interval."""
     points = []
-    for position, values in zip(positions, scores, strict=True):
-        if len(values):
-            deviation = values.std(ddof=1) if len(values) > 1 else 0
-            points.append((position, values.mean(), deviation))
+    for position, estimate in zip(positions, scores, strict=True):
+        if estimate:
+            low, high = estimate.interval or (math.nan, math.nan)
+            points.append((position, estimate.mean, low, high))
     if not points:
         return
-    x, mean, spread = np.array(points).T
-    ax.plot(x, mean, **look, **line_style)
-    ends = np.stack([mean - spread, mean + spread, np.full(len(x), np.nan)], axis=1)  # NaN lifts the pen
+    x, means, lows, highs = np.array(points).T
+    ax.plot(x, means, **look, **line_style)
+    ends = np.stack([lows, highs, np.full(len(x), np.nan)], axis=1)  # NaN lifts the pen
     ax.plot(np.repeat(x, 3), ends.ravel(), color=look["color"], linewidth=1.3)
 
 

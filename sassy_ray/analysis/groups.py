@@ -1,20 +1,19 @@
 """Test accuracy in the worst group, and in every group. Without groups, each class is one."""
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sassy_ray.analysis import captions, caveats
-from sassy_ray.analysis.comparisons import Comparison, compare, pairs
+from sassy_ray.analysis.coverage import coverage_sentence
+from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.judging_notes import small_groups_note
-from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.tables import cell_record, leaders, seed_count
+from sassy_ray.analysis.tables import cell_record, row_groups, seed_count, shown_best
 from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP
-from sassy_ray.analysis.wording import NOTHING, SPREAD, interval_text, mean_and_spread, p_text, signed
+from sassy_ray.analysis.wording import SPREAD, interval_fields, interval_text, mean_and_spread, spaced
 from sassy_ray.metrics import WORST_GROUP
 
 
@@ -45,78 +44,65 @@ def usual_worst(study: Study, cell: Cell) -> UsualWorst:
 
 
 def worst_group(study: Study) -> Table:
-    """Tabulate each cell's worst-group accuracy, and test it against the best under its complication."""
-    protocol = captions.provenance(study)
-    study = replace(study, metric=WORST_GROUP)
-    can_rank = study.is_defined(WORST_GROUP)
-    comparisons = compare(study, pairs(study)) if can_rank else {}
+    """Tabulate each cell's worst-group accuracy. The best is marked only if the study is ranked by that."""
+    best = shown_best(study) if study.metric == WORST_GROUP else set()
+    is_defined = study.is_defined(WORST_GROUP)
     rows = []
     records = []
-    for complication in study.complications:
-        best = leaders(study, complication) if can_rank else []
-        for model in study.models_under(complication):
-            against_best = comparisons.get((model, best[0], complication)) if best else None
-            record = _record(study, (model, complication), model in best, against_best)
-            records.append(record)
-            rows.append(_row(study, (model, complication), record))
+    for heading, cells in row_groups(study):
+        for cell in cells:
+            model, complication = cell
+            estimate = score(study, cell, WORST_GROUP) if is_defined else None
+            usually = _usual_worst_text(study, cell)
+            rows.append(
+                [
+                    *entries(heading, study.models[model], usually),
+                    Entry(mean_and_spread(study.scores(cell, TEST_WORST_GROUP)), bold=cell in best),
+                    Entry(interval_text(estimate, ".3f")),
+                    Entry(mean_and_spread(study.scores(cell, TEST_ACCURACY))),
+                    Entry(seed_count(study, cell)),
+                ]
+            )
+            records.append(
+                {
+                    "model": model,
+                    "complication": complication,
+                    "best": cell in best,
+                    f"worst_{study.group_word}": usually,
+                    **cell_record(study, cell, [TEST_WORST_GROUP, TEST_ACCURACY]),
+                    **interval_fields(estimate),
+                }
+            )
     note = small_groups_note(study)
-    worst = f"Worst {study.group_word}"
     return Table(
         f"The worst {study.group_word}",
-        f"Test accuracy in each seed's worst {study.group_word}, and on all images, as the {SPREAD}. "
-        "Brackets count test images. "
-        "Bold marks the highest under each complication. The others are tested against it, paired by seed, "
-        "with Holm's correction over all pairs of models and all complications.",
-        ["Complication", "Model", "Usually", worst, "95% over seeds", "All images", "From best", "p", "n"],
+        _caption(study, has_marks=bool(best)),
+        ["Complication", "Model", "Lowest", f"Worst {study.group_word}", "95% interval", "All images", "n"],
         rows,
         labels=3,
         grouped=True,
         notes=[note] if note else [],
         records=records,
-        protocol=protocol,
+        protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
 
 
-def _record(study: Study, cell: Cell, is_best: bool, against_best: Comparison | None) -> dict[str, Any]:
-    model, complication = cell
-    low, high = t_interval(study.scores(cell)) or (None, None)
-    record = {
-        "model": model,
-        "complication": complication,
-        "best": is_best,
-        f"worst_{study.group_word}": _usual_worst_text(study, cell),
-        **cell_record(study, cell, [TEST_WORST_GROUP, TEST_ACCURACY]),
-        "low": low,
-        "high": high,
-        "from_best": None,
-        "p_holm": None,
-    }
-    if against_best and len(against_best.differences):
-        record["from_best"] = against_best.differences.mean()
-        record["p_holm"] = against_best.shown_p
-    return record
-
-
-def _row(study: Study, cell: Cell, record: dict[str, Any]) -> list[Entry]:
-    model, complication = cell
-    scores = study.scores(cell)
-    return [
-        Entry(study.complications[complication]),
-        Entry(study.models[model]),
-        Entry(_usual_worst_text(study, cell)),
-        Entry(mean_and_spread(scores), bold=record["best"]),
-        Entry(interval_text(scores, ".3f") if len(scores) else NOTHING),
-        Entry(mean_and_spread(study.scores(cell, TEST_ACCURACY))),
-        Entry(NOTHING if record["from_best"] is None else signed(record["from_best"])),
-        Entry(p_text(record["p_holm"])),
-        Entry(seed_count(study, cell)),
-    ]
+def _caption(study: Study, has_marks: bool) -> str:
+    word = study.group_word
+    return spaced(
+        f"Test accuracy in each seed's lowest {word}, and on all images, as the {SPREAD}.",
+        "Brackets count test images.",
+        f"Even among equal {study.group_word_plural} one is lowest by chance, so that score reads too low.",
+        "Its interval allows for that.",
+        coverage_sentence(study),
+        "Bold marks a model that is shown to be best." if has_marks else "",
+    )
 
 
 def _usual_worst_text(study: Study, cell: Cell) -> str:
     finished = len(study.finished(cell))
-    if len(study.scores(cell)) == 0:
+    if len(study.scores(cell, TEST_WORST_GROUP)) == 0:
         return ""
     worst = usual_worst(study, cell)
     text = f"{worst.name} ({worst.images:,})"
@@ -149,5 +135,5 @@ def confusion(study: Study, cell: Cell) -> np.ndarray:
     The row of a class that has no test image is NaN.
     """
     counts = np.sum([result.confusion for result in study.finished(cell).values()], axis=0)
-    with np.errstate(invalid="ignore"):
-        return counts / counts.sum(axis=1, keepdims=True)
+    images = counts.sum(axis=1, keepdims=True)
+    return np.divide(counts, images, out=np.full(counts.shape, np.nan), where=images > 0)

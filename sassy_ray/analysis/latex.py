@@ -25,6 +25,7 @@ _ESCAPES = {
     "±": r"$\pm$",
     "–": r"\textendash{}",
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "−": "$-$",
     "×": r"$\times$",
 }

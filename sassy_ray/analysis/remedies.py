@@ -1,99 +1,183 @@
-"""Tests each method against plain training, on the same architecture, complication and seed."""
+"""What each method gained over plain training of the same architecture, under the same complication."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from sassy_ray.analysis import captions, caveats
-from sassy_ray.analysis.comparisons import Comparison, family
-from sassy_ray.analysis.formats import Entry, Table
+from sassy_ray.analysis.advice import advice_on, brief_advice
+from sassy_ray.analysis.comparisons import Comparison, method_gains
+from sassy_ray.analysis.coverage import coverage_sentence, covered
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import difference
+from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.judging_notes import val_groups_note
-from sassy_ray.analysis.statistics import t_interval
+from sassy_ray.analysis.sections import Finding
+from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import SIGNED, interval_text, p_text, signed, spaced
+from sassy_ray.analysis.verdicts import (
+    TEST_HEADER,
+    UNDECIDED,
+    mark_notes,
+    may_be_luck,
+    measured_entries,
+    measured_fields,
+    verdict_entry,
+)
+from sassy_ray.analysis.wording import SIGNED, estimate_text, in_words, interval_text, listed, signed, spaced
 from sassy_ray.metrics import ACCURACY
 
-VERDICTS = {1: "helped", -1: "hurt", 0: "undecided"}  # by a comparison's sign
+VERDICTS = {1: "helped", -1: "hurt", 0: UNDECIDED}  # by a comparison's sign
+NO_MISTAKE = "no image weighted up"  # in place of a verdict
+MOST_NAMED = 3  # cells in a sentence
 
 
-class Effect(NamedTuple):
-    """What a method changed, compared with plain training."""
+def finding(study: Study) -> Finding | None:
+    """Name the methods that are shown to help, with their gains, and any that are shown to hurt."""
+    all_gains = method_gains(study)
+    largest_first = sorted(all_gains, key=lambda cell: -all_gains[cell].difference.mean)
+    gains = {cell: all_gains[cell] for cell in largest_first if not _is_idle(study, cell)}
+    if not gains:
+        return None
+    helped = [cell for cell, gain in gains.items() if gain.sign > 0]
+    hurt = _naming("Shown to hurt", study, [cell for cell, gain in gains.items() if gain.sign < 0])
 
-    gain: Comparison  # in the score that the study ranks by
-    accuracy_change: np.ndarray  # in test accuracy, for each seed
+    if not helped:
+        cell, gain = next(iter(gains.items()))
+        sentences = [f"At best, {_gain_text(study, cell, gain, covered(study, gain.difference))}."]
+        if gain.sign == 0:
+            sentences.append(f"That {may_be_luck(gain)}.")
+            sentences.append(advice_on(study, [gain.difference], ALPHA / len(all_gains)).text)
+        return Finding("No method is shown to help.", spaced(*sentences, hurt))
+
+    largest: dict[str, Cell] = {}
+    for cell in helped:
+        largest.setdefault(cell[1], cell)
+    # Each complication's largest gain comes first, and then the others while there is room.
+    named = [largest[name] for name in study.complications if name in largest]
+    named = list(dict.fromkeys([*named, *helped]))[:MOST_NAMED]
+    first, *others = named
+    clauses = [_gain_text(study, first, gains[first], covered(study, gains[first].difference))]
+    clauses += [_gain_text(study, cell, gains[cell]) for cell in others]
+    sentences = ["; ".join(clauses) + "."]
+    sentences.append(_naming("Also shown to help", study, [cell for cell in helped if cell not in named]))
+    tested = {complication for _, complication in gains}
+    if unhelped := [title for name, title in study.complications.items() if name in tested - set(largest)]:
+        sentences.append(f"None is shown to help under {in_words(unhelped)}.")
+    return Finding("What helped:", spaced(*sentences, hurt))
 
 
-def effects(study: Study) -> dict[Cell, Effect]:
-    """Return each method's effect, by its cell. They are one family of tests."""
-    by_accuracy = replace(study, metric=ACCURACY)
-    gains = {}
-    accuracy_changes = {}
-    for row, complication in study.finished_cells():
-        model = study.manifest.models[row]
-        if not model.method:
-            continue
-        cell = (row, complication)
-        plain_cell = (model.architecture, complication)
-        gain = study.differences(cell, plain_cell)
-        if len(gain):
-            gains[cell] = gain
-            accuracy_changes[cell] = by_accuracy.differences(cell, plain_cell)
-    return {cell: Effect(gain, accuracy_changes[cell]) for cell, gain in family(gains).items()}
+def idle_finding(study: Study) -> Finding | None:
+    """Name the cells in which a method found no mistake to weight up, and so trained plainly."""
+    cases = []
+    for cell in study.finished_cells():
+        idle, trials = _idle_trials(study, cell)
+        if idle:
+            cases.append(f"{_cell_title(study, cell)}, in {idle} of {trials} trials")
+    if not cases:
+        return None
+    return Finding(
+        "No image was weighted up",
+        f"by {listed(cases, MOST_NAMED, '; ')}. The first model made no mistake on train, so those trials "
+        "are plain training, and say nothing of the method.",
+    )
+
+
+def _idle_trials(study: Study, cell: Cell) -> tuple[int, int]:
+    """Count a cell's trials that weighted no image up, and all of its finished trials. Each fold is one."""
+    counts = [
+        count for result in study.finished(cell).values() for count in getattr(result, "upweighted", ())
+    ]
+    return counts.count(0), len(counts)
+
+
+def _is_idle(study: Study, cell: Cell) -> bool:
+    idle, trials = _idle_trials(study, cell)
+    return idle == trials > 0
+
+
+def _cell_title(study: Study, cell: Cell) -> str:
+    return spaced(study.models[cell[0]], study.where(cell[1]))
+
+
+def _naming(opening: str, study: Study, cells: list[Cell]) -> str:
+    if not cells:
+        return ""
+    return f"{opening}: {listed((_cell_title(study, cell) for cell in cells), MOST_NAMED, '; ')}."
+
+
+def _gain_text(study: Study, cell: Cell, gain: Comparison, coverage: str = "") -> str:
+    """Say what a method was given and what it changed, as a clause."""
+    row, complication = cell
+    subject = study.models[row]
+    if given := study.given(row):
+        subject += f", given {given},"
+    verb = "raised" if gain.sign > 0 else "changed"
+    amount = estimate_text(gain.difference, coverage)
+    text = f"{subject} {verb} {study.score_title} by {amount}"
+    if study.metric != ACCURACY:
+        text += f", and changed accuracy by {estimate_text(_accuracy_change(study, cell))}"
+    if where := study.where(complication):
+        text = f"{where}, {text}"
+    return text
+
+
+def _accuracy_change(study: Study, cell: Cell) -> Estimate:
+    row, complication = cell
+    change = difference(study, cell, (study.manifest.models[row].architecture, complication), ACCURACY)
+    assert change is not None
+    return change
 
 
 def methods(study: Study) -> Table:
-    """Tabulate each method's effect. The table has no rows if no method can be compared."""
-    found = effects(study)
-    header = ["Complication", "Model", "Verdict", "Change", "95% over seeds", "p"]
+    """Tabulate each method's gain. The table has no rows if no method can be compared."""
+    gains = method_gains(study)
+    header = ["Complication", "Model", "Verdict", "Would decide it", "Change", *TEST_HEADER]
     if study.metric != ACCURACY:
         header.append("Accuracy")
+    rows = []
+    records = []
+    for cell, gain in gains.items():
+        advice = "" if _is_idle(study, cell) else brief_advice(study, gain, len(gains))
+        rows.append(_row(study, cell, gain, advice))
+        records.append(_record(study, cell, gain) | {"would_decide": advice})
+    caption = (
+        f"The change in {study.score_title} from plain training of the same architecture, paired by seed "
+        "and by image. Verdicts and p have Holm's correction over this table."
+    )
     return Table(
         "Methods",
-        f"The change in {study.score_title} from plain training of the same architecture, paired by seed, "
-        "with Holm's correction over this table.",
-        [*header, "n"],
-        [_row(study, cell, effect) for cell, effect in found.items()],
-        labels=3,
+        spaced(caption, coverage_sentence(study)),
+        header,
+        rows,
+        labels=4,
         grouped=True,
-        notes=[_what_methods_were_given(study)],
-        records=[_record(study, cell, effect) for cell, effect in found.items()],
+        notes=[*mark_notes(rows), _what_methods_were_given(study)],
+        records=records,
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
 
 
-def _row(study: Study, cell: Cell, effect: Effect) -> list[Entry]:
+def _row(study: Study, cell: Cell, gain: Comparison, advice: str) -> list[Entry]:
     model, complication = cell
-    gain = effect.gain
-    row = [
-        Entry(study.complications[complication]),
-        Entry(study.models[model]),
-        Entry(VERDICTS[gain.sign], bold=gain.sign > 0),
-        Entry(signed(gain.differences.mean())),
-        Entry(interval_text(gain.differences, SIGNED)),
-        Entry(p_text(gain.shown_p)),
-    ]
+    row = entries(study.complications[complication], study.models[model])
+    row.append(Entry(NO_MISTAKE) if _is_idle(study, cell) else verdict_entry(gain, VERDICTS))
+    row += [Entry(advice), *measured_entries(gain)]
     if study.metric != ACCURACY:
-        row.append(Entry(signed(effect.accuracy_change.mean())))
-    return [*row, Entry(str(len(gain.differences)))]
+        change = _accuracy_change(study, cell)
+        row.append(Entry(signed(change.mean), aside=interval_text(change, SIGNED)))
+    return row
 
 
-def _record(study: Study, cell: Cell, effect: Effect) -> dict[str, Any]:
+def _record(study: Study, cell: Cell, gain: Comparison) -> dict[str, Any]:
     model, complication = cell
-    gain = effect.gain
-    low, high = t_interval(gain.differences) or (None, None)
     return {
         "model": model,
         "complication": complication,
-        "verdict": VERDICTS[gain.sign],
+        "verdict": NO_MISTAKE if _is_idle(study, cell) else VERDICTS[gain.sign],
         "metric": study.score_column,
-        "change": gain.differences.mean(),
-        "low": low,
-        "high": high,
-        "p_holm": gain.shown_p,
-        "test_acc_change": effect.accuracy_change.mean(),
-        "n": len(gain.differences),
+        **measured_fields(gain),
+        "test_acc_change": _accuracy_change(study, cell).mean,
+        "given": study.given(model),
     }
 
 

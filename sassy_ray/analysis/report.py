@@ -15,7 +15,7 @@ from sassy_ray.analysis import (
     shortcut,
     wording,
 )
-from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.sections import ordered_sections
@@ -84,6 +84,7 @@ def _values_for(study: Study) -> dict[str, Any]:
     values = {
         "study": study,
         "findings": findings(study),
+        "coverage": coverage_sentence(study),
         "edge_note": searches.edge_note(study),
         "examples": examples,
         "first_examples": _first_examples(examples),
@@ -117,13 +118,10 @@ def _from_sections(study: Study) -> dict[str, Any]:
 
 def _evidence(study: Study) -> dict[str, Any]:
     """Return the tables that only the page has."""
-    ranking = rank(study, list(study.complications))
     return {
-        "leads": evidence.leads(study, ranking) if ranking and ranking.leads else None,
+        "leads": evidence.leads(study),
         "standings": evidence.standings(study),
-        "intervals": evidence.intervals(study),
         "tests": evidence.all_tests(study),
-        "drops": evidence.drops(study),
         "by_confounder": shortcut.by_confounder(study),
         "by_group": groups.by_group(study),
         "confusions": _confusions(study),

@@ -5,11 +5,9 @@ from dataclasses import replace
 from itertools import product
 
 from sassy_ray.analysis import captions
-from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.comparisons import method_gains, rankings
 from sassy_ray.analysis.formats import Table, entries
-from sassy_ray.analysis.remedies import effects
 from sassy_ray.analysis.sections import ordered_sections
-from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import column_title, listed
 from sassy_ray.common.terminal import count
@@ -137,15 +135,16 @@ def _established(study: Study) -> list[str]:
     """Return the statements that pass their test in a study."""
     titles = study.models
     statements = []
-    if ranking := rank(study, list(study.complications)):
-        if ranking.p < ALPHA:
-            statements.append(f"{titles[ranking.leader]} is best")
+    for given, ranking in rankings(study).items():
+        if ranking.is_best:
+            among = f" of those given {given or 'nothing extra'}" if len(study.tiers) > 1 else ""
+            statements.append(f"{titles[ranking.leader]} is best{among}")
         for first, second in ranking.leads:
             if ranking.is_established(first, second):
                 statements.append(f"{titles[first]} is ahead of {titles[second]}")
-    for (row, complication), effect in effects(study).items():
-        if effect.gain.sign != 0:
-            verb = "helps" if effect.gain.sign > 0 else "hurts"
+    for (row, complication), gain in method_gains(study).items():
+        if gain.sign != 0:
+            verb = "helps" if gain.sign > 0 else "hurts"
             statements.append(f"{titles[row]} {verb} under {study.complications[complication]}")
     for section in ordered_sections():
         statements += section.established(study)

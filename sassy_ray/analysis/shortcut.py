@@ -2,10 +2,21 @@
 
 import numpy as np
 
+from sassy_ray.analysis.advice import advice_on
+from sassy_ray.analysis.comparisons import Comparison, family
+from sassy_ray.analysis.coverage import covered
+from sassy_ray.analysis.estimation import confounder_change
 from sassy_ray.analysis.formats import Table, entries
+from sassy_ray.analysis.sections import Finding
+from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import BROKEN, HOLDS
-from sassy_ray.analysis.wording import NOTHING, mean_and_spread
+from sassy_ray.analysis.verdicts import fails_only_the_correction
+from sassy_ray.analysis.wording import NOTHING, estimate_text, listed, mean_and_spread, spaced
+
+# How the finding's sentences open, by a comparison's sign.
+OPENINGS = {-1: "It falls by", 1: "It rises by", 0: "A fall is undecided at"}
+MOST_NAMED = 4  # models in each of those
 
 
 def can_compare(study: Study) -> bool:
@@ -13,12 +24,40 @@ def can_compare(study: Study) -> bool:
     return bool(_test_images(study).all(axis=0).any())
 
 
-def change_when_broken(study: Study, cell: Cell) -> np.ndarray:
-    """Return each seed's accuracy where the confounder is broken less where it holds, as a class mean."""
-    images = _test_images(study)
-    has_both = images.all(axis=0)
-    accuracies = _right_answers(study, cell)[:, :, has_both] / images[:, has_both]
-    return (accuracies[:, BROKEN] - accuracies[:, HOLDS]).mean(axis=1)
+def finding(study: Study, complication: str) -> Finding | None:
+    """Say how each model's accuracy changes where the confounder is broken, as a mean over the classes."""
+    estimates = {
+        model: confounder_change(study, (model, complication))
+        for model in study.finished_models(complication)
+    }
+    changes = family(estimates)
+    if not changes:
+        return None
+
+    fewest_seeds = min((change.difference for change in changes.values()), key=lambda each: each.seeds)
+    scope = spaced("accuracy is set against where it holds", study.where(complication))
+    sentences = [f"{scope}, {covered(study, fewest_seeds)}."]
+    sentences += [_sentence(study, changes, sign) for sign in OPENINGS]
+    if any(fails_only_the_correction(change) for change in changes.values()):
+        sentences.append(f"An interval clear of 0 is not enough here, as {len(changes)} models were tested.")
+    if undecided := [change.difference for change in changes.values() if change.sign == 0]:
+        sentences.append(advice_on(study, undecided, ALPHA / len(changes)).text)
+
+    if len(changes) == len(study.models) > 1 and all(change.sign < 0 for change in changes.values()):
+        return Finding("Every model does worse where the shortcut is broken:", spaced(*sentences))
+    return Finding("Where the shortcut is broken,", spaced(*sentences))
+
+
+def _sentence(study: Study, changes: dict[str, Comparison], sign: int) -> str:
+    """List the models that have one verdict, the largest fall first. Empty if none has it."""
+    clauses = []
+    for model, change in sorted(changes.items(), key=lambda item: item[1].difference.mean):
+        if change.sign == sign:
+            amount = change.difference if sign > 0 else -change.difference
+            clauses.append(f"{estimate_text(amount)} for {study.models[model]}")
+    if not clauses:
+        return ""
+    return f"{OPENINGS[sign]} {listed(clauses, MOST_NAMED, '; ')}."
 
 
 def by_confounder(study: Study) -> Table:

@@ -5,17 +5,18 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from sassy_ray.analysis import captions, caveats
+from sassy_ray.analysis.coverage import covered
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import change_between
 from sassy_ray.analysis.formats import Table, entries
-from sassy_ray.analysis.statistics import t_interval
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import ACCURACY_HEADINGS, cell_record, seed_count
 from sassy_ray.analysis.wording import (
     NOTHING,
     SIGNED,
     SPREAD,
+    interval_fields,
     interval_text,
     listed,
     mean_and_spread,
@@ -43,12 +44,15 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
 
     rows = []
     records = []
+    changes = []
     for identity, model in product(headings, models):
         texts = {}
         for label, study in studies.items():
             cell = _cell_in(study, model, identity)
             if cell in study.planned:
                 change = _change(first, study, model, identity)
+                if change:
+                    changes.append(change)
                 texts[label] = _cell_text(study, cell, change)
                 records.append({"run": label} | _record(study, cell, change))
         if texts:
@@ -57,10 +61,16 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
 
     caption = (
         f"{sentence_case(first.score_title)} as the {SPREAD}. These runs differ in data, weights, settings "
-        "or code, so they are neither averaged nor tested against each other."
+        "or code, so they are not averaged, and none is called better."
     )
-    if any(record["change"] is not None for record in records):
-        caption += f" A change is from {first_label} on the same test images, by seed, with its 95% interval."
+    if changes:
+        caption += f" A change is from {first_label}, paired by seed and by image."
+    if with_intervals := [change for change in changes if change.interval]:
+        fewest_seeds = min(with_intervals, key=lambda change: change.seeds)
+        caption += (
+            f" Its 95% interval is {covered(first, fewest_seeds)}, or more seeds where both runs have them. "
+            "It allows for chance in that one change only."
+        )
     return Table(
         "Side by side",
         caption,
@@ -109,41 +119,31 @@ def _cell_in(study: Study, model: str, identity: Identity) -> Cell:
     return model, study.manifest.names.get(identity, "")
 
 
-def _change(first: Study, study: Study, model: str, identity: Identity) -> np.ndarray:
-    """Return the change in the score from the first study, for each seed that both have finished.
-
-    There is none unless both are known to have the same test images.
-    """
-    test_digest = first.manifest.data.test_digest
-    if study is first or not test_digest or test_digest != study.manifest.data.test_digest:
-        return np.zeros(0)
-    before = first.finished(_cell_in(first, model, identity))
-    after = study.finished(_cell_in(study, model, identity))
-    seeds = [seed for seed in before if seed in after]
-    column = study.score_column
-    return np.array([after[seed].score(column) - before[seed].score(column) for seed in seeds])
+def _change(first: Study, study: Study, model: str, identity: Identity) -> Estimate | None:
+    """Return the change in the score from the first study. None unless both have the same test images."""
+    if study is first:
+        return None
+    return change_between(first, _cell_in(first, model, identity), study, _cell_in(study, model, identity))
 
 
-def _cell_text(study: Study, cell: Cell, change: np.ndarray) -> str:
+def _cell_text(study: Study, cell: Cell, change: Estimate | None) -> str:
     text = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
     if flag := study.flag(cell):
         text += f", {flag}"
-    if len(change):
-        text += f", change {signed(change.mean())}"
-    if t_interval(change):
+    if change:
+        text += f", change {signed(change.mean)}"
+    if change and change.interval:
         text += f" ({interval_text(change, SIGNED)})"
     return text
 
 
-def _record(study: Study, cell: Cell, change: np.ndarray) -> dict[str, Any]:
+def _record(study: Study, cell: Cell, change: Estimate | None) -> dict[str, Any]:
     model, complication = cell
-    low, high = t_interval(change) or (None, None)
     return {
         "model": model,
         "complication": complication,
         "metric": study.metric.name,
-        "change": change.mean() if len(change) else None,
-        "low": low,
-        "high": high,
+        "change": change.mean if change else None,
+        **interval_fields(change),
         **cell_record(study, cell, [*ACCURACY_HEADINGS, study.score_column]),
     }

@@ -15,7 +15,7 @@ from sassy_ray.analysis.statistics import auroc_at_chance, balanced_at_chance
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.inputs.base import INPUTS
-from sassy_ray.metrics import ACCURACY, AUROC, WORST_GROUP, Metric
+from sassy_ray.metrics import ACCURACY, AUROC, Metric
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.complications import BASE
@@ -166,7 +166,7 @@ class Study:
     def given(self, model: str) -> str:
         """Say what a row was given besides its training images and their labels. Empty if nothing."""
         info = self.manifest.models[model]
-        gifts = [getattr(each, "told", "") for each in INPUTS.values() if each.title == info.perception]
+        gifts = [each.told for each in INPUTS.values() if each.title == info.perception]
         gifts.append("the rules" if info.told.startswith(TOLD_RULES) else info.told)
         return " and ".join(gift for gift in gifts if gift)
 
@@ -239,15 +239,13 @@ class Study:
             return np.zeros(0)
         return np.array([result.score(column) for result in results])
 
-    def differences(self, first: Cell, second: Cell) -> np.ndarray:
-        """Return the first cell's score less the second's, for each seed that both have finished."""
-        firsts, seconds = self.finished(first), self.finished(second)
-        seeds = [seed for seed in firsts if seed in seconds]
-        if self.metric == WORST_GROUP and first[1] != second[1]:
-            # A complication can bring groups of its own, and the worst of other groups is another measure.
-            seeds = [seed for seed in seeds if firsts[seed].groups.keys() == seconds[seed].groups.keys()]
-        column = self.score_column
-        return np.array([firsts[seed].score(column) - seconds[seed].score(column) for seed in seeds])
+    def where(self, complication: str) -> str:
+        """Name the condition that a sentence is about. Empty for a base condition that is the only one."""
+        if complication != self.base:
+            return f"under {self.complications[complication]}"
+        if len(self.complications) == 1:
+            return ""
+        return "on the data as it is" if self.manifest.data.class_names else "in the base condition"
 
     def is_at_chance(self, result: TrialResult) -> bool:
         """Tell whether a trial does no better than chance, in a way that suits the study's metric.

@@ -6,27 +6,33 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.analysis import captions, caveats
-from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.comparisons import rankings, winners
+from sassy_ray.analysis.coverage import coverage_sentence
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.estimation import sample_of, score
 from sassy_ray.analysis.formats import FLAG_HEADING, TERMINAL_WIDTH, Entry, Table, entries
 from sassy_ray.analysis.judging_notes import small_classes_note, small_groups_note
 from sassy_ray.analysis.sections import ordered_sections
-from sassy_ray.analysis.statistics import t_interval
+from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import TEST_WORST_GROUP
 from sassy_ray.analysis.wording import (
     NOTHING,
     SPREAD,
+    interval_fields,
     interval_text,
     mean_and_spread,
     sentence_case,
     short_count,
     short_title,
+    spaced,
 )
 from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Metric
 
 ACCURACY_HEADINGS = {
     ACCURACY.column(split): f"{split.capitalize()} acc" for split in ("train", "val", "test")
 }
+INTERVAL = "95% interval"
 EXTRA_WIDTH = 40  # characters that Table 3 gains in a terminal with each further column of scores
 
 
@@ -74,35 +80,36 @@ def table3(study: Study) -> Table:
     headings |= ACCURACY_HEADINGS
     width = TERMINAL_WIDTH + EXTRA_WIDTH * len(leading)
     header = ["Complication", "Model", *headings.values(), "n"]
+    after_score = header.index(headings[study.score_column]) + 1
+    has_intervals = any(len(study.finished(cell)) >= FEWEST_SEEDS for cell in study.planned)
+    if has_intervals:
+        header.insert(after_score, INTERVAL)
     has_flags = any(study.flag(cell) for cell in study.planned)
     if has_flags:
         header.append(FLAG_HEADING)
 
+    best = shown_best(study)
     rows = []
     records = []
-    for complication, heading in study.complications.items():
-        best = leaders(study, complication)
-        if _is_provisional(study, complication):
-            heading += " †"
-        for model in study.models_under(complication):
-            cell = (model, complication)
+    for heading, cells in row_groups(study):
+        highest = _highest(study, cells)
+        for cell in cells:
+            model, complication = cell
+            estimate = score(study, cell)
             row = entries(heading, study.models[model])
-            row += [_score_entry(study, cell, column, model in best) for column in headings]
+            row += [_score_entry(study, cell, column, cell in best) for column in headings]
+            if has_intervals:
+                row.insert(after_score, Entry(interval_text(estimate, ".3f")))
             row.append(Entry(seed_count(study, cell)))
             if has_flags:
                 row.append(Entry(study.flag(cell)))
             rows.append(row)
-            names = {"model": model, "complication": complication, "best": model in best}
-            records.append(names | cell_record(study, cell, headings))
-    subject = (
-        "Accuracy"
-        if study.metric == ACCURACY
-        else f"{sentence_case(study.score_title)} on test, and accuracy,"
-    )
+            record = {"model": model, "complication": complication, "best": cell in best}
+            record |= cell_record(study, cell, headings) | interval_fields(estimate)
+            records.append(record | {"highest": cell in highest, "given": study.given(model)})
     return Table(
         "Table 3",
-        f"{subject} as the {SPREAD}. Bold marks the highest mean {study.score_title} under each "
-        "complication, ties included; it is not a test of significance.",
+        _table3_caption(study),
         header,
         rows,
         labels=2,
@@ -113,6 +120,47 @@ def table3(study: Study) -> Table:
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
+
+
+def _table3_caption(study: Study) -> str:
+    subject = "Accuracy"
+    if study.metric != ACCURACY:
+        subject = f"{sentence_case(study.score_title)} on test, and accuracy,"
+    rivals = "every other that was given the same" if len(study.tiers) > 1 else "every other"
+    mark = f"Bold marks a model whose {study.score_title} is shown to beat {rivals} under that complication."
+    return spaced(f"{subject} as the {SPREAD}.", coverage_sentence(study), mark)
+
+
+def row_groups(study: Study) -> list[tuple[str, list[Cell]]]:
+    """Divide the planned cells by complication, and then by what they were given, each under a heading."""
+    groups = []
+    for complication, title in study.complications.items():
+        for given, models in study.tiers.items():
+            cells = [(model, complication) for model in models if (model, complication) in study.planned]
+            if cells:
+                groups.append((f"{title}, given {given}" if given else title, cells))
+    return groups
+
+
+def shown_best(study: Study) -> set[Cell]:
+    """Return the cells whose model is shown to be best under its complication, among those given the same."""
+    return {
+        (ranking.leader, complication)
+        for (_, complication), ranking in winners(study).items()
+        if ranking.is_best
+    }
+
+
+def _highest(study: Study, cells: list[Cell]) -> list[Cell]:
+    """Return the cells that learned and have the highest mean as printed. None does if it has no rival."""
+    finished = [cell for cell in cells if study.finished(cell)]
+    if len(finished) < 2:
+        return []
+    printed_means = {
+        cell: float(f"{study.scores(cell).mean():.3f}") for cell in finished if not study.has_failed(cell)
+    }
+    highest = max(printed_means.values(), default=None)
+    return [cell for cell, mean in printed_means.items() if mean == highest]
 
 
 def _leading_metrics(study: Study) -> list[Metric]:
@@ -136,8 +184,6 @@ def _score_entry(study: Study, cell: Cell, column: str, is_best: bool) -> Entry:
 
 def _table3_notes(study: Study, has_flags: bool) -> list[str]:
     notes = []
-    if any(_is_provisional(study, complication) for complication in study.complications):
-        notes.append("† The models here have not all finished the same seeds, so the best is provisional.")
     if has_flags:
         notes.append("A model that is collapsed or at chance in half its seeds or more is never marked best.")
     if study.has_groups or study.metric == WORST_GROUP:
@@ -148,51 +194,61 @@ def _table3_notes(study: Study, has_flags: bool) -> list[str]:
     return [note for note in notes if note]
 
 
-def _is_provisional(study: Study, complication: str) -> bool:
-    """Tell whether a model is marked best, though those under the complication finished different seeds."""
-    seed_sets = {tuple(study.finished((model, complication))) for model in study.models_under(complication)}
-    return len(seed_sets) > 1 and bool(leaders(study, complication))
-
-
 def ranking(study: Study) -> Table:
-    """Tabulate each row's score in the ranking with its interval, best first, and then any others."""
-    ranked = rank(study, list(study.complications))
-    scores_by_model = dict(ranked.scores) if ranked else {}
-    for model in study.models:
-        if model not in scores_by_model:
-            scores_by_model[model] = ranked.scores_of(study, model) if ranked else np.zeros(0)
-
+    """Tabulate each row's score in the ranking with its interval, best first among those given the same."""
+    ranked = rankings(study)
+    has_tiers = list(study.tiers) != [""]
     rows = []
     records = []
-    for model, scores in scores_by_model.items():
-        is_ranked = ranked is not None and model in ranked.scores
-        title = study.models[model] if is_ranked else f"{study.models[model]} (not ranked)"
-        texts = [f"{scores.mean():.3f}", interval_text(scores, ".3f")] if len(scores) else [NOTHING, NOTHING]
-        rows.append(entries(title, *texts, str(len(scores))))
-        low, high = t_interval(scores) or (None, None)
-        records.append(
-            {
-                "model": model,
-                "metric": study.metric.name,
-                "score": scores.mean() if len(scores) else None,
-                "low": low,
-                "high": high,
-                "n": len(scores),
-                "ranked": is_ranked,
-                "guessing": study.guessing,
-            }
-        )
+    for given, models in study.tiers.items():
+        in_order = ranked[given].scores if given in ranked else {}
+        scores: dict[str, Estimate | None] = dict(in_order)
+        for model in models:
+            if model not in scores:
+                scores[model] = ranked[given].scores_of(study, model) if given in ranked else None
+        for model, estimate in scores.items():
+            record = _ranking_record(study, model, estimate, is_ranked=model in in_order)
+            title = study.models[model] if record["ranked"] else f"{study.models[model]} (not ranked)"
+            mean = f"{estimate.mean:.3f}" if estimate else NOTHING
+            row = entries(title, mean, interval_text(estimate, ".3f"), str(record["n"]))
+            if has_tiers:
+                row.insert(0, Entry(f"Given {given or 'nothing extra'}"))
+            rows.append(row)
+            records.append(record)
+
+    header = ["Model", sentence_case(study.score_title), INTERVAL, "n"]
+    caption = spaced(
+        f"Each row's {study.score_title}, averaged over the complications, as the mean over n seeds.",
+        coverage_sentence(study),
+        "A row is ranked only against those that were given the same." if has_tiers else "",
+        "A row with trials missing, or at chance everywhere, may not be ranked.",
+    )
     return Table(
         "Ranking",
-        f"Each row's {study.score_title}, averaged over the complications, as the mean over n seeds. "
-        "A row with trials missing, or at chance everywhere, may not be ranked.",
-        ["Model", sentence_case(study.score_title), "95% over seeds", "n"],
+        caption,
+        ["Knowledge", *header] if has_tiers else header,
         rows,
+        labels=2 if has_tiers else 1,
+        grouped=has_tiers,
         notes=[note for note in [small_classes_note(study)] if note],
         records=records,
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
+
+
+def _ranking_record(study: Study, model: str, estimate: Estimate | None, is_ranked: bool) -> dict[str, Any]:
+    return {
+        "model": model,
+        "metric": study.metric.name,
+        "score": estimate.mean if estimate else None,
+        **interval_fields(estimate),
+        "n": estimate.seeds if estimate else 0,
+        "ranked": is_ranked,
+        "guessing": study.guessing,
+        "given": study.given(model),
+        "test_units": sample_of(study).count if estimate else None,
+    }
 
 
 def all_metrics(study: Study) -> Table:
@@ -230,20 +286,6 @@ def all_metrics(study: Study) -> Table:
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),
     )
-
-
-def leaders(study: Study, complication: str) -> list[str]:
-    """Return the models that learned and have the highest mean as printed. None leads if it has no rival."""
-    models = study.finished_models(complication)
-    if len(models) < 2:
-        return []
-    printed_means = {
-        model: float(f"{study.scores((model, complication)).mean():.3f}")
-        for model in models
-        if not study.has_failed((model, complication))
-    }
-    highest = max(printed_means.values(), default=None)
-    return [model for model, mean in printed_means.items() if mean == highest]
 
 
 def seed_count(study: Study, cell: Cell) -> str:

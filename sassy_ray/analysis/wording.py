@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sassy_ray.analysis.statistics import FEWEST_SEEDS, t_interval
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.statistics import Interval
 from sassy_ray.metrics import METRICS, WORST_GROUP, Metric
 
 NOTHING = "–"  # in a table, where there is no number
-SPREAD = "mean ± sample standard deviation over n seeds (no ± for one seed)"
+SPREAD = "mean ± sample standard deviation over n seeds, which leaves out the test set's sampling error"
 SIGNED = "+z.3f"  # the format of a difference
 
 
@@ -82,27 +83,42 @@ def mean_and_spread(values: np.ndarray) -> str:
     return f"{values.mean():.3f} ± {values.std(ddof=1):.3f}"
 
 
-def interval_text(values: np.ndarray, spec: str) -> str:
-    """Write the 95% interval of a mean over seeds, or why there is none."""
-    if interval := t_interval(values):
-        return f"{number_text(interval.low, spec)} to {number_text(interval.high, spec)}"
-    return "too few seeds" if len(values) < FEWEST_SEEDS else "no spread"
+def interval_text(estimate: Estimate | None, spec: str) -> str:
+    """Write an estimate's 95% interval, or why there is none."""
+    if estimate is None:
+        return NOTHING
+    if estimate.interval is None:
+        return "too few seeds"
+    return f"{number_text(estimate.interval.low, spec)} to {number_text(estimate.interval.high, spec)}"
 
 
-def lead_text(differences: np.ndarray, label: str = "") -> str:
-    """Write a mean difference with its interval, as in `0.11 (0.08 to 0.14)`. `label` opens the brackets."""
-    mean = differences.mean()
-    interval = t_interval(differences)
+def interval_fields(estimate: Estimate | None) -> dict[str, float | None]:
+    """Return the two fields that a CSV file has for a 95% interval."""
+    if estimate is None or estimate.interval is None:
+        return {"low": None, "high": None}
+    return {"low": estimate.interval.low, "high": estimate.interval.high}
+
+
+def estimate_text(estimate: Estimate, covered: str = "") -> str:
+    """Write an estimate with its interval, as in `0.11 (0.08 to 0.14)`. `covered` ends the brackets."""
+    return with_interval(estimate.mean, estimate.interval, covered)
+
+
+def with_interval(value: float, interval: Interval | None, covered: str = "") -> str:
+    """Write a number and any interval, with enough decimals to show which side of 0 each is on."""
     if interval is None:
-        return number_text(mean, _format_that_shows_signs([mean]))
-    spec = _format_that_shows_signs([mean, *interval])
-    return f"{number_text(mean, spec)} ({label}{interval_text(differences, spec)})"
+        return number_text(value, _format_that_shows_signs([value]))
+    spec = _format_that_shows_signs([value, *interval])
+    bracket = f"{number_text(interval.low, spec)} to {number_text(interval.high, spec)}"
+    if covered:
+        bracket += f", {covered}"
+    return f"{number_text(value, spec)} ({bracket})"
 
 
 def _format_that_shows_signs(values: Sequence[float]) -> str:
     """Return the format with the fewest decimals, from two to four, that rounds none of the values to 0."""
     for decimals in (2, 3):
-        if all(value == 0 or round(value, decimals) != 0 for value in values):
+        if all(np.isclose(value, 0) or round(value, decimals) != 0 for value in values):
             return f"z.{decimals}f"
     return "z.4f"
 

@@ -1,12 +1,12 @@
 """Judges the paper's claims by a study's trials."""
 
-import math
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from sassy_ray.analysis.advice import Advice, advice_on
 from sassy_ray.analysis.comparisons import Comparison, Pair, compare, pairs
-from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, seeds_needed
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS
 from sassy_ray.analysis.study import Study
 from sassy_ray.clevr import paper
 from sassy_ray.metrics import ACCURACY
@@ -16,7 +16,7 @@ class Claim(NamedTuple):
     """One of the paper's claims, with a study's tests of it."""
 
     text: str
-    comparisons: dict[Pair, Comparison | None]  # None where the grid lacks one
+    comparisons: dict[Pair, Comparison | None]  # None where no trials have finished for one
     family_size: int  # the comparisons that all claims make between them
 
     @property
@@ -34,28 +34,29 @@ class Claim(NamedTuple):
 
     @property
     def tally(self) -> str:
-        """How its comparisons stand, as in `4 in favour, 1 open`."""
-        standings = Counter(_standing(comparison) for comparison in self.comparisons.values())
-        return ", ".join(f"{number} {standing}" for standing, number in standings.most_common())
+        """How its comparisons stand, as in `4 in favour, 1 undecided`."""
+        standings = Counter(standing(comparison) for comparison in self.comparisons.values())
+        return ", ".join(f"{number} {word}" for word, number in standings.most_common())
 
-    @property
-    def lacks_trials(self) -> bool:
-        """Whether the grid lacks one of its comparisons."""
-        return any(comparison is None for comparison in self.comparisons.values())
+    def advice(self, study: Study) -> Advice:
+        """Say what would contradict it if a comparison leans against it, and otherwise what would support it.
 
-    def seeds_to_decide(self) -> int | None:
-        """Return the seeds that would contradict it if a comparison leans against it, or else support it.
-
-        None if that takes too many.
+        There is no advice on a claim that is decided, or that lacks trials.
         """
-        made = [comparison.differences for comparison in self.comparisons.values() if comparison]
-        against = [differences for differences in made if differences.sum() < 0]
-        if not against or min(len(differences) for differences in made) < FEWEST_SEEDS:
-            return seeds_needed(made)
-        # Among many, one will have varied little by luck, so none counts as steadier than their average.
-        spread = math.sqrt(sum(differences.var(ddof=1) for differences in made) / len(made))
-        needed = [seeds_needed([differences], ALPHA / self.family_size, spread) for differences in against]
-        return min((seeds for seeds in needed if seeds is not None), default=None)
+        made = [comparison for comparison in self.comparisons.values() if comparison]
+        if self.verdict != "undecided" or len(made) < len(self.comparisons):
+            return Advice()
+        finished = set(study.seeds)
+        for first, second, complication in self.comparisons:
+            finished &= set(study.finished((first, complication)))
+            finished &= set(study.finished((second, complication)))
+
+        by_accuracy = replace(study, metric=ACCURACY)
+        against = [comparison for comparison in made if comparison.difference.mean < 0]
+        if against and len(finished) >= FEWEST_SEEDS:
+            clearest = min(against, key=lambda comparison: comparison.p)
+            return advice_on(by_accuracy, [clearest.difference], ALPHA / self.family_size, sorted(finished))
+        return advice_on(by_accuracy, [comparison.difference for comparison in made], ALPHA, sorted(finished))
 
 
 def claims(study: Study) -> list[Claim]:
@@ -72,7 +73,7 @@ def claims(study: Study) -> list[Claim]:
 
     touched = []
     for text, claim_pairs in paper.CLAIMS.items():
-        if any(pair in comparisons for pair in claim_pairs):
+        if any(pair in tested or (pair[1], pair[0], pair[2]) in tested for pair in claim_pairs):
             by_complication = sorted(claim_pairs, key=lambda pair: paper.COMPLICATIONS.index(pair[2]))
             touched.append(
                 Claim(text, {pair: comparisons.get(pair) for pair in by_complication}, len(tested))
@@ -80,11 +81,12 @@ def claims(study: Study) -> list[Claim]:
     return touched
 
 
-def _standing(comparison: Comparison | None) -> str:
+def standing(comparison: Comparison | None) -> str:
+    """Say how one of a claim's comparisons stands."""
     if comparison is None:
-        return "not in the grid"
-    if math.isnan(comparison.p):
+        return "not run"
+    if comparison.difference.seeds < FEWEST_SEEDS:
         return "with too few seeds"
     if comparison.holds:
         return "in favour"
-    return "against" if comparison.sign < 0 else "open"
+    return "against" if comparison.sign < 0 else "undecided"

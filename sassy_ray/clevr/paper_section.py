@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sassy_ray.analysis import captions, caveats, evidence
-from sassy_ray.analysis.advice import Advice, more_seeds
+from sassy_ray.analysis.advice import Advice
+from sassy_ray.analysis.comparisons import Comparison
+from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.published import PUBLISHED, Quoted
 from sassy_ray.analysis.sections import SECTIONS, Finding, Section
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import cell_record, score_fields, seed_count
 from sassy_ray.analysis.templating import render
-from sassy_ray.analysis.wording import SPREAD, in_words, mean_and_spread
+from sassy_ray.analysis.verdicts import UNDECIDED, undecided
+from sassy_ray.analysis.wording import SPREAD, in_words, mean_and_spread, spaced
 from sassy_ray.clevr import paper
-from sassy_ray.clevr.claims import Claim, claims
+from sassy_ray.clevr.claims import Claim, claims, standing
 from sassy_ray.clevr.departures import departure_note, departures
 from sassy_ray.study.complications import BASE
 
@@ -109,14 +112,21 @@ def _verdicts_text(found: list[Claim]) -> str:
 
 
 def _shown(study: Study, claim: Claim) -> ShownClaim:
-    advice = Advice()
-    if claim.verdict == "undecided" and not claim.lacks_trials:
-        shared_seeds = set(study.seeds)
-        for first, second, complication in claim.comparisons:
-            shared_seeds &= set(study.finished((first, complication)))
-            shared_seeds &= set(study.finished((second, complication)))
-        advice = more_seeds(study, claim.seeds_to_decide(), sorted(shared_seeds))
-    return ShownClaim(claim, evidence.tests(study, claim.comparisons, all_must_hold=True), advice)
+    caption = spaced(
+        "By test accuracy. One counts in favour if its own interval is above 0. It counts against only if p, "
+        "which has Holm's correction over the comparisons of all claims, is under 0.05.",
+        coverage_sentence(study),
+    )
+    verdicts = {pair: _verdict_entry(comparison) for pair, comparison in claim.comparisons.items()}
+    table = evidence.pair_table(study, "Comparisons", caption, claim.comparisons, verdicts)
+    return ShownClaim(claim, table, claim.advice(study))
+
+
+def _verdict_entry(comparison: Comparison | None) -> Entry:
+    word = standing(comparison)
+    if comparison and word == UNDECIDED:
+        return Entry(undecided(comparison))
+    return Entry(word, bold=word in ("in favour", "against"))
 
 
 def table2(study: Study) -> Table:

@@ -38,6 +38,7 @@ class SceneGraphs(ObjectTables):
     """The tables of the dataset's own scene graphs."""
 
     title = "True scene graphs"
+    told = "the true scene graphs"
     feed = TrueTables
     reads_images = False
 
