@@ -2,8 +2,9 @@
 
 import colorsys
 import json
+import re
 import shutil
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from sassy_ray.clevr.scenes.objects import ATTRIBUTES
+from sassy_ray.data.image_files import is_image
 
 SPLITS = ("train", "val", "test")
 DIRECTIONS = {"right": [0.6563, 0.7545, 0.0], "front": [0.7545, -0.6563, 0.0]}
@@ -92,6 +94,33 @@ def write_table(file, rows, **options) -> Path:
     """Write rows, or columns by name, as a CSV file."""
     pd.DataFrame(rows).to_csv(file, index=False, **options)
     return Path(file)
+
+
+def write_tree(folder, *patterns, each=4) -> Path:
+    """Write the files that patterns such as `{train,test}/{cat,dog}/#.png` stand for.
+
+    A `#` makes `each` images, which are numbered through the whole tree. No two images are alike.
+    """
+    folder = Path(folder)
+    written = 0
+    for path in chain.from_iterable(map(expanded, patterns)):
+        for _ in range(each if "#" in path else 1):
+            file = folder / path.replace("#", f"{written:03}")
+            written += 1
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if is_image(path):
+                rng = np.random.default_rng(list(str(file.relative_to(folder)).encode()))
+                Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8)).save(file)
+            else:
+                file.write_text("notes\n")
+    return folder
+
+
+def expanded(pattern) -> list[str]:
+    """Expand the braces in a pattern, as a shell does."""
+    parts = re.split("[{}]", pattern)
+    choices = [part.split(",") if number % 2 else [part] for number, part in enumerate(parts)]
+    return ["".join(choice) for choice in product(*choices)]
 
 
 def write_people(folder, people=12, each=3, seed=0) -> pd.DataFrame:

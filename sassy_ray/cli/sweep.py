@@ -20,7 +20,9 @@ from sassy_ray.methods.base import METHODS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for every option, under its group's heading."""
     parser.add_argument(
-        "--dry-run", action="store_true", help="print the trials, downloads and disk needed, and stop"
+        "--dry-run",
+        action="store_true",
+        help="print how the data is read, and the trials, downloads and disk needed, and stop",
     )
     for group in GROUPS:
         section = parser.add_argument_group(str(group.__doc__).rstrip("."))
@@ -36,9 +38,7 @@ def run(arguments: argparse.Namespace, grid: Grid | None = None) -> int:
         grid = Grid()
 
     if arguments.dry_run:
-        from sassy_ray.sweep.notices import describe
-
-        show(describe(grid, options))
+        _dry_run(grid, options)
         return 0
 
     from sassy_ray.runs.storage import Storage
@@ -82,6 +82,22 @@ def main(grid: Grid, argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     arguments.is_whole_process = argv is None
     return exit_status(lambda: run(arguments, grid))
+
+
+def _dry_run(grid: Grid, options: Options) -> None:
+    """Print the data first, since looking up a model may take much longer, and then the plan."""
+    from sassy_ray.config.request import resolve_data, run_location
+    from sassy_ray.runs.opening import find_run
+    from sassy_ray.runs.resume_checks import as_preset
+    from sassy_ray.sweep.fetching import preview_dataset
+    from sassy_ray.sweep.notices import describe
+
+    stored = find_run(run_location(options), quiet=True)
+    request = resolve_data(options, as_preset(stored.manifest) if stored else None)
+    summary = preview_dataset(request, stored)
+    if summary:
+        summary.say()
+    show(describe(grid, options, summary))
 
 
 def _flag_keywords(field: FieldInfo) -> dict[str, Any]:

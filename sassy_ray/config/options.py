@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, SkipValidation
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.options import LARGEST, checked, option, options_of
 from sassy_ray.data.columns import Columns
+from sassy_ray.data.from_python.rows import is_python_data
 from sassy_ray.study.settings import Settings, Training
 
 Group = TypeVar("Group")
@@ -123,7 +124,7 @@ class Options:
     """The options that a user gave, checked.
 
     It holds only those that were given. So one that is given at its default still overrides a preset or a
-    run. In Python, None counts as not given.
+    run. In Python, None counts as not given, and data that is given as objects becomes a path in the cache.
     """
 
     def __init__(self, **keywords: Any) -> None:
@@ -131,6 +132,12 @@ class Options:
         for name in keywords:
             if name not in known:
                 raise unknown("option", name, known)
+
+        if is_python_data(keywords.get("data")):
+            from sassy_ray.data.from_python.table import write_table  # pandas takes a while to import
+
+            Options(**keywords | {"data": None})  # any other mistake should not wait for the images
+            keywords["data"] = write_table(keywords["data"], keywords.get("image_column"))
 
         self._given: dict[type, dict[str, Any]] = {}
         for group in GROUPS:

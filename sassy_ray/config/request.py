@@ -14,10 +14,10 @@ from sassy_ray.config.presets import PAPER_MODELS, PRESETS, Preset
 from sassy_ray.config.rows import Row, kind_of, rows_of
 from sassy_ray.data.annotations import read_rules
 from sassy_ray.data.columns import Columns
-from sassy_ray.data.layout import has_clevr_hans_layout, local_path
+from sassy_ray.data.layout import local_path
+from sassy_ray.data.local_data import has_clevr_hans_layout
 from sassy_ray.data.sources import SOURCES, Source
 from sassy_ray.data.splits_file import SplitsFile, read_splits_file
-from sassy_ray.data.tables.files import is_table
 from sassy_ray.methods.base import method_settings
 from sassy_ray.models import timm_hub
 from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
@@ -92,23 +92,34 @@ def resolve(grid: Grid, options: Options, run: Preset | None = None) -> Request:
     if grid.space is not None:
         check_space(grid.space)
 
-    splits_file = read_splits_file(options.scope.splits) if options.scope.splits else None
-    preset = _preset_with_options(options, run, splits_file)
-    axes = axes_of(grid, options.scope, preset)
-    request = Request(
-        preset=preset,
-        rows=rows_of(grid, axes, preset),
+    request = resolve_data(options, run)
+    axes = axes_of(grid, options.scope, request.preset)
+    request = replace(
+        request,
+        rows=rows_of(grid, axes, request.preset),
         conditions=conditions_of(grid, axes),
         seeds=list(dict.fromkeys(map(int, axes.seeds))),
-        out=run_location(options),
-        execution=_execution(options),
         searcher=grid.searcher,
-        options=options,
-        splits_file=splits_file,
     )
     _check_search(request, grid)
     _check_sources(request)
     return request
+
+
+def resolve_data(options: Options, run: Preset | None = None) -> Request:
+    """Return a request for no trials, which says only how the data is read and split."""
+    splits_file = read_splits_file(options.scope.splits) if options.scope.splits else None
+    return Request(
+        preset=_preset_with_options(options, run, splits_file),
+        rows={},
+        conditions={},
+        seeds=[],
+        out=run_location(options),
+        execution=_execution(options),
+        searcher=None,
+        options=options,
+        splits_file=splits_file,
+    )
 
 
 def _named_preset(options: Options) -> Preset:
@@ -126,7 +137,7 @@ def _named_preset(options: Options) -> Preset:
 def is_like_clevr_hans(data: str, columns: Columns) -> bool:
     """Tell whether a path's data is read as CLEVR-Hans is, and not from a table or plain class folders."""
     path = local_path(data)
-    return not columns.names_any and not is_table(path) and has_clevr_hans_layout(path)
+    return not columns.names_any and has_clevr_hans_layout(path)
 
 
 def _preset_with_options(options: Options, run: Preset | None, splits_file: SplitsFile | None) -> Preset:

@@ -85,10 +85,9 @@ class Catalogue:
         top = self.layout.images_folder(split)
         refuse_dangling_links(self.layout.tree, top)
         self.counts[split] = 0
-        for kind, path in self.layout.files(split):
-            if kind == "image":
-                self._add_image(split, path, canonical(path.removeprefix(top)))
-                self.counts[split] += 1
+        for path in self.layout.images(split):
+            self._add_image(split, path, canonical(path.removeprefix(top)))
+            self.counts[split] += 1
         if not self.counts[split]:
             raise InputError(f"{self.file(top)} has no images. Put the {split} images there.")
 
@@ -140,12 +139,15 @@ class Catalogue:
         """Refuse a split that has an image with no label."""
         unlabelled = "SELECT min(path), count(*) FROM images WHERE split = ? AND label IS NULL"
         path, count = self.first(unlabelled, split)
-        if count:
-            raise InputError(
-                f"{self.file(path)} has no label{how_many(count, 'have none')}. Put it in a class folder, "
-                "give its scene a class_id, or if it has no scene, "
+        if not count:
+            return
+        advice = "Put each image in a folder named for its class, or add a table of file names and labels."
+        if self.layout.is_clevr_hans:
+            advice = (
+                "Put it in a class folder, give its scene a class_id, or if it has no scene, "
                 "name it like CLEVR_Hans_classid_0_000001.png."
             )
+        raise InputError(f"{self.file(path)} has no label{how_many(count, 'have none')}. {advice}")
 
 
 class CataloguedSplit:

@@ -150,6 +150,8 @@ class Dataset:
     copy_count: int | None = None  # of the images that have a near copy; None if none were looked for
     leaks: str | None = None  # a sentence on what its splits share; empty if nothing, None if unchecked
     rows_key: str = ""  # names its folder, by the digest and by what else the rows hold, such as subjects
+    transparent_count: int = 0  # of the images that are put on a background
+    account: list[str] = field(default_factory=list, compare=False)  # lines on what was read and left out
 
     def __hash__(self) -> int:
         return hash(self.digest)

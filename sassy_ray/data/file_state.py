@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.data.files import File, Member, reading
+from sassy_ray.data.files import File, on_disk, reading
 
 COARSE_TICK = 2.0  # seconds between the timestamps of a file system that stores whole seconds
 FINE_TICK = 0.03  # seconds between the timestamps of any other
@@ -18,6 +18,7 @@ class FileState(NamedTuple):
 
     value: str  # equal for as long as no file changes
     newest: int  # the last change to any file, in nanoseconds since 1970
+    size: int  # of all the files, in bytes
 
     def settle(self) -> None:
         """Wait until another edit would give a file a later timestamp than `newest`.
@@ -37,14 +38,15 @@ def file_state(files: Iterable[File]) -> FileState:
     """
     total = 0
     newest = 0
-    for file in files:
-        path = file.archive if isinstance(file, Member) else file
+    size = 0
+    for path in dict.fromkeys(map(on_disk, files)):
         stat = _stat(path)
         summary = ascii((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino))
         # A sum does not depend on the order in which the files were listed.
         total += int.from_bytes(hashlib.sha256(summary.encode()).digest())
         newest = max(newest, stat.st_ctime_ns)
-    return FileState(f"{total:x}", newest)
+        size += stat.st_size
+    return FileState(f"{total:x}", newest, size)
 
 
 def _stat(path: Path) -> os.stat_result:

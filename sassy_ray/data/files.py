@@ -3,20 +3,24 @@
 Paths within a tree are strings joined by `/`. A folder's path ends in `/`, and the root's path is empty.
 """
 
+import io
 import lzma
 import os
 import re
+import stat
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
+from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
+from sassy_ray.data.own_output import LEDGERS, OwnOutput
 
 MAX_ARCHIVE_BYTES = 500 * 10**9  # the size of an archive's contents, unpacked
 MAX_ARCHIVE_FILES = 2_000_000  # entries in one archive
@@ -26,6 +30,10 @@ CHUNK_BYTES = 10**6  # how much of a file is read at a time
 # Files and folders that operating systems and tools leave behind, in lower case.
 IGNORED_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 RESTORE = "Restore it, or fetch the dataset again."
+# Why an entry is never data.
+HIDDEN = "hidden, or the system's"
+NOT_REGULAR = "not a regular file"
+OWN_OUTPUT = "a run, a report or the cache"
 
 # zipfile raises RuntimeError for a password, or for a compression method that it lacks.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -45,7 +53,19 @@ class Member:
         return f"{self.archive}/{self.path}"
 
 
-File = Path | Member
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """An image whose bytes lie inside another file, such as a Parquet table."""
+
+    container: "File"
+    name: str  # which no other image of the container has
+    read: Callable[[], bytes] = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.container}/{self.name}"
+
+
+File = Path | Member | Packed
 
 
 class Folder:
@@ -53,22 +73,56 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._own_output = OwnOutput(self)
 
     def file(self, path: str) -> File:
         """Return the file at a path within the tree."""
         return self.path / path
 
     def children(self, folder: str) -> Iterator[str]:
-        """Yield the paths of the files and folders directly in `folder`, in no particular order."""
+        """Yield the paths of the files and folders directly in `folder` that may be data, in no order."""
+        return (path for path, reason in self.entries(folder) if not reason)
+
+    def entries(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Yield every path directly in `folder`, with the reason if it is never data."""
         with reading(self.path / folder), os.scandir(self.path / folder) as items:
             for item in items:
-                if not _is_ignored(item.name):
-                    ending = "/" if item.is_dir() else ""
-                    yield folder + item.name + ending
+                name = _name_in_tree(item)
+                yield folder + name, self._why_no_data(folder, name, item)
 
     def every_subfolder(self, folder: str) -> list[str]:
         """Return the sorted paths of the folders directly in `folder`, including empty ones."""
         return subfolders(self, folder)
+
+    def names(self, folder: str) -> Iterator[str]:
+        """Yield the names in a folder but for system files, or none if it cannot be read."""
+        with suppress(OSError), os.scandir(self.path / folder) as items:
+            yield from (_name_in_tree(item) for item in items if not _is_ignored(item.name))
+
+    def has(self, path: str) -> bool:
+        """Tell whether there is a regular file at a path, or a folder if the path ends in `/`."""
+        is_there = (
+            os.path.isdir if path.endswith("/") else os.path.isfile
+        )  # Path's would raise without access
+        return is_there(f"{self.path}/{path}")
+
+    def start_of(self, path: str, size: int) -> bytes:
+        """Return the first bytes of a file, or none if it cannot be read."""
+        with suppress(OSError), (self.path / path).open("rb") as stream:
+            return stream.read(size)
+        return b""
+
+    def is_the_cache(self, folder: str) -> bool:
+        with suppress(OSError):
+            return cache_dir().samefile(self.path / folder)
+        return False
+
+    def _why_no_data(self, folder: str, name: str, item: os.DirEntry) -> str:
+        if _is_ignored(item.name):
+            return HIDDEN
+        if not item.is_file() and not item.is_dir() and Path(item).exists():  # a broken link is refused later
+            return NOT_REGULAR
+        return OWN_OUTPUT if self._own_output.includes(folder, name) else ""
 
 
 class Archive:
@@ -81,6 +135,8 @@ class Archive:
         self._children: dict[str, list[str]] = {"": []}
         # The subfolders of each folder that have an entry of their own. Only these can be empty.
         self._listed_subfolders: dict[str, set[str]] = defaultdict(set)
+        # What is never data in each folder, with the reason.
+        self._no_data: dict[str, dict[str, str]] = defaultdict(dict)
         try:
             self.zip = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
@@ -98,18 +154,45 @@ class Archive:
         for entry in entries:
             self._check_entry(entry)
             self._add_entry(entry)
+        own_output = OwnOutput(self)
+        for folder in self._children:
+            for name in self.names(folder):
+                if own_output.includes(folder, name):
+                    self._no_data[folder][folder + name] = OWN_OUTPUT
 
     def file(self, path: str) -> File:
         """Return the file at a path within the tree."""
         return Member(self.path, path)
 
     def children(self, folder: str) -> Iterator[str]:
-        """Yield the paths of the files and non-empty folders directly in `folder`."""
-        return iter(self._children[folder])
+        """Yield the paths of the files and non-empty folders directly in `folder` that may be data."""
+        return (path for path in self._children[folder] if path not in self._no_data[folder])
+
+    def entries(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Yield every path directly in `folder`, with the reason if it is never data."""
+        yield from ((path, "") for path in self.children(folder))
+        yield from self._no_data[folder].items()
 
     def every_subfolder(self, folder: str) -> list[str]:
         """Return the sorted paths of the folders directly in `folder`, including empty ones."""
-        return sorted(self._listed_subfolders[folder].union(subfolders(self, folder)))
+        listed = self._listed_subfolders[folder].difference(self._no_data[folder])
+        return sorted(listed.union(subfolders(self, folder)))
+
+    def names(self, folder: str) -> Iterator[str]:
+        """Yield the names in a folder but for system files."""
+        return (path.removeprefix(folder) for path in self._children[folder])
+
+    def has(self, path: str) -> bool:
+        """Tell whether there is a file at a path, or a folder if the path ends in `/`."""
+        return path in self.members or path in self._children
+
+    def start_of(self, path: str, size: int) -> bytes:
+        """Return the first bytes of a file."""
+        with reading(self.file(path)), self.zip.open(self.members[path]) as stream:
+            return stream.read(size)
+
+    def is_the_cache(self, folder: str) -> bool:
+        return False
 
     def _check_entry(self, entry: zipfile.ZipInfo) -> None:
         """Refuse a damaged entry of the index, which has no checksum and could hide files without a sign."""
@@ -126,8 +209,16 @@ class Archive:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if ".." in parts or name.startswith("/"):
             raise InputError(f"{self.path} holds {name}, a path outside the archive. Pack the dataset again.")
-        if not parts or any(map(_is_ignored, parts)):
+        if not parts:
             return
+        for depth, part in enumerate(parts):
+            if _is_ignored(part):
+                parent = "".join(f"{outer}/" for outer in parts[:depth])
+                ending = "/" if depth < len(parts) - 1 or name.endswith("/") else ""
+                self._no_data[parent][parent + part + ending] = HIDDEN
+                if part in LEDGERS:
+                    self.members[parent + part] = entry
+                return
 
         parent = "".join(f"{part}/" for part in parts[:-1])
         path = parent + parts[-1]
@@ -161,8 +252,8 @@ def open_tree(path: Path) -> Tree:
             return Folder(path)
         if not path.is_file():  # opening a pipe would hang
             raise InputError(f"{path} is neither a folder nor a zip file.")
-        stat = path.stat()
-        return _open_archive(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, os.getpid())
+        info = path.stat()
+        return _open_archive(path, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns, os.getpid())
 
 
 @lru_cache(maxsize=2)
@@ -177,6 +268,16 @@ def _open_archive(path: Path, *cache_key: int) -> Archive:
 def subfolders(tree: Tree, folder: str) -> list[str]:
     """Return the sorted paths of the folders directly in `folder`. An archive's empty ones are left out."""
     return sorted(path for path in tree.children(folder) if path.endswith("/"))
+
+
+def filled_subfolders(tree: Tree, folder: str) -> list[str]:
+    """Return the sorted paths of the folders directly in `folder` that have a file somewhere below."""
+    return [path for path in subfolders(tree, folder) if any(walk(tree, path))]
+
+
+def name_of(path: str) -> str:
+    """Return the last name in the path of a file or a folder."""
+    return path.rstrip("/").rpartition("/")[2]
 
 
 def refuse_dangling_links(tree: Tree, folder: str, names: Collection[str] | None = None) -> None:
@@ -200,13 +301,18 @@ def refuse_dangling_links(tree: Tree, folder: str, names: Collection[str] | None
 
 def walk(tree: Tree, folder: str) -> Iterator[str]:
     """Yield the path of every file below a folder, in no particular order."""
-    if folder.count("/") > MAX_DEPTH:
-        raise InputError(f"{tree.file(folder)} is over {MAX_DEPTH} folders deep. Remove any circular link.")
+    refuse_depth(tree, folder)
     for path in tree.children(folder):
         if path.endswith("/"):
             yield from walk(tree, path)
         else:
             yield path
+
+
+def refuse_depth(tree: Tree, folder: str) -> None:
+    """Refuse a folder that lies so deep that a link probably leads in a circle."""
+    if folder.count("/") > MAX_DEPTH:
+        raise InputError(f"{tree.file(folder)} is over {MAX_DEPTH} folders deep. Remove any circular link.")
 
 
 @contextmanager
@@ -221,10 +327,8 @@ def reading(file: File) -> Iterator[None]:
 @contextmanager
 def open_file(file: File) -> Iterator[IO[bytes]]:
     """Open a file on disk or in an archive for binary reading."""
-    with reading(file):
-        stream = _open_member(file) if isinstance(file, Member) else file.open("rb")
-        with stream:
-            yield stream
+    with reading(file), _open(file) as stream:
+        yield stream
 
 
 def read_bytes(file: File) -> bytes:
@@ -236,6 +340,25 @@ def read_bytes(file: File) -> bytes:
             if len(chunks) * CHUNK_BYTES > MAX_FILE_BYTES:
                 raise InputError(f"{file} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Shrink it.")
     return b"".join(chunks)
+
+
+def on_disk(file: File) -> Path:
+    """Return the file itself, or the archive or table that holds it."""
+    if isinstance(file, Packed):
+        return on_disk(file.container)
+    if isinstance(file, Member):
+        return file.archive
+    return file
+
+
+def _open(file: File) -> IO[bytes]:
+    if isinstance(file, Packed):
+        return io.BytesIO(file.read())
+    if isinstance(file, Member):
+        return _open_member(file)
+    if not stat.S_ISREG(file.stat().st_mode):  # opening a pipe would hang
+        raise InputError(f"{file} is not a regular file. Put one in its place, or remove it.")
+    return file.open("rb")
 
 
 def _open_member(member: Member) -> IO[bytes]:
@@ -266,6 +389,10 @@ def _advice(file: File, error: Exception) -> str:
     if isinstance(file, Path):
         return RESTORE
     return "Fetch the archive again, or pass it unpacked."
+
+
+def _name_in_tree(item: os.DirEntry) -> str:
+    return f"{item.name}/" if item.is_dir() else item.name
 
 
 def _is_ignored(name: str) -> bool:

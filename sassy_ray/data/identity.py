@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import numpy as np
 from sassy_ray.common.cache import digest
 from sassy_ray.data import split_notes
 from sassy_ray.data.annotations import KnownRules
+from sassy_ray.data.checksums import Checksum, checksum_of
 from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.files import File
 from sassy_ray.data.leaks import describe_leaks, pictures_in_two_classes
 from sassy_ray.data.listing import ListedRows, Listing
 from sassy_ray.data.partition import Partition
@@ -38,13 +41,18 @@ class ReadSource:
     """A source whose files have all been read for their checksums, and that has yet to be split."""
 
     def __init__(
-        self, listing: Listing, path: Path, splitting: Splitting, fixed: StoredSplits | Splitter | None
+        self,
+        listing: Listing,
+        path: Path,
+        splitting: Splitting,
+        fixed: StoredSplits | Splitter | None,
+        checksum: Callable[[File], Checksum] = checksum_of,
     ) -> None:
         self.listing = listing
         self.path = path
         self.splitting = splitting
         self.fixed = fixed
-        self.rows = listing.read_rows(f"Checking {path.name}")
+        self.rows = listing.read_rows(f"Checking {path.name}", checksum)
         self.given = splitting.given(self.rows)
 
     def checked_splits(self, near_copies: np.ndarray | None) -> SplitChecks:
@@ -91,6 +99,7 @@ class ReadSource:
             dropped_count=len(partition.dropped_from(self.given)),
             copy_count=int(units.is_copy.sum()) if units.has_near_copies else None,
             leaks=leaks,
+            transparent_count=len(rows.transparent),
             rows_key=digest(
                 content, rows.source_splits, rows.subjects, units.numbers.tolist(), sorted(reasons.items())
             ),

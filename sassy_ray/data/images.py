@@ -1,4 +1,4 @@
-"""Decode images the way the study does: drop alpha, then resize the whole frame with a bilinear filter."""
+"""Decode images as a person sees them, then resize the whole frame with a bilinear filter."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ from sassy_ray.common import terminal
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.threads import in_threads
 from sassy_ray.data.files import RESTORE, File, read_bytes
+from sassy_ray.data.transparency import alpha_of, on_background
 
 MAX_PIXELS = 80_000_000  # pixels in one image, before it is resized
 MAX_SIZE = 4096  # the longest side that images may be resized to, in pixels
@@ -22,7 +23,12 @@ DIM_WARNING = (
     "is blank, or nearly, after conversion to 8 bits, and others may be: "
     "it uses only the low bits of its 16. Scale such images to the full range, or save them with 8 bits."
 )
+TRANSPARENT_WARNING = (
+    "has transparent parts, and others may have. It is put on white, or on black or gray if it would not "
+    "show on white."
+)
 
+_JPEG_START = b"\xff\xd8"
 _PNG_COLOR_TYPE_OFFSET = 25  # the byte of a PNG file that holds its colour type
 _PNG_GRAY_WITH_ALPHA = 4  # one of those types
 
@@ -87,24 +93,49 @@ def _resized(file: Picture, sizes: Sequence[int]) -> _Resized:
         # Pillow opens a 16-bit gray PNG with alpha as RGBA, so only the file's header shows that it is gray.
         is_gray_png = image.format == "PNG" and data[_PNG_COLOR_TYPE_OFFSET] == _PNG_GRAY_WITH_ALPHA
 
-    is_dim = False
-    if _has_16_bits(image):
-        values = np.asarray(image)
-        is_dim = 0 < values.max() < DIM_BELOW
-        image = Image.fromarray((values >> 8).astype(np.uint8))  # convert() would clip at 255
-    if image.mode in ("I", "F"):
+    if image.mode in ("I", "F") and not _has_16_bits(image):
         raise InputError(f"{file} has 32-bit values, whose range is unknown. Convert it to an 8-bit PNG.")
+    colours = _colours(image)
+    seen = on_background(colours, alpha_of(image))
 
     warning = None
-    if is_dim:
+    if _has_16_bits(image) and 0 < np.asarray(image).max() < DIM_BELOW:
         warning = DIM_WARNING
-    elif is_gray_png or image.mode in ("1", "L", "LA"):
+    elif seen is not colours:
+        warning = TRANSPARENT_WARNING
+    elif is_gray_png or image.mode in ("1", "L", "LA") or _has_16_bits(image):
         warning = GRAY_WARNING
-
-    image.info.pop("transparency", None)
-    image = image.convert("RGB")
-    arrays = [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes]
+    arrays = [np.array(seen.resize((size, size), Image.Resampling.BILINEAR)) for size in sizes]
     return _Resized(arrays, warning)
+
+
+def needs_background(file: File, data: bytes) -> bool:
+    """Tell whether a file's transparency changes what is seen of it. A damaged file is refused later."""
+    if data.startswith(_JPEG_START):
+        return False
+    try:
+        if not Image.open(io.BytesIO(data), formats=FORMATS).has_transparency_data:
+            return False
+        image = _decode(file, data)
+    except MemoryError:
+        raise
+    except Exception:  # Pillow reports damage with many kinds of exception
+        return False
+    alpha = alpha_of(image)
+    if alpha is None:
+        return False
+    colours = _colours(image)
+    return on_background(colours, alpha) is not colours
+
+
+def _colours(image: Image.Image) -> Image.Image:
+    """Return an image's colours as 8-bit RGB, whatever its transparency hides."""
+    if _has_16_bits(image):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # convert() would clip at 255
+    if "transparency" in image.info:
+        image = image.copy()
+        del image.info["transparency"]
+    return image.convert("RGB")
 
 
 def _has_16_bits(image: Image.Image) -> bool:

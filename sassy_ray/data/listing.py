@@ -1,7 +1,7 @@
 """A dataset's images as its source lists them, whether that is a table or folders."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress
@@ -12,9 +12,10 @@ import numpy as np
 from sassy_ray.common import terminal
 from sassy_ray.common.threads import in_threads
 from sassy_ray.data.annotations import AnnotatedImage, Annotator, SceneGraph
+from sassy_ray.data.checksums import Checksum
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import UNKNOWN
-from sassy_ray.data.files import File, read_bytes
+from sassy_ray.data.files import File
 from sassy_ray.data.image_store import ImageStore
 
 
@@ -48,8 +49,9 @@ class ListedRows:
     labels: list[int] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)
     source_splits: list[str] = field(default_factory=list)  # train for all, if the source has no splits
-    checksums: list[bytes] = field(default_factory=list)  # the SHA-256 of each file
+    checksums: list[bytes] = field(default_factory=list)  # of each file, as `checksum_of` gives it
     subjects: list[str] = field(default_factory=list)  # empty where unknown
+    transparent: list[int] = field(default_factory=list)  # the rows whose images are put on a background
 
     def __len__(self) -> int:
         return len(self.names)
@@ -78,6 +80,9 @@ class Listing:
     is_rendered: bool = False
     class_folders: list[str] = field(default_factory=list)  # shown for a table's numbers, and in no digest
     annotator: Annotator | None = None  # if any image has a scene graph
+    read_files: list[File] = field(default_factory=list)  # besides the images, such as tables
+    unread_files: dict[File, str] = field(default_factory=dict)  # that a reader passed over, with the reason
+    unread_columns: dict[str, str] = field(default_factory=dict)  # likewise, by the column's name
 
     def __len__(self) -> int:
         return sum(map(len, self.by_split.values()))
@@ -97,17 +102,19 @@ class Listing:
                 for image in compress(images, mask):
                     yield AnnotatedImage(image.name, _label(image), image.scene, image.table)
 
-    def read_rows(self, title: str) -> ListedRows:
-        """Read every file for its checksum, under a progress bar with this title."""
+    def read_rows(self, title: str, identify: Callable[[File], Checksum]) -> ListedRows:
+        """Give every file its checksum, under a progress bar with this title."""
         rows = ListedRows()
         with terminal.progress(title, len(self)) as advance:
             for split, images in self.by_split.items():
-                for image, checksum in in_threads(_checksum, images):
+                for image, checksum in in_threads(lambda image: identify(image.file), images):
+                    if checksum.is_transparent:
+                        rows.transparent.append(len(rows))
                     rows.names.append(image.name)
                     rows.labels.append(_label(image))
                     rows.groups.append(image.group)
                     rows.source_splits.append(split)
-                    rows.checksums.append(checksum)
+                    rows.checksums.append(checksum.value)
                     rows.subjects.append(image.subject)
                     advance(1)
         return rows
@@ -116,7 +123,3 @@ class Listing:
 def _label(image: ListedImage) -> int:
     assert image.label is not None, "a Listing is made only of labelled images"
     return image.label
-
-
-def _checksum(image: ListedImage) -> bytes:
-    return hashlib.sha256(read_bytes(image.file)).digest()

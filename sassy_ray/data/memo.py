@@ -13,6 +13,8 @@ from sassy_ray.data.image_store import FOLDER
 from sassy_ray.data.splits import Splitter, Splitting
 from sassy_ray.data.stored_splits import StoredSplits, stored_splits
 
+VERSION = 2  # raise it whenever the same files would give another dataset
+
 
 class Memo:
     """What is remembered of a path whose files are in a given state, when it is split in a given way.
@@ -48,7 +50,7 @@ class Memo:
 
     def _file(self, stored: StoredSplits | None) -> Path:
         columns = stored.to_columns() if stored else None
-        versions = splits.VERSION, cached_copies.version()
+        versions = VERSION, splits.VERSION, cached_copies.version()
         key = digest(str(self.path), self.state, versions, self.splitting.key, columns)
         return cache_dir() / FOLDER / "sources" / f"{key}.json"
 

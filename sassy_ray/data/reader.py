@@ -8,7 +8,7 @@ from sassy_ray.data.annotations import ANNOTATORS
 from sassy_ray.data.catalogue import Catalogue, CataloguedSplit, open_catalogue
 from sassy_ray.data.class_folders import label_by_folder, number_class_folders
 from sassy_ray.data.files import open_file
-from sassy_ray.data.layout import find_layout, local_path
+from sassy_ray.data.layout import Layout, find_layout, local_path
 from sassy_ray.data.listing import ListedImage, Listing
 from sassy_ray.data.scene_matching import add_scenes
 from sassy_ray.data.sources import Source, named_source
@@ -31,18 +31,17 @@ def read_split(source: str | Path | Source, split: str, *, labelled: bool = True
 
 
 @contextmanager
-def list_folders(path: Path) -> Iterator[Listing]:
-    """Yield all the splits that a folder or zip file has. They can be read until the block ends."""
-    layout = find_layout(path, may_lack_splits=True)
+def list_folders(layout: Layout) -> Iterator[Listing]:
+    """Yield all of a layout's labelled splits. They can be read until the block ends."""
     layout.folder("train")  # refuses a dataset that has none
     with open_catalogue(layout) as catalogue:
         reader = _FolderReader(catalogue, labelled=True)
-        for split in layout.splits:
+        for split in layout.labelled_splits:
             reader.add(split)
         yield Listing(
-            by_split={split: CataloguedSplit(catalogue, split) for split in layout.splits},
+            by_split={split: CataloguedSplit(catalogue, split) for split in layout.labelled_splits},
             class_names=reader.class_names(),
-            is_rendered=all(reader.is_rendered(split) for split in layout.splits),
+            is_rendered=all(reader.is_rendered(split) for split in layout.labelled_splits),
             annotator=catalogue.annotator,
         )
 

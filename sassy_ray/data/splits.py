@@ -30,6 +30,7 @@ class Splitting:
     keep_leaks: bool = False  # whether given splits are kept exactly
     trusts_given: bool = False  # whether splits that are kept exactly are spared the search for near copies
     keeps_groups: bool = False  # whether a column named like a subject makes groups, if --group names it
+    keeps_folders: bool = False  # whether the outermost folders are the classes, where others could be too
 
     @cached_property
     def key(self) -> str:

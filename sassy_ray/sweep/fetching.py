@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from sassy_ray.common.errors import InputError, first_few
+from sassy_ray.common.terminal import count
 from sassy_ray.config.request import Request, is_like_clevr_hans
 from sassy_ray.data.dataset import Dataset
-from sassy_ray.data.preparation import prepare
+from sassy_ray.data.preparation import prepare, preview
 from sassy_ray.data.sources import named_source
 from sassy_ray.data.splits import Splitting
 from sassy_ray.data.splits_file import SplitsFile
 from sassy_ray.data.stored_splits import stored_splits
+from sassy_ray.data.summary import Summary
 from sassy_ray.models import imagenet, timm_hub
 from sassy_ray.models.weights import Weights
 from sassy_ray.runs import migrations
@@ -47,9 +49,7 @@ def fetch_dataset(request: Request, run: Run | None) -> Dataset:
     data = request.preset.data
     columns = request.preset.columns
     if data == "":
-        raise InputError(
-            f"the preset {request.preset.name} is for your own images. Give their path with --data."
-        )
+        raise no_data_given(request)
     own_columns = data.columns if isinstance(data, Dataset) else None
     if not isinstance(data, str) and columns.names_any and columns != own_columns:
         raise InputError("--label, --group and --subject name columns of a table. Give its path with --data.")
@@ -64,6 +64,8 @@ def fetch_dataset(request: Request, run: Run | None) -> Dataset:
         splits = migrations.splits_for(run.storage, run.manifest) if run else None
         dataset = prepare(data, request.image_sizes, columns, splits, splitting_of(request, run))
 
+    if run:
+        _refuse_other_pixels(dataset, run)
     if run and dataset.digest == run.manifest.data.digest:
         dataset = replace(dataset, notes=run.manifest.data.notes or dataset.notes)  # on how it was split then
         if request.splits_file:
@@ -72,6 +74,33 @@ def fetch_dataset(request: Request, run: Run | None) -> Dataset:
     for row in request.rows.values():
         row.input.check(dataset, row.architecture.name)
     return dataset
+
+
+def no_data_given(request: Request) -> InputError:
+    """Return the error for a preset that has no data of its own."""
+    return InputError(
+        f"the preset {request.preset.name} is for your own images. Give their path with --data."
+    )
+
+
+def preview_dataset(request: Request, run: Run | None) -> Summary | None:
+    """Describe the data at the request's path in seconds. Return None if it is named, or the run's own."""
+    data = request.preset.data
+    if not isinstance(data, str) or not data or named_source(data):
+        return None
+    splits = migrations.splits_for(run.storage, run.manifest) if run else None
+    return preview(data, request.preset.columns, splits, splitting_of(request, run))
+
+
+def _refuse_other_pixels(dataset: Dataset, run: Run) -> None:
+    """Refuse transparent images for a run that began without their transparency, and say why."""
+    stored = run.manifest.data
+    if dataset.transparent_count and not stored.transparent_count and dataset.counts == stored.counts:
+        raise InputError(
+            f"{dataset.name} has {count(dataset.transparent_count, 'image')} with transparent parts, which "
+            f"are put on a background. {run.storage} began with their colours alone, or with other images, so "
+            "new trials would be unlike its own. Choose another --out."
+        )
 
 
 def splitting_of(request: Request, run: Run | None) -> Splitting:
@@ -85,6 +114,7 @@ def splitting_of(request: Request, run: Run | None) -> Splitting:
         trusts_given=request.settings.keep_leaks and _is_a_benchmark(request, run),
         # A run goes on with the groups that it began with.
         keeps_groups=bool(stored and stored.has_groups and len(stored.group) == len(set(groups))),
+        keeps_folders=run is not None and stored is None,
     )
 
 

@@ -11,19 +11,18 @@ from sassy_ray.config.rows import Row
 from sassy_ray.config.search import rounds
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.preparation import identify, peek
 from sassy_ray.data.sources import named_source
+from sassy_ray.data.summary import Summary
 from sassy_ray.inputs.base import Input
 from sassy_ray.models import timm_hub
 from sassy_ray.models.imagenet import IMAGENET_WEIGHTS
 from sassy_ray.models.weights import PRETRAINED
 from sassy_ray.runs.manifest import Manifest
-from sassy_ray.runs.migrations import splits_for
 from sassy_ray.runs.opening import Run
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.settings import LOWEST_RATE, MAIN_HYPERPARAMETERS, OPTIMIZERS, Settings, Training
 from sassy_ray.study.trial import Trial, fold_numbers
-from sassy_ray.sweep.fetching import splitting_of
+from sassy_ray.sweep.fetching import no_data_given, preview_dataset, splitting_of
 from sassy_ray.sweep.opening import open_request
 from sassy_ray.sweep.repair import health_of, trials_to_train
 
@@ -59,11 +58,14 @@ def _kept_against_options(row: Row, request: Request) -> list[str]:
     ]
 
 
-def describe(grid: Grid, options: Options) -> str:
-    """Return the plan of a sweep in words, for `--dry-run`. This downloads, renders and writes nothing."""
+def describe(grid: Grid, options: Options, summary: Summary | None = None) -> str:
+    """Return the plan of a sweep in words, for `--dry-run`. This downloads, renders and writes nothing.
+
+    `summary` spares reading the data, if that has been done.
+    """
     request, run = open_request(grid, options)
     missing = set(trials_to_train(health_of(run, request), request))
-    counts, proviso = _image_counts(request, run)
+    counts, proviso = _image_counts(request, run, summary)
     downloads = _downloads(request)
 
     paragraphs = [
@@ -91,7 +93,7 @@ def _grid_size(request: Request) -> str:
     return f"{count(len(request.trials), 'trial')} ({' x '.join(axes)})"
 
 
-def _image_counts(request: Request, run: Run | None) -> tuple[dict[str, int], str]:
+def _image_counts(request: Request, run: Run | None, summary: Summary | None) -> tuple[dict[str, int], str]:
     """Count the images in each split, without fetching or decoding any. Also say what may yet change that."""
     data = request.preset.data
     in_fold = " in fold 1" if request.settings.folds else ""
@@ -102,9 +104,10 @@ def _image_counts(request: Request, run: Run | None) -> tuple[dict[str, int], st
         is_split_anew = splitting.folds or splitting.file
         return source.counts, ", before they are split anew" if is_split_anew else ""
 
-    columns = request.preset.columns
-    splits = splits_for(run.storage, run.manifest) if run else None
-    dataset = peek(data, columns, splits, splitting) or identify(data, columns, splits, splitting)
+    summary = summary or preview_dataset(request, run)
+    if summary is None:
+        raise no_data_given(request)
+    dataset = summary.dataset
     proviso = in_fold
     if dataset.subject_count:
         proviso += f", of {count(dataset.subject_count, 'subject')} in all"

@@ -27,20 +27,6 @@ def test_real_images_equal_the_authors(reference):
     assert np.array_equal(load_image(files[0], 128), expected["images"][0])
 
 
-def test_alpha_is_dropped_before_resizing(tmp_path):
-    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).save(tmp_path / "a.png")
-    expected = Image.fromarray(PIXELS).resize((5, 5), Image.Resampling.BILINEAR)
-    assert np.array_equal(load_image(tmp_path / "a.png", 5), expected)
-
-
-@pytest.mark.filterwarnings("error")
-def test_palette_with_transparency(tmp_path):
-    image = Image.fromarray(np.arange(64, dtype=np.uint8).reshape(8, 8))
-    image.putpalette(PIXELS.tobytes())
-    image.save(tmp_path / "a.png", transparency=bytes(range(64)))
-    assert np.array_equal(load_image(tmp_path / "a.png", 8), PIXELS)
-
-
 @pytest.mark.parametrize(
     ("mode", "suffix"),
     [("RGB", "jpg"), ("CMYK", "jpg"), *[("RGB", s) for s in ("webp", "bmp", "gif", "tif", "ppm")]],

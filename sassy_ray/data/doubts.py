@@ -1,0 +1,142 @@
+"""Refuses data that could be read in two ways, or whose unread parts could change the reading."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from sassy_ray.common.errors import InputError, first_few
+from sassy_ray.common.terminal import count, shell_word
+from sassy_ray.data.account import NO_IMAGE, some_files, tree_paths
+from sassy_ray.data.files import HIDDEN, OWN_OUTPUT, Tree, name_of
+from sassy_ray.data.folder_levels import FolderLevels
+from sassy_ray.data.image_files import is_image, is_named_for_images, is_named_for_masks, stem_of
+from sassy_ray.data.layout import SPLITS, Layout
+from sassy_ray.data.listing import Listing
+
+BY_FOLDERS = "--label folder1"  # the option that makes the outermost folders the classes
+NEARLY_ALL = 0.9  # the share of the class folders' images that a table must list, to be taken unasked
+MOST = 0.5  # likewise, for a table with a usual name
+USUAL_TABLES = ("metadata", "labels")
+LIST_NAME = re.compile(r"(?<![a-z])(test|val|eval)|split|partition", re.IGNORECASE)
+LIST_BYTES = 4000  # at the start of a file, which show whether it names images
+
+
+class Overlap(NamedTuple):
+    """How a table's rows compare with the class folders beside it."""
+
+    listed: int  # of the images in class folders
+    total: int
+    follows_folders: bool  # whether all the images of a folder have one label
+    has_same_classes: bool
+    has_same_splits: bool
+
+    @property
+    def share(self) -> float:
+        return self.listed / self.total
+
+
+def overlap_of(table: Listing, levels: FolderLevels) -> Overlap | None:
+    """Compare a table with the folders. Return None if they are not classes, but only hold its images."""
+    filed = {image.path: image for image in levels.images if image.folders}
+    pairs = set()
+    listed = 0
+    has_same_splits = True
+    for split, images in table.by_split.items():
+        for image, path in zip(
+            images, tree_paths(levels.tree, (image.file for image in images)), strict=True
+        ):
+            if path in filed:
+                listed += 1
+                pairs.add((filed[path].folders[0], image.label))
+                has_same_splits &= filed[path].split == split
+    folders = {folder for folder, _ in pairs}
+    if all(map(is_named_for_images, folders)):
+        return None
+    follows_folders = len(pairs) == len(folders)
+    has_same_classes = follows_folders and len(pairs) == len(table.class_names)
+    return Overlap(listed, len(filed), follows_folders, has_same_classes, has_same_splits)
+
+
+def refuse_stray_table(
+    table: Listing, overlap: Overlap, levels: FolderLevels, label_is_guessed: bool
+) -> None:
+    """Refuse a table that lists few of the images in class folders, or may not be meant to label them."""
+    assert table.columns is not None
+    names = tree_paths(levels.tree, table.read_files)
+    is_usual = any(stem_of(name).lower() in USUAL_TABLES for name in names)
+    gives_splits = len(table.by_split) > len({image.split for image in levels.images})
+    if overlap.share < (MOST if is_usual else NEARLY_ALL) and not gives_splits:
+        fault = f"lists {overlap.listed:,} of the {count(overlap.total, 'image')} in class folders"
+    elif label_is_guessed and not is_usual and not overlap.follows_folders:
+        fault = f"has other classes in its column {table.columns.label} than the folders have"
+    else:
+        return
+    by_table = "the table itself to --data"
+    if table.columns.label:
+        by_table = f"--label {shell_word(table.columns.label)}"
+    raise InputError(
+        f"{levels.tree.path}: {first_few(names)} {fault}. Pass {BY_FOLDERS} for the classes in "
+        f"{levels.describe('folder1')}, or {by_table} for the table's."
+    )
+
+
+def refuse_doubtful_levels(levels: FolderLevels, makes_splits: bool) -> None:
+    """Refuse folders within the class folders that could be the classes, or subjects that would leak."""
+    for level in levels.levels[1:]:
+        if levels.repeats_across_classes(level):
+            raise InputError(
+                f"{levels.tree.path}: the classes could be {levels.describe('folder1')} or "
+                f"{levels.describe(level)}. Pass --label {level} --group folder1, or {BY_FOLDERS} --group "
+                f"{level}. Write --subject for --group if those are patients or the like, or leave it out. "
+                "If the outer folders are splits, rename them train, val and test."
+            )
+        if makes_splits and levels.looks_like_subjects(level):
+            raise InputError(
+                f"{levels.tree.path}: {levels.describe(level)} may be subjects, such as patients or videos, "
+                f"which must stay in one split. If so, pass {BY_FOLDERS} --subject {level}. If their images "
+                f"are independent, pass {BY_FOLDERS} alone."
+            )
+
+
+def refuse_unread_splits(layout: Layout, left_out: Mapping[str, str], images: Collection[str]) -> None:
+    """Refuse to make a split where a folder or a list that is left out could be that split."""
+    missing = " or ".join(split for split in SPLITS if split not in layout.labelled_splits)
+    if not missing:
+        return
+    tree = layout.tree
+    classes = set(map(name_of, layout.class_folders("train")))
+    stems = set(map(stem_of, images))
+    for path, reason in left_out.items():
+        if reason in (HIDDEN, OWN_OUTPUT):
+            continue
+        files = some_files(tree, path)
+        if reason != NO_IMAGE and _has_class_folders(path, files, classes):
+            raise InputError(
+                f"{tree.file(path)} has folders of images, but is not named for a split. If it is the "
+                f"{missing} split, put it beside {tree.file(layout.splits['train'])} under that name. "
+                f"To leave it out and have {missing} made, pass {BY_FOLDERS}."
+            )
+        for file in files:
+            if "test" not in layout.labelled_splits and _may_list_a_split(tree, file, stems):
+                raise InputError(
+                    f"{tree.file(file)} may give the splits, but is in no form that is read. Save it as "
+                    f"metadata.csv, with the columns filename and split. "
+                    f"To have splits made, pass {BY_FOLDERS}."
+                )
+
+
+def _has_class_folders(folder: str, files: list[str], classes: set[str]) -> bool:
+    """Tell whether a folder's images lie in several subfolders, or in one that is named for a class."""
+    if not folder.endswith("/") or is_named_for_masks(folder):
+        return False
+    inner = {path.removeprefix(folder).rpartition("/")[0] for path in files if is_image(path)} - {""}
+    return len(inner) > 1 or any(name_of(path) in classes for path in inner)
+
+
+def _may_list_a_split(tree: Tree, path: str, image_stems: set[str]) -> bool:
+    """Tell whether a file is named for a split, and opens with the name of one of the images."""
+    if is_image(path) or not LIST_NAME.search(path) or not tree.has(path):
+        return False
+    text = tree.start_of(path, LIST_BYTES).decode(errors="ignore").replace("\0", "")
+    words = re.split(r"[\r\n\t,;\"'/\\]", text) + re.split(r"[\s/\\]", text)
+    return any(stem_of(word) in image_stems for word in words if not word.isdecimal())
