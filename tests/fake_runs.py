@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from html.parser import HTMLParser
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from sassy_ray.runs.launches import Launch
 from sassy_ray.runs.manifest import FILE, ComplicationInfo, Manifest, ModelInfo, PartInfo
 from sassy_ray.runs.parquet import write_parquet
 from sassy_ray.runs.records import Record, write_record
+from sassy_ray.runs.results import probabilities_column
 from sassy_ray.runs.schemas import EXAMPLES, TRIAL_PREDICTIONS
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import MODELS
@@ -206,6 +208,7 @@ def _predictions(
         "group": _categories(labels * len(CONFOUNDER_STATES) + states, data.group_names(CONFOUNDER_STATES)),
         "probabilities": pa.nulls(size, TRIAL_PREDICTIONS.field("probabilities").type),
         "subject": pa.nulls(size, TRIAL_PREDICTIONS.field("subject").type),
+        "unit": np.arange(size),
     }
     return pa.table(columns, schema=TRIAL_PREDICTIONS)
 
@@ -232,6 +235,80 @@ def write_run(
     if gathered:
         write_results(storage, manifest)
     return folder
+
+
+class Images(NamedTuple):
+    """The images of a test set, each with its class, its index in the data's group values and its subject."""
+
+    labels: np.ndarray
+    places: np.ndarray | None = None
+    subjects: np.ndarray | None = None
+
+
+def plan_on(
+    images: Images,
+    rows: Sequence[str],
+    complications: Sequence[str] = ("none",),
+    told: dict[str, str] | None = None,
+    data: dict[str, object] | None = None,
+    **changes: object,
+) -> Manifest:
+    """Return the manifest of three seeds on a user's data. A row such as `a+gce` is a model with a method."""
+    counts = (5 * len(images.labels), 6, len(images.labels))
+    manifest = plan(rows, complications, range(3), 2, counts, int(images.labels.max()) + 1, "mine", **changes)
+    for row, info in manifest.models.items():
+        architecture, _, method = row.partition("+")
+        if method:
+            info = replace(info, architecture=architecture, method=method)
+        manifest.models[row] = replace(info, told=(told or {}).get(row, ""))
+    return replace(manifest, data=replace(manifest.data, **{"leaks": "", **(data or {})}))
+
+
+def write_answers(
+    folder: Path,
+    manifest: Manifest,
+    images: Images,
+    is_right: Callable[[Trial], np.ndarray],
+    facts: Callable[[Trial], dict] = lambda trial: {},
+) -> Path:
+    """Write a run whose trials get just these test images right, and take the others for the next class."""
+    write_run(folder, manifest, lambda trial: None, gathered=False)
+    storage = Storage(folder)
+    for trial in manifest.trials:
+        right = is_right(trial)
+        history = _history(np.random.default_rng(0), manifest.data, 2, right.mean())
+        usual = {"train_images": manifest.data.counts["train"], "device": "cpu", "threads": 1, "node": "x"}
+        answers = _answers(manifest.data, images, right)
+        write_record(storage, trial, Record(usual | facts(trial), history, answers))
+    write_results(storage, manifest)
+    return folder
+
+
+def _answers(data: Dataset, images: Images, is_right: np.ndarray) -> pa.Table:
+    labels, places, subjects = images
+    size = len(labels)
+    predictions = np.where(is_right, labels, (labels + 1) % data.classes)
+    probabilities = 0.4 / data.classes + 0.6 * np.eye(data.classes)[predictions]
+    attributes = data.group_values or [""]
+    groups = labels * len(attributes) + (0 if places is None else places)
+    columns = {
+        "selection": _categories(np.zeros(size), ["best-val-loss"]),
+        "epoch": np.ones(size, int),
+        "split": _categories(np.zeros(size), ["test"]),
+        "image": _categories(np.arange(size), [f"image_{index:06}.png" for index in range(size)]),
+        "label": labels,
+        "prediction": predictions,
+        "confidence": probabilities.max(axis=1).astype(np.float32),
+        "confounder_holds": pa.nulls(size, pa.bool_()),
+        "group": _categories(groups, data.group_names(attributes)),
+        "probabilities": probabilities_column(probabilities),
+        "subject": pa.nulls(size, TRIAL_PREDICTIONS.field("subject").type),
+        "unit": np.arange(size),
+    }
+    if subjects is not None:
+        columns["subject"] = _categories(subjects, [f"s{number}" for number in range(subjects.max() + 1)])
+        columns["unit"] = subjects
+    return pa.table(columns, schema=TRIAL_PREDICTIONS)
 
 
 def _examples(manifest: Manifest) -> pa.Table:

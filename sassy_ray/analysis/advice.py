@@ -67,7 +67,7 @@ def brief_need(study: Study, need: Needed | None) -> str:
         return "more than is practical"
     needs = []
     if need.units:
-        needs.append(FOLDS if need.folds and can_use_folds(study) else _about(study, need.units))
+        needs.append(FOLDS if need.folds and can_use_folds(study) else count(need.units, unit_noun(study)))
     if need.seeds:
         needs.append(count(need.seeds, "seed"))
     return " and ".join(needs)
@@ -88,20 +88,16 @@ def can_use_folds(study: Study) -> bool:
 
 def _more_units(study: Study, need: Needed) -> str:
     assert need.units is not None
+    units = count(need.units, unit_noun(study).removeprefix("test "))
     text = (
         "More seeds alone are unlikely to decide it. "
-        f"If the gap is as measured, that takes testing on about {_about(study, need.units)}"
+        f"If the gap is as measured, that takes a test set of about {units}"
     )
     if need.seeds:
         text += f", and {need.seeds} seeds"
     if need.folds and can_use_folds(study):
         return f"{text}. To test that many, sweep again with {FOLDS} and another --out."
     return f"{text}."
-
-
-def _about(study: Study, units: int) -> str:
-    """Write a number of test units to two significant digits."""
-    return count(round(float(f"{units:.2g}")), unit_noun(study))
 
 
 def _with_command(study: Study, text: str, seeds: list[int]) -> Advice:

@@ -67,6 +67,13 @@ def figure_caption(study: Study, opening: str) -> str:
     )
 
 
+def ranked_score(study: Study) -> str:
+    """Name the score that the ranking goes by."""
+    if len(study.complications) == 1:
+        return spaced(study.score_title, study.where(next(iter(study.complications))))
+    return f"{study.score_title}, averaged over the complications"
+
+
 def given_sentence(study: Study) -> str:
     """Name the rows that were given more than the others, where all are shown together. Empty if none was."""
     sentences = []

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 
 from sassy_ray.analysis.advice import brief_advice, brief_need
-from sassy_ray.analysis.comparisons import Comparison, Pair, Ranking, compare, pairs, rankings, winners
+from sassy_ray.analysis.comparisons import (
+    Comparison,
+    Pair,
+    Ranking,
+    compare,
+    method_gains,
+    pairs,
+    rankings,
+    winners,
+)
 from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.power import needed
@@ -17,6 +26,9 @@ from sassy_ray.study.complications import as_condition
 ESTABLISHED = Entry("established", bold=True)
 # The leader's leads are all established once it is best, whatever Holm's correction makes of each alone.
 AS_THE_BEST = Entry("established", bold=True, aside="as it beats every other")
+SHOWN_AMONG_METHODS = Entry(
+    f"{UNDECIDED} {MARK}", aside="here, but shown in “What helped”, which makes fewer comparisons"
+)
 CORRECTED = "Verdicts and p have Holm's correction over this table."
 
 
@@ -24,6 +36,7 @@ def leads(study: Study) -> Table:
     """Tabulate the lead of each model in the ranking over each below it that was given the same."""
     ranked = rankings(study).values()
     tested = sum(len(ranking.leads) for ranking in ranked)
+    of_methods = _shown_among_methods(study)
     rows = []
     for ranking in ranked:
         for (first, second), lead in ranking.leads.items():
@@ -31,6 +44,8 @@ def leads(study: Study) -> Table:
                 verdict = ESTABLISHED
             elif ranking.is_established(first, second):
                 verdict = AS_THE_BEST
+            elif len(ranking.complications) == 1 and (first, second, ranking.complications[0]) in of_methods:
+                verdict = SHOWN_AMONG_METHODS
             else:
                 verdict = _open(study, lead, tested)
             names = Entry(f"{study.models[first]} − {study.models[second]}")
@@ -95,10 +110,15 @@ def all_tests(study: Study) -> Table:
             pair = (second, first, complication)
         better_first[pair] = comparisons[pair]
 
-    verdicts = {
-        pair: ESTABLISHED if lead.sign else _open(study, lead, len(better_first))
-        for pair, lead in better_first.items()
-    }
+    of_methods = _shown_among_methods(study)
+    verdicts = {}
+    for pair, lead in better_first.items():
+        if lead.sign:
+            verdicts[pair] = ESTABLISHED
+        elif pair in of_methods:
+            verdicts[pair] = SHOWN_AMONG_METHODS
+        else:
+            verdicts[pair] = _open(study, lead, len(better_first))
     caption = spaced("Every pair under each complication.", CORRECTED, coverage_sentence(study))
     return pair_table(study, "Pairs", caption, better_first, verdicts)
 
@@ -124,6 +144,18 @@ def pair_table(
         rows.append(row)
     header = ["Complication", "Models", "Verdict", "Difference", *TEST_HEADER]
     return Table(title, caption, header, rows, labels=3, grouped=True, notes=mark_notes(rows))
+
+
+def _shown_among_methods(study: Study) -> set[Pair]:
+    """Return the pairs of a method and its plain training whose difference is shown, the better first."""
+    shown = set()
+    for (row, complication), gain in method_gains(study).items():
+        plain = study.manifest.models[row].architecture
+        if gain.sign > 0:
+            shown.add((row, plain, complication))
+        elif gain.sign < 0:
+            shown.add((plain, row, complication))
+    return shown
 
 
 def _open(study: Study, lead: Comparison, tests: int) -> Entry:

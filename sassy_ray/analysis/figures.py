@@ -31,7 +31,7 @@ MOST_SEARCH_PANELS = 60
 VAL_LOSS = "val_loss"
 LOSSES = (VAL_LOSS, BALANCED_LOSS)
 CAPTIONS = {
-    "ranking": "{score}, averaged over the complications, with a dot for each seed. Bars are 95% intervals, "
+    "ranking": "{averaged}, with a dot for each seed. Bars are 95% intervals, "
     "and a lead is filled where established.",
     "figure5": "{score}: the mean over n seeds, with a dot for each seed. Bars are 95% intervals; two may "
     "overlap though one model's lead, on the same images, is established.",
@@ -40,7 +40,8 @@ CAPTIONS = {
 
 def caption(study: Study, figure: str) -> str:
     """Return the caption of a figure in CAPTIONS, with its number if a published study has that figure."""
-    opening = CAPTIONS[figure].format(score=_score_label(study))
+    averaged = sentence_case(captions.ranked_score(study))
+    opening = CAPTIONS[figure].format(score=_score_label(study), averaged=averaged)
     if study.published and figure in study.published.figure_numbers:
         opening = f"Figure {study.published.figure_numbers[figure]}. {opening}"
     note = ranking_figure.mark_note(study) if figure == "ranking" else captions.given_sentence(study)

@@ -126,8 +126,8 @@ def _failures(study: Study) -> Finding | None:
     if any("collapsed" in flag for _, flag in complications_by_case):
         detail += " A collapsed model gives every image the same class."
     failed = sum(study.is_at_chance(result) for result in study.results.values())
-    point = f"{failed:,} of {count(len(study.results), study.trial_noun)} did no better than chance on test."
-    return Finding(point, detail)
+    share = f"{failed:,} of {count(len(study.results), study.trial_noun)}"
+    return Finding(f"{share} did no better than chance could on test.", detail)
 
 
 def _validation_and_test(study: Study, cell: Cell) -> Finding:

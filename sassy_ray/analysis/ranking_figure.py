@@ -47,12 +47,7 @@ def draw(study: Study) -> Figure:
         _plot_leads(right, study, ranking, top)
         top += len(ranking.scores)
 
-    first = next(iter(ranked.values()))
-    size = f"{count(len(first.complications), 'complication')}, {count(len(first.seeds), 'seed')}"
-    is_one_block = all(
-        (each.complications, each.seeds) == (first.complications, first.seeds) for each in ranked.values()
-    )
-    left.set_xlabel(f"{sentence_case(study.score_title)}\n({size if is_one_block else 'on unlike trials'})")
+    left.set_xlabel(f"{sentence_case(study.score_title)}\n({_trials_text(study, list(ranked.values()))})")
     right.set_xlabel("Lead over the next")
     right.update_datalim([(0.005, 0)])  # or a tie would be drawn at the scale of rounding
     right.axvline(0, color="#555555", linewidth=0.8, zorder=1)
@@ -64,6 +59,17 @@ def draw(study: Study) -> Figure:
         ax.grid(True, axis="x")
         ax.spines["left"].set_visible(False)
     return figure
+
+
+def _trials_text(study: Study, ranked: list[Ranking]) -> str:
+    """Say which trials were ranked. In an unfinished run, those may differ from one heading to the next."""
+    first = ranked[0]
+    if any((each.complications, each.seeds) != (first.complications, first.seeds) for each in ranked):
+        return "on other trials under each heading"
+    seeds = count(len(first.seeds), "seed")
+    if len(study.complications) == 1:
+        return seeds
+    return f"{count(len(first.complications), 'complication')}, {seeds}"
 
 
 def mark_note(study: Study) -> str:

@@ -39,7 +39,6 @@ class Section:
     heading = ""  # above its `html`; neighbours with the same heading share it
     order = 100  # sections are shown from the lowest to the highest, and then as they were registered
     is_headline = False  # whether its findings come right after the report's first one, and not at the end
-    file_names: tuple[str, ...] = ()  # all that it can write in tables/, so that stale ones are deleted
 
     def findings(self, study: Study) -> list[Finding]:
         """Return what it adds to the findings, which open the report and end a sweep's output."""

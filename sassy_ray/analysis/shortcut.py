@@ -12,10 +12,10 @@ from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import BROKEN, HOLDS
 from sassy_ray.analysis.verdicts import fails_only_the_correction
-from sassy_ray.analysis.wording import NOTHING, estimate_text, listed, mean_and_spread, spaced
+from sassy_ray.analysis.wording import NOTHING, estimate_text, listed, mean_and_spread, sentence_case, spaced
 
 # How the finding's sentences open, by a comparison's sign.
-OPENINGS = {-1: "It falls by", 1: "It rises by", 0: "A fall is undecided at"}
+OPENINGS = {-1: "accuracy falls by", 1: "accuracy rises by", 0: "a fall in accuracy is undecided at"}
 MOST_NAMED = 4  # models in each of those
 
 
@@ -35,13 +35,14 @@ def finding(study: Study, complication: str) -> Finding | None:
         return None
 
     fewest_seeds = min((change.difference for change in changes.values()), key=lambda each: each.seeds)
-    scope = spaced("accuracy is set against where it holds", study.where(complication))
-    sentences = [f"{scope}, {covered(study, fewest_seeds)}."]
-    sentences += [_sentence(study, changes, sign) for sign in OPENINGS]
+    first, *others = [text for sign in OPENINGS if (text := _sentence(study, changes, sign))]
+    sentences = [first, *map(sentence_case, others)]
     if any(fails_only_the_correction(change) for change in changes.values()):
         sentences.append(f"An interval clear of 0 is not enough here, as {len(changes)} models were tested.")
     if undecided := [change.difference for change in changes.values() if change.sign == 0]:
         sentences.append(advice_on(study, undecided, ALPHA / len(changes)).text)
+    scope = spaced("These compare with the images where it holds", study.where(complication))
+    sentences.append(f"{scope}, {covered(study, fewest_seeds)}.")
 
     if len(changes) == len(study.models) > 1 and all(change.sign < 0 for change in changes.values()):
         return Finding("Every model does worse where the shortcut is broken:", spaced(*sentences))

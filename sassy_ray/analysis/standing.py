@@ -30,7 +30,7 @@ def _standing(study: Study, given: str, ranking: Ranking, contests: int) -> Find
     among = _among(study, given)
 
     if ranking.leader_failures:
-        reason = f"{leader} scores highest, at {score}, but is no better than chance"
+        reason = f"{leader} scores highest, at {score}, but chance could do as well"
         if ranking.leader_failures != ranking.complications:
             titles = [study.complications[name] for name in ranking.leader_failures]
             reason += f" under {in_words(titles, 3)}"

@@ -218,7 +218,7 @@ def ranking(study: Study) -> Table:
 
     header = ["Model", sentence_case(study.score_title), INTERVAL, "n"]
     caption = spaced(
-        f"Each row's {study.score_title}, averaged over the complications, as the mean over n seeds.",
+        f"Each row's {captions.ranked_score(study)}, as the mean over n seeds.",
         coverage_sentence(study),
         "A row is ranked only against those that were given the same." if has_tiers else "",
         "A row with trials missing, or at chance everywhere, may not be ranked.",

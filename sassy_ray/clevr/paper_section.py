@@ -38,7 +38,6 @@ class PaperSection(Section):
     """Sets a study beside the paper."""
 
     order = 0
-    file_names = ("table2.md", "table2.tex", "table2.csv")
 
     def findings(self, study: Study) -> list[Finding]:
         found = claims(study)

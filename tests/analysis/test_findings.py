@@ -12,7 +12,6 @@ import pytest
 from fake_runs import Page, plan, simulate, write_run
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from sassy_ray import Complication
 from sassy_ray.analysis import canvas, captions, figures, tables
@@ -21,9 +20,9 @@ from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import as_csv, as_markdown, as_text
 from sassy_ray.analysis.latex import as_latex
 from sassy_ray.analysis.pooling import studies_of
-from sassy_ray.analysis.statistics import at_chance
+from sassy_ray.analysis.statistics import Interval, at_chance
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.wording import lead_text
+from sassy_ray.analysis.wording import with_interval
 from sassy_ray.clevr import paper
 from sassy_ray.cli import main
 from sassy_ray.runs.manifest import FILE
@@ -66,12 +65,14 @@ def test_the_page_and_the_terminal_open_and_end_with_the_same_findings(tmp_path,
 def test_findings_match_values_worked_out_by_hand(tmp_path):
     study = scored(tmp_path, {"a": [0.7] * 3, "b": [0.79, 0.8, 0.81]}, ["confounder", "noise"])
     best, broken, cost = map(str, findings(study))
-    # 0.1 ± 4.303 * 0.01 / sqrt(3)
-    assert best == (
-        "b holds up best, at 0.75 test accuracy (0.73 to 0.77) over both complications, "
-        "where guessing gives 0.33. It is 0.10 (95% interval 0.08 to 0.12) ahead of the next, a."
+    interval = r"0\.\d\d to 0\.\d\d"
+    assert re.fullmatch(
+        rf"b holds up best, at 0.75 test accuracy across both complications \(95% interval {interval}, "
+        r"over 3 seeds and 1,000 test images\), where guessing gives 0.33\. "
+        rf"It is 0.10 \({interval}\) ahead of the next, a\.",
+        best,
     )
-    assert cost == "Under Noise (1/3), test accuracy falls by 0.10 for each model."
+    assert re.search(rf"costs b, .* Shown to cost: Noise \(1/3\), 0.10 \({interval}\)\.$", cost)
     rows = pd.read_parquet(tmp_path / "predictions.parquet").query(
         "complication == 'confounder' and split == 'test' and selection == 'best-val-loss'"
     )
@@ -81,20 +82,24 @@ def test_findings_match_values_worked_out_by_hand(tmp_path):
         .mean()
     )
     fall = (right.xs(True, level=2) - right.xs(False, level=2)).groupby("model", observed=True).mean()
-    assert f"is broken: accuracy falls by between {fall['b']:.2f} (b) and {fall['a']:.2f} (a)" in broken
+    assert re.search(
+        rf"accuracy falls by {fall['a']:.2f} \(.*\) for a; {fall['b']:.2f} \(.*\) for b\.", broken
+    )
     with canvas.style(study):
         scores, leads = figures.ranking(study).axes
-    assert [line.get_xdata()[0] for line in scores.lines[1::2]] == pytest.approx([0.75, 0.65])
-    assert leads.lines[0].get_xdata() == pytest.approx(stats.t.interval(0.95, 2, 0.1, 0.01 / 3**0.5))
+    assert [line.get_xdata()[0] for line in scores.lines[2::3]] == pytest.approx([0.75, 0.65])
+    low, high = leads.lines[0].get_xdata()
+    assert f"It is 0.10 ({low:.2f} to {high:.2f})" in best
+    assert high - 0.1 > 4.303 * 0.01 / 3**0.5  # which the seeds alone would give
 
 
 def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     study = scored(tmp_path, {"a": [0.9, 0.901, 0.9], "b": [0.8] * 3, "c": [0.5, 0.7, 0.95]})
     assert re.match(
-        r"No model is shown to be best\. a scores highest, at 0.90 test accuracy \(0.90 to 0.90\), "
+        r"No model is shown to be best\. a scores highest, at 0.90 test accuracy \(.*\), "
         r"where guessing gives 0.33\. "
         r"Its lead over c, .* may be luck\. It is ahead of b\. "
-        r"About \d+ seeds would decide it \(\d+ more trials\)\. "
+        r"If the gap is as measured, about \d+ seeds would decide it \(\d+ more trials\)\. "
         r"Run the study's own command again with these seeds. --seeds 0 1 2 5 ",
         str(findings(study)[0]),
     )
@@ -104,8 +109,7 @@ def test_a_lead_over_the_runner_up_alone_does_not_make_a_model_best(tmp_path):
     ("scores", "expected"),
     [
         ({"a": [0.9], "b": [0.5]}, "A test needs 3 seeds"),
-        ({"a": [0.7, 0.8, 0.9], "b": [0.9, 0.801, 0.7]}, "even 100 seeds"),
-        ({"a": [0.9] * 3, "b": [0.5] * 3}, "a t-test cannot judge"),
+        ({"a": [0.7, 0.8, 0.9], "b": [0.9, 0.801, 0.7]}, "no practical number of seeds or test images"),
         ({"a": [0.9], "b": [0.9]}, "b scores the same"),
         ({"a": [0.9, 0.8, 0.7], "b": [0.5]}, "Finish the run first"),
         (
@@ -134,12 +138,12 @@ def test_the_command_for_more_seeds_adds_just_those_to_the_run(planned, tmp_path
     assert "(2 models x 1 complication x 3 seeds): 2 done, 4 to do" in said and "Adam at lr 0.5" in said
 
 
-@given(st.lists(st.integers(-2250, 2250), min_size=3, max_size=5))
-def test_a_printed_interval_is_clear_of_zero_only_if_the_real_one_is(counts):
-    values = np.array(counts) / 22500
-    _, *ends = map(float, re.findall(r"-?[\d.]+", lead_text(values).replace("−", "-")))
-    if ends and ends[0] * ends[1] > 0:
-        assert stats.ttest_1samp(values, 0).pvalue < 0.05
+@given(st.lists(st.integers(-2250, 2250), min_size=3, max_size=3))
+def test_a_printed_interval_is_clear_of_zero_exactly_if_the_real_one_is(counts):
+    low, mean, high = sorted(count / 10_000 for count in counts)
+    text = with_interval(mean, Interval(low, high)).replace("−", "-")
+    _, *ends = map(float, re.findall(r"-?[\d.]+", text))
+    assert np.sign(ends).tolist() == np.sign([low, high]).tolist()
 
 
 def constant(folder, manifest, trial, label=0):
@@ -152,20 +156,21 @@ def constant(folder, manifest, trial, label=0):
 
 
 @pytest.mark.parametrize(
-    ("other", "flags", "best"),
+    ("other", "flags", "highest"),
     [(0.8, ["collapsed", ""], [False, True]), (0.3, ["collapsed", "no better than chance"], [False, False])],
 )
-def test_a_model_that_did_not_learn_is_flagged_everywhere_and_never_best(tmp_path, other, flags, best):
+def test_a_model_that_did_not_learn_is_flagged_everywhere_and_never_best(tmp_path, other, flags, highest):
     manifest = plan(["a", "b"], ["noise"], range(3))
     write_run(tmp_path, manifest, lambda trial: other if trial.model == "b" else None, gathered=False)
     for trial in manifest.trials[:3]:
         constant(tmp_path, manifest, trial, trial.seed)
     study = load(tmp_path)
     table = tables.table3(study)
-    assert [[record[key] for record in table.records] for key in ("flag", "best")] == [flags, best]
+    assert [[record[key] for record in table.records] for key in ("flag", "highest")] == [flags, highest]
+    assert not any(record["best"] for record in table.records)
     for text in (as_text(table), as_markdown(table), as_latex(table, "t"), as_csv(table)):
         assert re.search(r"0\.333.*collapsed", text) and ("* 0.3" not in text)
-    assert "no better than chance on test. a: collapsed" in str(findings(study)[1])
+    assert "no better than chance could on test. a: collapsed" in str(findings(study)[1])
 
 
 def test_one_collapsed_seed_is_counted(tmp_path):
@@ -203,16 +208,15 @@ def test_chance_is_judged_against_every_shuffle_of_the_answers(answers):
 @pytest.mark.parametrize(
     ("collapsed", "expected"),
     [
-        (["small"], "recommend no model. a scores highest, .* chance under Small"),
+        (["small"], "recommend no model. a scores highest, .* chance could do as well under Small"),
         (["noise", "small"], "b scores 0.80 .* Not ranked, .*: a"),
     ],
 )
 def test_naming_the_commonest_class_never_makes_a_model_best(tmp_path, collapsed, expected):
-    study = scored(tmp_path, {"a": [0.9] * 3, "b": [0.9] * 3}, ["noise", "small"])
+    study = scored(tmp_path, {"a": [0.99] * 3, "b": [0.9] * 3}, ["noise", "small"])
     for trial, result in study.results.items():
         if trial.model == "a" and trial.complication in collapsed:
-            scores = result.test_scores | {"test_acc": 0.9 + trial.seed / 1000}
-            study.results[trial] = replace(result, test_scores=scores, is_at_chance=True)
+            study.results[trial] = replace(result, is_at_chance=True)
     assert re.search(expected, str(findings(study)[0]))
 
 
@@ -237,7 +241,7 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
         assert not re.search(
             "paper|shortcut|(?<!--complications )confounder|table 2|worst group|CLEVR", text, re.IGNORECASE
         )
-    assert len(written) == 10 and "Worst class" in Page(tmp_path).text
+    assert len(written) == 12 and "Worst class" in Page(tmp_path).text
 
 
 @pytest.mark.parametrize(

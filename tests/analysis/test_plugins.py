@@ -57,7 +57,6 @@ def test_a_metric_of_probabilities_is_left_out_where_none_were_stored(tmp_path, 
 
 class Census(Section):
     heading = "The census"
-    file_names = ("census.md", "census.tex", "census.csv")
     has_a_table = True
 
     def findings(self, study):

@@ -40,6 +40,11 @@ def pooled(*folders):
     return studies_of(folders, "best-val-loss")
 
 
+def files_in(folder):
+    """The names of a folder's files, but for hidden ones."""
+    return {name for name in Storage(folder).files() if not name.startswith(".")}
+
+
 def table3(folder):
     return pd.read_csv(folder / "tables" / "table3.csv")
 
@@ -59,7 +64,7 @@ def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tm
     assert "pyarrow" in imported
     assert not imported & {"torch", "ray"}
 
-    assert {name for name in Storage(copy).files() if not name.endswith(".parquet")} == OUTPUTS
+    assert {name for name in files_in(copy) if not name.endswith(".parquet")} == OUTPUTS
     assert Image.open(io.BytesIO((copy / "figure5.png").read_bytes())).width >= 1200
     assert (copy / "figure5.pdf").read_bytes().startswith(b"%PDF")
     page = Page(copy)
@@ -67,7 +72,7 @@ def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tm
     assert not page.tags & {"script", "c"}
     for expected in (
         *NAMES,
-        "cover seeds only",
+        "over 3 seeds and 300 test images",
         "Severity",
         "torch 2.11.0",
     ):
@@ -125,7 +130,7 @@ def test_an_older_run_gives_its_releases_table_and_is_left_as_it_is(tmp_path, fi
     before = files()
     assert main(["report", str(run), "--out", str(tmp_path / "out")]) == 0
     assert files() == before
-    released = table3(run).drop(columns="caption")
+    released = table3(run).drop(columns=["caption", "best"])  # which marked the highest mean
     pd.testing.assert_frame_equal(table3(tmp_path / "out")[released.columns], released, check_exact=True)
 
 
@@ -133,7 +138,7 @@ def test_another_rule_leaves_the_runs_own_tables_alone(tmp_path, capsys):
     write_run(tmp_path, small(), lambda trial: 0.8)
     assert main(["report", str(tmp_path), "--select", "last"]) == 0
     assert not (tmp_path / "tables").exists()
-    assert set(Storage(tmp_path / "reports" / "last").files()) == OUTPUTS
+    assert files_in(tmp_path / "reports" / "last") == OUTPUTS
     rows = table3(tmp_path / "reports" / "last")
     assert (set(rows["selection"]), set(rows["test_acc_mean"])) == ({"last"}, {0.75})
     assert f"{tmp_path}/reports/last/report.html" in capsys.readouterr().err
@@ -153,7 +158,7 @@ def test_like_runs_are_pooled_and_a_shared_trial_counts_once(tmp_path):
     second = write_run(tmp_path / "second", small([1, 2]), lambda trial: {1: 0.99, 2: 0.7}[trial.seed])
     (study,) = pooled(first, second)
     table = tables.table3(study)
-    assert [entry.text for entry in table.rows[0][4:]] == ["0.600 ± 0.100", "3"]
+    assert [entry.text for entry in table.rows[0][4::2]] == ["0.600 ± 0.100", "3"]
     assert "counts once, from the first (2 left out)" in table.protocol
 
 
@@ -198,7 +203,7 @@ def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
         several = {f"study-{n + 1}/{name}" for n in range(count) for name in OUTPUTS - {"report.html"}}
         several |= {"report.html", *(f"tables/side_by_side.{kind}" for kind in ("md", "tex", "csv"))}
         expected = several if count > 1 else OUTPUTS
-        assert set(Storage(tmp_path / "out").files()) == {"tables/mine.md", *expected}
+        assert files_in(tmp_path / "out") == {"tables/mine.md", *expected}
 
 
 @pytest.mark.parametrize(
@@ -215,7 +220,7 @@ def test_tables_note_a_stunted_last_batch_of_a_resnet(tmp_path, images, noted):
     assert [each for each in notes if "last batch" in each] == ([note] if noted else [])
 
 
-def test_figures_plot_means_and_sample_standard_deviations(tmp_path):
+def test_figures_plot_means_and_the_intervals_of_table_3(tmp_path):
     scores = {"noise@1": [0.2, 0.3, 0.4], "noise@0.5": [0.5, 0.7, 0.9], "small": [0.6] * 3}
     manifest = plan(["a"], list(scores), range(3), counts=(30, 6, 100))
     (study,) = pooled(write_run(tmp_path, manifest, lambda t: scores[t.complication][t.seed]))
@@ -224,9 +229,8 @@ def test_figures_plot_means_and_sample_standard_deviations(tmp_path):
         (severity,) = figures.severity(study).axes
         sizes = figures.against_parameters(study).axes
     assert means.get_ydata() == pytest.approx([0.3, 0.7, 0.6])
-    assert bars.get_ydata().reshape(3, 3)[:, :2] == pytest.approx(
-        np.array([[0.2, 0.4], [0.5, 0.9], [0.6, 0.6]])
-    )
+    intervals = [[record["low"], record["high"]] for record in tables.table3(study).records]
+    assert bars.get_ydata().reshape(3, 3)[:, :2] == pytest.approx(np.array(intervals))
     assert severity.lines[0].get_xydata() == pytest.approx(np.array([[0.5, 0.7], [1, 0.3]]))
     assert sizes[1].lines[0].get_xydata() == pytest.approx(np.array([[420_000, 0.7]]))
 
@@ -274,7 +278,7 @@ def test_a_ragged_plan_says_so_and_claims_no_win_over_models_that_were_not_run(t
     write_run(tmp_path, ragged, lambda t: means[t.model] + t.seed / 5000 * (t.model == "a"))
     (study,) = pooled(tmp_path)
     assert str(findings(study)[0]).startswith("a holds up best, at 0.90 test accuracy ")
-    assert "over both complications" in str(findings(study)[0])
+    assert "across both complications" in str(findings(study)[0])
     assert [(row[1].text, row[3].text, row[6].text) for row in evidence.standings(study).rows] == [
         ("a", "b", "5"),
         ("a", "b", "4"),

@@ -9,8 +9,9 @@ import pytest
 
 from sassy_ray.analysis.captions import weights_used
 from sassy_ray.analysis.comparisons import rank
+from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.pooling import studies_of
-from sassy_ray.analysis.wording import lead_text, mean_and_spread
+from sassy_ray.analysis.wording import estimate_text, interval_text, mean_and_spread
 from sassy_ray.clevr import paper
 from sassy_ray.clevr.claims import claims
 from sassy_ray.clevr.weights import PAPERS_SLOTS
@@ -38,10 +39,10 @@ def full(cell):
 def row(run, cell):
     measured = [mean_and_spread(run.scores(cell, metric)) for metric in ACCURACIES]
     quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in ACCURACIES)
-    return f"`{cell[1]}`", run.models[cell[0]], *measured, quoted
+    return f"`{cell[1]}`", run.models[cell[0]], *measured, interval_text(score(run, cell), ".3f"), quoted
 
 
-HEADER = "Complication", "Model", "Train", "Val", "Test", "Paper's train / val / test"
+HEADER = "Complication", "Model", "Train", "Val", "Test", "95% interval", "Paper's train / val / test"
 
 
 def full_table():
@@ -55,13 +56,13 @@ def reduced_table():
 
 
 def reduced_ranking():
-    yield "Model", "Test accuracy", "Lead over the next (95% interval)"
+    yield "Model", "Test accuracy", "Lead over the next"
     ranking = rank(study("reduced"), paper.COMPLICATIONS)
     for model, below in pairwise([*ranking.scores, None]):
-        lead = lead_text(ranking.leads[model, below].differences) if below else "–"
+        lead = estimate_text(ranking.leads[model, below].difference) if below else "–"
         if below and ranking.is_established(model, below):
             lead += ", established"
-        yield study("reduced").models[model], f"{ranking.scores[model].mean():.3f}", lead
+        yield study("reduced").models[model], estimate_text(ranking.scores[model]), lead
 
 
 def verdicts():
@@ -102,6 +103,12 @@ def test_the_stored_runs_are_as_large_as_stated_and_start_from_the_papers_weight
         }
     else:
         assert run.data.counts == paper.COUNTS
+
+
+def test_the_page_gives_the_lead_at_full_size():
+    (lead,) = rank(study("base"), ["confounder"]).leads.values()
+    page = " ".join((ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8").split())
+    assert lead.sign > 0 and f"Reasoning ResNet18 leads by {estimate_text(lead.difference)}" in page
 
 
 def test_the_full_size_runs_have_the_same_labels_and_confounders():

@@ -7,9 +7,10 @@ import statistics
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
-from fake_runs import SELECTIONS, plan, write_run
+from fake_runs import SELECTIONS, Images, plan, plan_on, write_answers, write_run
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -19,7 +20,6 @@ from sassy_ray.analysis.formats import Entry, Table, as_csv, as_markdown, as_tex
 from sassy_ray.analysis.latex import as_latex
 from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP, GroupScore, TrialResult
 from sassy_ray.analysis.wording import short_count
 from sassy_ray.clevr import paper
 from sassy_ray.clevr.departures import departures
@@ -57,8 +57,8 @@ def run(tmp_path_factory):
 def test_cells_match_values_worked_out_by_hand(tmp_path):
     study = given_scores(tmp_path, {"a": [0.778, 0.804, 0.830], "b": [0.5, 0.6, 0.9]})
     a, b = as_markdown(tables.table3(study)).splitlines()[4:6]
-    assert a.endswith("| **0.804 ± 0.026** | 3 |")
-    assert b.endswith("| 0.667 ± 0.208 | 3 |")
+    assert a.split(" | ")[4::2] == ["0.804 ± 0.026", "3 |"]
+    assert b.split(" | ")[4::2] == ["0.667 ± 0.208", "3 |"]
 
 
 @pytest.mark.parametrize(("selection", "epoch"), list(zip(SELECTIONS, (2, 3, 4), strict=True)))
@@ -80,20 +80,22 @@ def test_the_default_rule_agrees_with_results_parquet(run):
     assert {trial: result.score("test_acc") for trial, result in load(run).results.items()} == expected
 
 
-def test_means_that_print_the_same_are_both_bold(tmp_path):
+def test_means_that_print_the_same_are_both_highest_and_neither_is_bold(tmp_path):
     study = given_scores(tmp_path, {"a": [0.8, 0.8, 0.801], "b": [0.8, 0.8, 0.8], "c": [0.799] * 3})
-    assert [row[4].bold for row in tables.table3(study).rows] == [True, True, False]
+    table = tables.table3(study)
+    assert [record["highest"] for record in table.records] == [True, True, False]
+    assert not any(row[4].bold for row in table.rows)
 
 
 def test_an_unfinished_table_says_what_is_missing(tmp_path):
     table = tables.table3(given_scores(tmp_path, {"a": [0.9], "b": [0.5, 0.6, 0.7], "c": []}))
-    assert [[entry.text for entry in row[4:]] for row in table.rows] == [
+    assert [[entry.text for entry in row[4::2]] for row in table.rows] == [
         ["0.900", "1 of 3"],
         ["0.600 ± 0.100", "3"],
         ["–", "0 of 3"],
     ]
-    assert table.rows[0][0].text == "Noise (1/3) †"
-    assert "provisional" in table.notes[0]
+    assert [row[5].text for row in table.rows[::2]] == ["too few seeds", "–"]
+    assert not any(row[4].bold for row in table.rows)
     assert table.warnings[0] == (
         "Unfinished: missing 5 of 9 planned trials. "
         "a under Noise (1/3): seeds 1, 2; c under Noise (1/3): seeds 0, 1, 2."
@@ -114,7 +116,7 @@ def test_a_long_list_of_missing_trials_is_cut_short_with_a_count(tmp_path):
 def test_a_ragged_plan_is_not_an_unfinished_one(tmp_path):
     manifest = plan(["a", "b"], ["confounder", "noise"], [0])
     table = tables.table3(load(write_run(tmp_path, replace(manifest, trials=manifest.trials[:3]))))
-    assert [row[4].bold for row in table.rows] in ([True, False, False], [False, True, False])
+    assert [record["highest"] for record in table.records] in ([True, False, False], [False, True, False])
     assert "Unfinished" not in as_text(table)
 
 
@@ -178,17 +180,13 @@ def test_groups_match_the_predictions(run):
         ([(9, 2), (9, 4), (3, 3)], "0.300 ± 0.100", "Class 1 (10)"),
     ],
 )
-def test_the_worst_group_is_each_seeds_own(right, text, aside):
-    manifest = plan(["a"], ["noise"], range(3), classes=2)
-    results = {}
-    for trial, counts in zip(manifest.trials, right, strict=True):
-        results[trial] = TrialResult(
-            history={},
-            epoch=1,
-            test_scores={TEST_ACCURACY: 0.5, TEST_WORST_GROUP: min(counts) / 10},
-            groups={f"Class {label}": GroupScore(count / 10, 10) for label, count in enumerate(counts)},
-        )
-    (row,) = groups.worst_group(Study(["run"], manifest, "last", results)).rows
+def test_the_worst_group_is_each_seeds_own(tmp_path, right, text, aside):
+    images = Images(np.arange(20) // 10)
+
+    def is_right(trial):
+        return np.arange(20) % 10 < np.repeat(right[trial.seed], 10)
+
+    (row,) = groups.worst_group(load(write_answers(tmp_path, plan_on(images, ["a"]), images, is_right))).rows
     assert (row[3].text, row[2].text) == (text, aside)
 
 
@@ -254,10 +252,10 @@ def test_any_name_stays_text_in_markdown_and_csv(name):
 
 def test_terminal_text_fits_100_columns_and_drops_nothing(tmp_path):
     text = as_text(
-        tables.table3(given_scores(tmp_path, {"[red]x[/red] :smile:": [0.5], "Q" * 150: [0.75]}, 1))
+        tables.table3(given_scores(tmp_path, {"[red]x[/red] :smile:": [0.5] * 3, "Q" * 150: [0.75] * 3}))
     )
     assert max(map(len, text.splitlines())) <= 100
-    assert "[red]x[/red] :smile:" in text
+    assert "[red]x[/red]" in text and ":smile:" in text
     assert "* 0.750" in text
     assert text.count("Q") == 150
 
