@@ -32,6 +32,8 @@ cat >"$node/activate" <<END
 export PATH=${SASSY_ENV@Q}/bin:\$PATH
 export SASSY_PRESET=${SASSY_PRESET@Q} SASSY_OUT=${SASSY_OUT@Q} RAY_ADDRESS=auto
 export RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor # nodes may have different patch releases
+[ ! -d /sys/kernel/mm/transparent_hugepage ] || export THP_MEM_ALLOC_ENABLE=1
+. ${checkout@Q}/cluster/own_cudnn.sh
 if [[ \$- == *i* && \$PWD -ef \$HOME ]]; then cd ${checkout@Q}; fi
 END
 if [[ $SASSY_ENV != "$node"/* ]]; then # an environment of your own may hold some other checkout

@@ -2,19 +2,19 @@
 
 import errno
 import hashlib
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.analysis import groups, remedies, searches, splits_table, tables
+from sassy_ray.analysis import costs, groups, remedies, searches, splits_table, tables
 from sassy_ray.analysis.findings import findings, findings_text
 from sassy_ray.analysis.formats import Table, as_csv, as_markdown, as_text
 from sassy_ray.analysis.latex import as_latex
 from sassy_ray.analysis.metric_choice import with_metric
 from sassy_ray.analysis.pooling import Location, studies_of
+from sassy_ray.analysis.report_folder import REPORT, report_ledger, store_report
 from sassy_ray.analysis.sections import SECTIONS, ordered_sections
 from sassy_ray.analysis.side_by_side import algorithm_note, side_by_side
 from sassy_ray.analysis.study import Study
@@ -27,10 +27,8 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.study.selection import SELECTIONS
 from sassy_ray.study.trial import folder_name
 
-REPORT = "report.html"
 FIGURES = ("ranking", "figure5")  # the functions of figures.py whose figures are also written as files
 FIGURE_FORMATS = ("png", "pdf")
-TABLE_FORMATS = ("md", "tex", "csv")
 LONGEST_RUN_NAMES = 150  # characters, in the name of the folder for a report on several runs
 
 # Each study's tables, by the name of their files. One that has no rows is left out.
@@ -41,6 +39,7 @@ STUDY_TABLES = {
     "metrics": tables.all_metrics,
     "worst_group": groups.worst_group,
     "methods": remedies.methods,
+    "costs": costs.table,
     "search": searches.chosen,
 }
 SIDE_BY_SIDE = "side_by_side"  # the names of the tables that compare studies
@@ -79,7 +78,8 @@ def write_report(
     out
         The folder to write to. By default, the run for its own report, and its `reports/` for any other.
     keep_current
-        Draw nothing if the report there is whole, and was made from the same results.
+        Draw nothing if the report there is whole, and was made from the same results. Otherwise also
+        replace any of its files that have changed, after keeping a copy. Without this they are refused.
     metric
         The name of the metric that ranks the models. By default, each run's own.
 
@@ -188,11 +188,8 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     files |= _table_files(folder, _tables_between(studies))
 
     fingerprint = _fingerprint(studies)
-    earlier_page = storage.read(folder + REPORT)
-    if keep_current and earlier_page and _holds(storage, files):
-        stored_figures = [storage.read(name) or b"" for name in _figure_names(study_folders.values())]
-        if earlier_page == _stamped(earlier_page.rpartition(b"<!--")[0], fingerprint, stored_figures):
-            return
+    if keep_current and _is_current(storage, folder, files, study_folders.values(), fingerprint):
+        return
 
     from sassy_ray.analysis import report  # matplotlib takes a second to import
 
@@ -205,10 +202,8 @@ def _write(storage: Storage, folder: str, studies: Mapping[str, Study], keep_cur
     files[folder + REPORT] = _stamped(
         report.page(studies, built).encode(), fingerprint, figure_files.values()
     )
-    for name, content in files.items():
-        storage.write(name, content)
-    if earlier_page is not None:
-        _delete_stale(storage, folder, files)
+    within_folder = {name.removeprefix(folder): content for name, content in files.items()}
+    store_report(storage, folder, within_folder, mends=keep_current)
 
 
 def _tables_between(studies: Mapping[str, Study]) -> dict[str, Table]:
@@ -241,21 +236,19 @@ def _figure_names(folders: Iterable[str]) -> list[str]:
     return [f"{folder}{name}.{suffix}" for folder, name, suffix in product(folders, FIGURES, FIGURE_FORMATS)]
 
 
-def _holds(storage: Storage, files: Mapping[str, bytes]) -> bool:
-    return all(storage.read(name) == content for name, content in files.items())
-
-
-def _delete_stale(storage: Storage, folder: str, written: Mapping[str, bytes]) -> None:
-    """Delete what an earlier report left, perhaps of more or fewer studies. Any other file stays."""
-    table_names = [*STUDY_TABLES, SIDE_BY_SIDE, TUNING]
-    own_names = {f"tables/{name}.{suffix}" for name, suffix in product(table_names, TABLE_FORMATS)}
-    own_names.update([splits_table.FILE, *_figure_names([""])])
-    for section in SECTIONS.values():
-        own_names.update(f"tables/{name}" for name in section.file_names)
-    for name in storage.files(folder):
-        within_study = re.sub(r"^study-\d+/", "", name.removeprefix(folder))
-        if within_study in own_names and name not in written:
-            storage.delete(name)
+def _is_current(
+    storage: Storage, folder: str, tables: Mapping[str, bytes], study_folders: Iterable[str], fingerprint: str
+) -> bool:
+    """Tell whether a folder holds these tables, and the page and the figures of this fingerprint."""
+    figure_names = _figure_names(study_folders)
+    names = [name.removeprefix(folder) for name in [*tables, *figure_names]]
+    if set(report_ledger(storage, folder).names()) != {*names, REPORT}:
+        return False
+    if any(storage.read(name) != content for name, content in tables.items()):
+        return False
+    page = storage.read(folder + REPORT) or b""
+    figures = [storage.read(name) or b"" for name in figure_names]
+    return page == _stamped(page.rpartition(b"<!--")[0], fingerprint, figures)
 
 
 def _stamped(page: bytes, fingerprint: str, figure_files: Iterable[bytes]) -> bytes:
@@ -277,6 +270,8 @@ def _fingerprint(studies: Mapping[str, Study]) -> str:
             study.examples,
         ]
         hasher.update(repr(facts).encode())
+        if study.splits:
+            hasher.update(repr(study.splits.units).encode())
         for trial, result in study.results.items():
             hasher.update(repr([trial, result.test_scores, result.groups]).encode())
             for values in (*result.history.values(), *result.by_confounder, result.confusion):

@@ -59,6 +59,10 @@ class Rendered(Source):
     def counts(self) -> dict[str, int]:
         return {"train": self.train, "val": self.val, "test": self.test}
 
+    @property
+    def recipe(self) -> str:
+        return rendering.recipe(self.train, self.val, self.test)
+
     def fetch(self) -> Path:
         return rendering.builtin(self.train, self.val, self.test)
 

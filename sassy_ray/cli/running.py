@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.imports import collect_garbage_rarely
+from sassy_ray.common.machine import refuse_windows
 from sassy_ray.common.terminal import say, visible
 
 
@@ -23,6 +24,7 @@ def exit_status(command: Callable[[], int]) -> int:
     collect_garbage_rarely()
     atexit.register(gc.freeze)  # or Python would spend seconds at exit collecting PyTorch's objects
     try:
+        refuse_windows()
         return command()
     except InputError as error:
         say(f"error: {error}")

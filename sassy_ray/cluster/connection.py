@@ -15,9 +15,9 @@ import psutil
 import ray
 
 from sassy_ray.cluster import ray_private
-from sassy_ray.cluster.environment import environment
 from sassy_ray.common import machine
 from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.environment import python_environment
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.signals import uninterrupted
 
@@ -58,7 +58,8 @@ def _join(address: str) -> None:
         # Where nothing listens, Ray itself would go on trying for minutes.
         host, _, port = ray_private.full_address(address).rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-        ray.init(address, **QUIET)
+        with python_environment({}):  # Ray sets a variable after it has started its threads
+            ray.init(address, **QUIET)
     except (OSError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
         raise InputError(
             f"--address {address}: cannot join a Ray cluster there: {error}\n"
@@ -71,16 +72,16 @@ def _start_locally(cleanup: ExitStack) -> None:
     scratch = _make_scratch_folder()
     cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
     private_options = cleanup.enter_context(ray_private.on_loopback(scratch, _memory_for_trials()))
-    # The default cache lies in the user's home, which Ray's processes will not have.
-    cleanup.enter_context(environment({"SASSY_CACHE_DIR": str(cache_dir())}))
     cleanup.callback(ray.shutdown)
 
-    scratch_home = {
+    for_rays_processes = {
         "HOME": str(scratch),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),  # keeps the packages of `pip install --user` in sight
+        "SASSY_CACHE_DIR": str(cache_dir()),  # which by default lies in the user's home
+        **machine.huge_pages(),
     }
-    with environment(scratch_home):
+    with python_environment(for_rays_processes):
         ray.init(
             "local",
             include_dashboard=False,
@@ -105,6 +106,10 @@ def _memory_for_trials() -> int:
 
 
 def come_home() -> None:
-    """In a worker of a local Ray, trade the scratch home for the user's, which has their credentials."""
-    if home := os.environ.pop(REAL_HOME, None):
+    """In a worker of a local Ray, trade the scratch home for the user's, which has their credentials.
+
+    Giving a variable another value is safe beside Ray's threads, unlike adding or removing one.
+    """
+    home = os.environ.get(REAL_HOME)
+    if home and os.environ.get("HOME") != home:
         os.environ["HOME"] = home

@@ -1,5 +1,6 @@
 """Makes every node ready for trials: it must see the run, and it gets the head's cache files once."""
 
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sassy_ray.cluster.connection import come_home
 from sassy_ray.common.cache import atomic, cache_dir
+from sassy_ray.common.environment import NO_GPUS
 from sassy_ray.common.errors import InputError
 from sassy_ray.runs.lease import FOLDER
 from sassy_ray.runs.storage import Storage
@@ -36,6 +38,17 @@ def this_node() -> str:
 def node_addresses() -> dict[str, str]:
     """Return the address of each node that is up, by its id."""
     return {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
+
+
+def hide_ungranted_gpus() -> None:
+    """In a worker that was given no GPU, hide the node's GPUs, on which even a CPU's Adam would take memory.
+
+    Call it before anything asks CUDA. Ray can be told to do this, but then adds and removes many variables
+    around every task, beside its own threads.
+    """
+    is_hidden = NO_GPUS.items() <= os.environ.items()
+    if not is_hidden and not ray.get_gpu_ids() and ray.cluster_resources().get("GPU"):
+        os.environ.update(NO_GPUS)
 
 
 def check_storage(storage: Storage, lease_file: str) -> None:

@@ -22,9 +22,10 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.experimental import internal_kv
 from ray.job_config import JobConfig
+from ray.tune import Trainable
 from ray.tune.execution import class_cache
 
-from sassy_ray.cluster.environment import environment
+from sassy_ray.common.environment import environment, python_environment
 from sassy_ray.common.terminal import visible
 
 # Environment variables of a local Ray.
@@ -45,6 +46,7 @@ TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 IN_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
+MOST_PENDING = "TUNE_MAX_PENDING_TRIALS_PG"  # the trials that may await resources at once
 # `ray.init` would wait for these workers without end if they crashed, and each takes memory.
 ON_DEMAND = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
 
@@ -122,18 +124,30 @@ def workers_environment() -> dict[str, Any]:
 
 
 @contextmanager
-def plain_tune() -> Iterator[None]:
-    """Turn off Tune's own loggers and signal handlers, and give trials `workers_environment` alone."""
+def plain_tune(most_pending: int) -> Iterator[None]:
+    """Turn off Tune's own loggers and signal handlers, and give trials `workers_environment` alone.
+
+    `most_pending` trials may await resources at once, unless the user's environment gives another number.
+    """
+    pending = {MOST_PENDING: os.environ.get(MOST_PENDING, str(most_pending))}
 
     @cache
     def actor_class(trainable: type) -> Any:
         return ray.remote(runtime_env=workers_environment())(trainable)
 
     with (
-        environment(TUNE),
+        python_environment(TUNE | pending),
         mock.patch.object(class_cache._ActorClassCache, "get", staticmethod(actor_class)),
     ):
         yield
+
+
+class PlainTrainable(Trainable):
+    """A Trainable that stays in its working folder, and leaves its environment as it is."""
+
+    def _setup_logdir(self) -> None:
+        with python_environment(IN_WORKERS):
+            super()._setup_logdir()
 
 
 # What only Ray's logs and its internal state tell

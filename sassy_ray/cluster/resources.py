@@ -1,6 +1,7 @@
 """How much of a node each trial asks for, and whether any node can ever give it."""
 
 import math
+import platform
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -184,4 +185,6 @@ def _at_once(request: Resources, node: Resources) -> float:
 
 
 def _resources(amounts: Mapping[str, float]) -> Resources:
-    return Resources(amounts.get("CPU", 0), amounts.get("GPU", 0), amounts.get("memory", 0))
+    """Read a node's resources. Ray lists Apple's GPU too, but trials use only those that have CUDA."""
+    gpus = 0 if platform.system() == "Darwin" else amounts.get("GPU", 0)
+    return Resources(amounts.get("CPU", 0), gpus, amounts.get("memory", 0))

@@ -1,14 +1,30 @@
-"""The cores and memory that this process may use, by its affinity and by every cgroup above it."""
+"""What this machine offers: its system, and the cores and memory that its affinity and cgroups allow us."""
 
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from sassy_ray.common.errors import InputError
+
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+
+
+def refuse_windows() -> None:
+    """Refuse to work on Windows, whose paths and processes this package does not handle."""
+    if platform.system() == "Windows":
+        raise InputError("sassy-ray needs Linux or macOS. On Windows, run it in WSL: `wsl --install`.")
+
+
+def huge_pages() -> dict[str, str]:
+    """Return the environment variable that makes PyTorch use huge pages, if the kernel has them."""
+    if not os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
+        return {}
+    return {"THP_MEM_ALLOC_ENABLE": os.environ.get("THP_MEM_ALLOC_ENABLE", "1")}
 
 
 def cores() -> int:

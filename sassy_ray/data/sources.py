@@ -31,6 +31,11 @@ class Source(ABC):
     def counts(self) -> dict[str, int]:
         """The number of images in each split, which is known before it is fetched."""
 
+    @property
+    def recipe(self) -> str:
+        """All that a generated dataset is made from. Empty for any other."""
+        return ""
+
     def downloads(self) -> dict[str, int]:
         """Return what `fetch` would download, with the size of each in bytes."""
         return {}

@@ -116,6 +116,7 @@ class Input(ABC):
     """
 
     title: str  # names it as a model's perception, in the report's table of models
+    told = ""  # what it gives a model besides the images, in words. A report ranks such rows apart.
     feed: Callable[..., Feed]  # called with a TrialSetup, a split's name and a device
     trains_like = "pure_resnet18"  # the entry of a preset's `training` that suits its models
     image_size: int | None = None  # the only size that it takes, in pixels. None leaves it to the settings.

@@ -4,6 +4,7 @@ A memo in the cache describes each model that was fetched, so that a later look-
 """
 
 import json
+import re
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,11 @@ from sassy_ray.models.weights import HUB_FOLDER, Weights, store_tensors
 
 PREFIX = "timm/"
 LARGEST_SIZE = 224  # in pixels, by default. A model that was made for larger images is given this size.
+# The families that have models whose weights timm cannot fit to another size of image.
+UNRESIZABLE = re.compile(
+    r"botnet|botnext|lambda_resnet|resnet\w+_clip|cait_|convit_|crossvit_|efficientformer|gcvit_|hiera_"
+    r"|levit_|mixer_|gmlp_|resmlp_|samvit_|visformer_|volo_"
+)
 
 
 class ModelCard(NamedTuple):
@@ -31,9 +37,16 @@ def card(name: str) -> ModelCard:
     try:
         size, weights_digest = json.loads(_memo(name).read_text())
     except (OSError, ValueError):
-        return ModelCard(min(_config(name).input_size[-1], LARGEST_SIZE), None)
+        return ModelCard(only_size(name) or min(_config(name).input_size[-1], LARGEST_SIZE), None)
     weights = Weights(name, weights_digest)
-    return ModelCard(size, weights if weights.is_cached else None)
+    return ModelCard(only_size(name) or size, weights if weights.is_cached else None)
+
+
+def only_size(name: str) -> int | None:
+    """Return the one size of image that a model's weights can take, or None if they take others too."""
+    if UNRESIZABLE.search(name) and _config(name).fixed_input_size:
+        return _config(name).input_size[-1]
+    return None
 
 
 def fetch(name: str) -> Weights:

@@ -1,13 +1,14 @@
 """Compares two manifests, to find out whether their trials may share a table."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from sassy_ray.common.options import flag
 from sassy_ray.common.terminal import visible
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.searches import hyperparameters_text
+from sassy_ray.study.behaviour import behaves_alike
 from sassy_ray.study.fitter import TOLD_RULES
 from sassy_ray.study.selection import WORST_GROUP_SELECTION
 from sassy_ray.study.settings import Training
@@ -29,6 +30,8 @@ def differences(run: Manifest, other: Manifest) -> list[str]:
     These include the lines of `changed_code` and of `replaced_algorithms`. A row or a complication that
     only one of the runs has is no reason.
     """
+    if run.recipe and run.recipe == other.recipe:  # their pixels differ at most by a processor's rounding
+        other = replace(other, data=replace(other.data, digest=run.data.digest))
     found = _unlike(_factors(run), _factors(other))
     found += changed_code(run, other)
     found += replaced_algorithms(run, other)
@@ -36,8 +39,13 @@ def differences(run: Manifest, other: Manifest) -> list[str]:
 
 
 def changed_code(run: Manifest, other: Manifest) -> list[str]:
-    """List the users' models, methods and complications whose code differs between two runs."""
-    return _unlike(_fingerprints(run), _fingerprints(other))
+    """List the users' models, methods and complications whose code or behaviour differs between runs."""
+    lines = _unlike(_fingerprints(run), _fingerprints(other))
+    for name, info in run.models.items():
+        theirs = other.models.get(name)
+        if theirs and theirs.code == info.code and not behaves_alike(info.behaviour, theirs.behaviour):
+            lines.append(f"the frozen module of {name}: it gives other features, though its code is the same")
+    return lines
 
 
 def replaced_algorithms(run: Manifest, other: Manifest) -> list[str]:

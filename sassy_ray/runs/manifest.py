@@ -51,6 +51,7 @@ class ModelInfo:
     code: str | None = None  # the fingerprint of a user's model; None if it is built in
     backbone: Weights | None = None  # that a timm model starts from, or that a frozen module has
     features: list[int] = field(default_factory=list)  # the shape that a backbone gives for an image
+    behaviour: list[float] = field(default_factory=list)  # of a user's frozen module; empty if unknown
     architecture: str = ""  # the model's name without the method's; empty under plain training
     method: str = ""  # its name with any settings; empty under plain training
     method_code: str | None = None  # the fingerprint of a user's method; None if it is built in
@@ -93,6 +94,7 @@ class Manifest:
     preset: str
     settings: Settings = field(default_factory=Settings)
     data: Dataset
+    recipe: str = ""  # what the data was generated from, which is the same on every processor
     weights: dict[str, Weights] = field(default_factory=dict)  # by option, from when a model needs them
     rules: list[dict[str, Any]] = field(default_factory=list)  # the classes' rules, by the last --rules
     training: dict[str, Training]  # by kind of model, also for models that a later sweep may add
@@ -170,6 +172,7 @@ class Manifest:
         return replace(
             self,
             data=_updated(self.data, other.data),
+            recipe=self.recipe or other.recipe,
             weights=other.weights | self.weights,
             rules=other.rules or self.rules,
             training=other.training | self.training,

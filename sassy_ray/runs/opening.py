@@ -4,6 +4,7 @@ from os import PathLike
 from typing import NamedTuple
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.common.machine import refuse_windows
 from sassy_ray.common.terminal import warn
 from sassy_ray.runs.manifest import FILE, DamagedManifest, Manifest
 from sassy_ray.runs.migrations import as_current
@@ -41,6 +42,7 @@ def find_run(location: Location, quiet: bool = False) -> Run | None:
 
     Unless `quiet`, this warns when the manifest has to be taken from its copy.
     """
+    refuse_windows()
     storage = _as_storage(location)
     try:
         storage = as_current(storage)

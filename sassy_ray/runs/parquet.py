@@ -79,6 +79,15 @@ def open_parquet(source: bytes | pa.NativeFile) -> pq.ParquetFile:
     return file
 
 
+def is_foreign(storage: Storage, name: str) -> bool:
+    """Tell whether a file is there without our checksum, as when another program has written it."""
+    stream = storage.open(name)
+    try:
+        return stream is not None and not _passes_checksum(stream)
+    except ValueError:  # it is ours, and damaged
+        return False
+
+
 def _writer(target: Any, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(target, schema, compression="zstd", write_page_checksum=True)
 
@@ -104,7 +113,7 @@ def _passes_checksum(stream: pa.NativeFile) -> bool:
     """Return True if a file's checksum is right and False if it has none. Raise ValueError if it is wrong."""
     size = stream.size()
     if size < ENDING_SIZE:
-        raise ValueError("it is too short")
+        return False
     footer_start = _footer_start(size, stream.read_at(ENDING_SIZE, size - ENDING_SIZE))
     pages_end = footer_start - EMBEDDED_SIZE
     if pages_end < 0:

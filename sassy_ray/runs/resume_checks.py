@@ -14,13 +14,19 @@ from sassy_ray.data.sources import SOURCES, Source, source_of
 from sassy_ray.models.weights import PRETRAINED
 from sassy_ray.runs.comparison import changed_code, differences
 from sassy_ray.runs.manifest import FILE, ComplicationInfo, Manifest, ModelInfo, PartInfo
+from sassy_ray.runs.parquet import is_foreign
 from sassy_ray.runs.records import FAILURE, folders_with_files, trial_folder
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import listed_trials
 from sassy_ray.study.trial import Trial
 
 # Files that a sweep would write over.
-OUTPUTS = ("results.parquet", "epochs.parquet", "predictions.parquet", "report.html", "figure5.png")
+OUTPUTS = (
+    *("results.parquet", "epochs.parquet", "predictions.parquet", "insights.parquet", "search.parquet"),
+    *("report.html", "figure5.png", "figure5.pdf", "ranking.png", "ranking.pdf"),
+)
+# Those that it stores before the manifest, and so may find if an earlier attempt was killed.
+FIRST_OUTPUTS = ("splits.parquet", "examples.parquet")
 
 
 def as_preset(run: Manifest) -> Preset:
@@ -184,6 +190,7 @@ def _refuse_foreign_files(storage: Storage) -> None:
     """Refuse a folder that holds no run, but files with the names that a sweep writes."""
     try:
         found = [name for name in OUTPUTS if storage.read(name) is not None] + storage.files("tables")
+        found += [name for name in FIRST_OUTPUTS if is_foreign(storage, name)]
     except OSError as error:
         raise InputError(f"--out: cannot use {storage}: {error}") from error
     if found:

@@ -27,6 +27,7 @@ _MAIN_SCORES = dict.fromkeys(
 )
 _WORST_GROUP_SCORES = dict.fromkeys(["val_worst_group_acc", "test_worst_group_acc"], _FLOAT)
 _JUDGING = {"metric": _TEXT, "balanced_by": _TEXT}  # null for a trial that did not record them
+_OF_METHODS = {"upweighted_images": _INT}  # null under any method but `jtt`
 
 # A row for each finished trial, at its selected epoch.
 _RESULTS = pa.schema(
@@ -82,6 +83,7 @@ TRIAL_PREDICTIONS = pa.schema(
         "group": _CATEGORY,
         "probabilities": pa.list_(pa.float32()),  # of every class; null for a trial that did not store them
         "subject": _CATEGORY,  # null where it is not known
+        "unit": _INT,  # shared by images of one subject or picture; null for a trial that did not store it
     }
 )
 
@@ -109,7 +111,7 @@ INSIGHTS = pa.schema({**_TRIAL, "kind": _TEXT, "content": _TEXT, "pictures": pa.
 REQUIRED = {
     "results": _RESULTS,
     "epochs": _EPOCHS,
-    "predictions": PREDICTIONS,
+    "predictions": PREDICTIONS.remove(PREDICTIONS.get_field_index("unit")),
     "examples": EXAMPLES,
     "insights": INSIGHTS,
 }
@@ -124,7 +126,8 @@ def score_columns() -> list[str]:
 def results_schema() -> pa.Schema:
     """Return all the columns of `results.parquet`."""
     hyperparameters = {name: _column_type(field.annotation) for name, field in options_of(Training).items()}
-    return _extended(_RESULTS, _JUDGING | dict.fromkeys(score_columns(), _FLOAT) | hyperparameters)
+    scores = dict.fromkeys(score_columns(), _FLOAT)
+    return _extended(_RESULTS, _JUDGING | scores | hyperparameters | _OF_METHODS)
 
 
 def epochs_schema() -> pa.Schema:
@@ -138,6 +141,8 @@ def schema_of(name: str) -> pa.Schema:
         return results_schema()
     if name == "epochs":
         return epochs_schema()
+    if name == "predictions":
+        return PREDICTIONS
     return REQUIRED[name]
 
 

@@ -1,6 +1,7 @@
 """What a hyperparameter search tried and chose. The manifest keeps it, and `search.parquet` repeats it."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 FOLDER = "search"  # holds the samples' files until their search's result is in the manifest
+SEARCH_FILE = re.compile(rf"{FOLDER}/[0-9a-f]{{16}}/.+")  # any other file in that folder is the user's
 SCORE = "score.json"  # in the folder of a sample that has finished a round
 EDGE = 0.1  # the share of a range, at either end, that counts as its edge
 

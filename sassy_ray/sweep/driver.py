@@ -44,7 +44,8 @@ def run(grid: Grid, **options: Any) -> SweepResult:
         The models, methods, complications and seeds to train.
     **options
         The options of `sassy sweep`, with underscores for hyphens, such as `out`, `data`, `preset` and
-        `batch_size`. One that is None counts as not given.
+        `batch_size`. One that is None counts as not given. `data` may also be a DataFrame, a pair of
+        images and labels, a torch or Hugging Face Dataset, or a dict of those by split.
 
     Returns
     -------
@@ -95,6 +96,7 @@ def _sweep_with_lease(request: Request, lease: Lease, started: float) -> SweepRe
     storage = migrate(Storage(request.out))
     if earlier:
         tidy(storage, health.whole)
+        repair.keep_edited_tables(storage)
     if missing:
         with _results_kept_if_interrupted(storage, lease):
             manifest, failed = _train(request, plan, storage, lease)

@@ -56,7 +56,7 @@ def make_plan(request: Request, run: Run | None, missing: Collection[Trial]) -> 
     # Weights come before the data, so that a mistake in them costs no long download.
     weights = fetch_weights(request)
     dataset = fetch_dataset(request, run)
-    if missing and (dataset.class_names or dataset.notes or dataset.leaks):
+    if missing and (dataset.class_names or dataset.notes or dataset.leaks or dataset.account):
         summarise(dataset)
 
     manifest = manifest_of(request, fingerprints, dataset, weights, earlier, will_train=bool(missing))

@@ -8,7 +8,7 @@ import numpy as np
 import ray
 
 from sassy_ray.cluster.connection import come_home
-from sassy_ray.cluster.nodes import Depot, UnfitNode
+from sassy_ray.cluster.nodes import Depot, UnfitNode, hide_ungranted_gpus
 from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.cluster.waiting import Watch
 from sassy_ray.common.cache import cache_dir
@@ -148,6 +148,7 @@ def _compute(
 ) -> list[Computed] | NoGpu | UnfitNode:
     """Compute a batch on a worker. A fault of the node is returned, so that Ray does not wrap it."""
     come_home()
+    hide_ungranted_gpus()
     try:
         with depot.blaming_this_node():
             device = configure(1, gpus)  # always one thread, so that the sums never vary

@@ -8,6 +8,7 @@ from sassy_ray.config.presets import PRESETS
 from sassy_ray.config.request import Request
 from sassy_ray.config.rows import Row
 from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.recipes import recipe_of
 from sassy_ray.methods.base import full_name, title_of
 from sassy_ray.models.weights import PRETRAINED, Weights
 from sassy_ray.runs.launches import launch, warn_of_changes
@@ -96,6 +97,7 @@ def manifest_of(
         preset=preset.name,
         settings=request.settings,
         data=dataset,
+        recipe=_recipe(request, dataset, earlier),
         weights=_with_weights_of_models(request, weights, models),
         rules=preset.rules,
         training=request.recorded_training,
@@ -106,6 +108,13 @@ def manifest_of(
         trials=request.trials,
         judging=judging,
     )
+
+
+def _recipe(request: Request, dataset: Dataset, earlier: Manifest | None) -> str:
+    """Return what the data was generated from. For the run's very own data, no file is read again."""
+    if earlier and earlier.data.digest == dataset.digest:
+        return earlier.recipe
+    return recipe_of(dataset, request.preset.data)
 
 
 def _network_infos(

@@ -8,15 +8,17 @@ from sassy_ray.config.request import Request
 from sassy_ray.data.stored_splits import stored_splits
 from sassy_ray.runs import backbones, stored_code
 from sassy_ray.runs.health import NO_FOLDER, REPAIR, Health, examine
+from sassy_ray.runs.ledger import keep_copies
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import Run
-from sassy_ray.runs.parquet import write_parquet
+from sassy_ray.runs.parquet import is_foreign, write_parquet
 from sassy_ray.runs.splits import read_splits, write_splits
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import read_table
 from sassy_ray.study.trial import Trial
 
 MOST_NAMED = 5  # damaged trials, in warnings
+REWRITTEN = ("results.parquet", "epochs.parquet", "predictions.parquet", "insights.parquet", "search.parquet")
 
 
 def health_of(run: Run | None, request: Request) -> Health:
@@ -65,6 +67,11 @@ def trials_to_train(health: Health, request: Request) -> list[Trial]:
     """
     kept = health.whole if request.execution.repair else health.epochs.keys()
     return [trial for trial in request.trials if trial not in kept]
+
+
+def keep_edited_tables(storage: Storage) -> None:
+    """Keep a copy of each Parquet file that another program has saved, before the sweep writes it anew."""
+    keep_copies(storage, "", [name for name in REWRITTEN if is_foreign(storage, name)])
 
 
 def store_shared_files(

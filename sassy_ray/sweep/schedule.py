@@ -86,7 +86,7 @@ class SweepSchedule:
         return all(manifest.search_of(trial) for trial in searched)
 
     def _delete_folder(self, folder: str) -> None:
-        for name in self._storage.files(folder):
+        for name in filter(search_files.SEARCH_FILE.fullmatch, self._storage.files(folder)):
             self._storage.delete(name)
 
     def _train(self) -> Schedule:

@@ -6,15 +6,13 @@ from sassy_ray.common.imports import import_quickly
 import_quickly("sassy_ray.training.job")  # a new worker starts by importing this module
 
 import gc
-import os
 from typing import Any
 
 import torch
-from ray import tune
 
 from sassy_ray.cluster.connection import come_home
-from sassy_ray.cluster.nodes import UnfitNode, check_storage
-from sassy_ray.cluster.ray_private import IN_WORKERS
+from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus
+from sassy_ray.cluster.ray_private import PlainTrainable
 from sassy_ray.cluster.resources import Resources
 from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.health import is_whole
@@ -31,7 +29,7 @@ from sassy_ray.usercode.late_imports import require_unchanged
 STEP_SECONDS = 2.0  # short epochs are reported several at a time, so that Tune's round trip costs little
 
 
-class SassyTrainable(tune.Trainable):
+class SassyTrainable(PlainTrainable):
     """Runs the task that its config names. Tune reuses it for the next task.
 
     Checkpoints are kept in the run, and not in Tune's storage, so that a later sweep finds them.
@@ -39,7 +37,7 @@ class SassyTrainable(tune.Trainable):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         gc.freeze()  # the libraries' objects last as long as the worker, so no collection need visit them
-        os.environ.update(IN_WORKERS)
+        hide_ungranted_gpus()
         super().__init__(*arguments, **keywords)
 
     def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]

@@ -4,11 +4,7 @@ The run's own records say what is done. `Tuner.restore` is not used: it repeats 
 state is damaged, ignores a changed grid, and counts an interrupted trial as finished.
 """
 
-import os
 import tempfile
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -23,8 +19,7 @@ from sassy_ray.sweep.tasks import StepReport
 from sassy_ray.sweep.trainable import SassyTrainable
 
 WORKER_LOSSES = 5  # that one task survives in one sweep
-MOST_PENDING = "TUNE_MAX_PENDING_TRIALS_PG"  # Tune's variable for the tasks that may await resources at once
-LEAST_PENDING = 200  # its value on a small cluster, as Tune has it for a grid
+LEAST_PENDING = 200  # tasks that may await resources at once on a small cluster, as Tune has it for a grid
 
 
 def run_with_tune(executor: Executor) -> None:
@@ -38,12 +33,7 @@ def run_with_tune(executor: Executor) -> None:
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        plain_tune(),
-        _many_pending(),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with tempfile.TemporaryDirectory() as scratch, plain_tune(_most_pending()):
         run_config = tune.RunConfig(
             name="sassy",
             storage_path=scratch,
@@ -59,21 +49,13 @@ def _placement_group(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([Resources(**config["resources"]).for_tune()])
 
 
-@contextmanager
-def _many_pending() -> Iterator[None]:
-    """Let many tasks await resources at once, so that workers start together and the autoscaler sees them.
+def _most_pending() -> int:
+    """Return how many tasks may await resources at once. With a searcher, Tune would allow only one.
 
-    With a searcher, Tune would allow only one.
+    It is many, so that workers start together and the autoscaler sees them.
     """
-    if MOST_PENDING in os.environ:
-        yield
-        return
     cpus = ray.cluster_resources().get("CPU", 1)
-    os.environ[MOST_PENDING] = str(max(LEAST_PENDING, int(1.1 * cpus)))
-    try:
-        yield
-    finally:
-        del os.environ[MOST_PENDING]
+    return max(LEAST_PENDING, int(1.1 * cpus))
 
 
 class QueueSearcher(Searcher):

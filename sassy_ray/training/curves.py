@@ -21,6 +21,7 @@ from sassy_ray.study.selection import selected_epoch
 from sassy_ray.study.settings import Settings, Training
 from sassy_ray.study.trial import Trial, fold_suffix, folder_name
 
+SUFFIX = ".sassy"  # ends the names of our event files. Any other file beside them is the user's.
 FILE_VERSION = "brain.Event:2"
 # TensorBoard's HParams view shows these columns of the selected epoch.
 SELECTED_COLUMNS = (*(ACCURACY.column(split) for split in SPLITS), "epoch")
@@ -37,7 +38,7 @@ class Curves:
         _blank_files(storage, folder, now)
         self._storage = storage
         self._selection = selection
-        self._file = f"{folder}/events.out.tfevents.{now:.6f}.sassy"
+        self._file = f"{folder}/events.out.tfevents.{now:.6f}{SUFFIX}"
         self._content = io.BytesIO()
         self._stored_bytes = 0
         self._epochs = 0
@@ -119,6 +120,8 @@ def _blank_files(storage: Storage, folder: str, now: float) -> None:
     They cannot be deleted: TensorBoard stops reading for good if a file vanishes, or on S3 if it shrinks.
     """
     for name in storage.files(folder):
+        if not name.endswith(SUFFIX):
+            continue
         size = len(storage.read(name) or b"")
         blank = Event(wall_time=now, file_version=FILE_VERSION.ljust(size))
         content = io.BytesIO()

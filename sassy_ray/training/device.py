@@ -7,7 +7,7 @@ import platform
 import torch
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.machine import cores
+from sassy_ray.common.machine import cores, huge_pages
 from sassy_ray.training.gpu import gpu_memory
 from sassy_ray.training.memory import CONTEXT
 
@@ -26,8 +26,8 @@ def tune_allocator() -> None:
     """
     if platform.libc_ver()[0] != "glibc":
         return
-    if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    for name, value in huge_pages().items():
+        os.environ.setdefault(name, value)  # the workers of a node that we started have it already
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
     libc.mallopt(M_TRIM_THRESHOLD, 512 * 2**20)

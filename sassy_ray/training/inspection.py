@@ -9,6 +9,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.config.rows import Row
 from sassy_ray.models import timm_hub
 from sassy_ray.models.backbones import feature_shape, frozen
+from sassy_ray.models.probing import behaviour_of
 from sassy_ray.models.weights import PRETRAINED, Weights, store_tensors
 from sassy_ray.runs.manifest import ModelInfo
 from sassy_ray.study.architectures import Architecture
@@ -20,6 +21,7 @@ from sassy_ray.usercode.faults import users_code
 class _BackboneFacts(NamedTuple):
     features: list[int]  # the shape that it gives for one image. Empty where nothing depends on that.
     frozen_parameters: int  # which a Classifier leaves out
+    behaviour: list[float]  # of a user's frozen module
 
 
 def model_info(row: Row, code: str | None, classes: int) -> ModelInfo:
@@ -28,14 +30,14 @@ def model_info(row: Row, code: str | None, classes: int) -> ModelInfo:
     name = architecture.name
     size = row.training.image_size
     backbone = timm_hub.fetch(architecture.timm) if architecture.timm else None
-    facts = _BackboneFacts([], 0)
+    facts = _BackboneFacts([], 0, [])
 
     with users_code(_building(architecture, size)):
         if architecture.frozen and backbone is None:
             module = frozen(architecture.perception, size, None)
             backbone = store_tensors(type(module).__name__, module.state_dict())
         if architecture.frozen or not architecture.reasoner:
-            facts = run_isolated(partial(_backbone_facts, architecture, size), architecture)
+            facts = run_isolated(partial(_backbone_facts, architecture, size, backbone), architecture)
 
         build = partial(Classifier, architecture, classes, seed=0, size=size, features=facts.features)
         model = build()
@@ -61,6 +63,7 @@ def model_info(row: Row, code: str | None, classes: int) -> ModelInfo:
         code=code,
         backbone=backbone,
         features=facts.features,
+        behaviour=facts.behaviour,
     )
 
 
@@ -68,16 +71,25 @@ def _building(architecture: Architecture, size: int) -> str:
     return f"building the model {architecture.name} for images of {size} pixels"
 
 
-def _backbone_facts(architecture: Architecture, size: int) -> _BackboneFacts:
-    """Build a model's backbone, and run it on blank images."""
+def _backbone_facts(architecture: Architecture, size: int, weights: Weights | None) -> _BackboneFacts:
+    """Build a model's backbone, and run it on blank images. Weights that do not fit the size show here."""
     with users_code(_building(architecture, size)):
         if architecture.frozen:
-            module = frozen(architecture.perception, size, None)
+            module = frozen(architecture.perception, size, weights)
             frozen_parameters = sum(parameter.numel() for parameter in module.parameters())
         else:
             module = perception_of(architecture, size, {})
             frozen_parameters = 0
-        return _BackboneFacts(feature_shape(module, size, architecture.name), frozen_parameters)
+        shape = feature_shape(module, size, architecture.name)
+        return _BackboneFacts(shape, frozen_parameters, _behaviour(architecture, size, weights))
+
+
+def _behaviour(architecture: Architecture, size: int, weights: Weights | None) -> list[float]:
+    """Record what a user's frozen module computes. The record is empty if two builds of it disagree."""
+    if architecture.timm or not architecture.frozen:
+        return []
+    first, second = (behaviour_of(frozen(architecture.perception, size, weights), size) for _ in range(2))
+    return first if first == second else []
 
 
 def _share_weights(one: nn.Module, other: nn.Module) -> bool:

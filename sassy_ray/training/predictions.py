@@ -38,5 +38,6 @@ def _rows(trainer: Trainer, selection: str, split: str) -> pa.Table:
         "group": np.array(chosen.group_names, object)[chosen.groups[indices]],
         "probabilities": probabilities_column(probabilities),
         "subject": subjects,
+        "unit": images.units[rows],
     }
     return pa.table(columns, schema=TRIAL_PREDICTIONS)

@@ -1,6 +1,7 @@
 """A sweep keeps to the cores and memory that it was given, and ends if what it waits for cannot come."""
 
 import os
+import platform
 import shutil
 import signal
 import site
@@ -14,12 +15,13 @@ import small_study
 from small_study import start
 from torch import nn
 
-from sassy_ray import Architecture, Grid
+from sassy_ray import Architecture, Grid, run
+from sassy_ray.cli import main as sassy
 from sassy_ray.cluster import resources, waiting
-from sassy_ray.cluster.environment import environment
 from sassy_ray.cluster.nodes import UnfitNode
 from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.common import machine
+from sassy_ray.common.errors import InputError
 from sassy_ray.common.signals import uninterrupted
 from sassy_ray.config.options import Options
 from sassy_ray.config.request import resolve
@@ -126,19 +128,25 @@ def test_a_worker_that_cannot_import_ends_the_wait_with_the_cause(local_ray, mon
         small_study.wait_until(watch)
 
 
-def test_variables_come_back_as_they_were_and_others_never_go_missing(monkeypatch):
-    monkeypatch.setenv("SASSY_TEST_CHANGED", "before")
-    before = dict(os.environ)
-    removed = []
-    unset = os.unsetenv
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(os, "unsetenv", lambda name: (removed.append(name), unset(name)))
-        with environment({"SASSY_TEST_CHANGED": "within", "SASSY_TEST_NEW": "within"}):
-            assert os.environ["SASSY_TEST_CHANGED"] == os.environ["SASSY_TEST_NEW"] == "within"
-            os.environ["SASSY_TEST_SET_BY_RAY"] = "within"
-            raise KeyboardInterrupt
-    assert dict(os.environ) == before
-    assert sorted(removed) == [b"SASSY_TEST_NEW", b"SASSY_TEST_SET_BY_RAY"]
+@pytest.mark.parametrize(("system", "gpus"), [("Darwin", 0), ("Linux", 0.25)])
+def test_apples_gpu_is_not_one_that_trials_ask_for(monkeypatch, system, gpus):
+    node = {"Alive": True, "Resources": {"CPU": 8, "GPU": 1, "accelerator_type:M2": 1}}
+    monkeypatch.setattr(resources.ray, "nodes", lambda: [node])
+    monkeypatch.setattr(resources, "autoscaler_config", dict)
+    monkeypatch.setattr(platform, "system", lambda: system)
+    request = resolve(Grid(["pure_resnet18"]), Options(preset="smoke"))
+    assert resources.trial_resources(request.rows, request.execution) == {"pure_resnet18": Resources(1, gpus)}
+
+
+def test_on_windows_one_line_points_to_wsl(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    for words in (["sweep", "--out"], ["report"], ["render"]):
+        assert sassy([*words, str(tmp_path / "out")]) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        assert "WSL" in line
+    with pytest.raises(InputError, match="WSL"):
+        run(Grid(), out=tmp_path / "out")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_signal_waits_until_ray_has_started_or_stopped():

@@ -51,7 +51,8 @@ NAMES = {
     ],
     "tune/utils/callback.py": ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"],
     "tune/tune.py": ["TUNE_DISABLE_SIGINT_HANDLER"],
-    "tune/execution/tune_controller.py": ["TUNE_GLOBAL_CHECKPOINT_S"],
+    "tune/execution/tune_controller.py": ["TUNE_GLOBAL_CHECKPOINT_S", "TUNE_MAX_PENDING_TRIALS_PG"],
+    "tune/trainable/trainable.py": ["_setup_logdir"],
     "tune/experimental/output.py": ["RAY_AIR_NEW_OUTPUT"],
     "train/constants.py": ["RAY_CHDIR_TO_TRIAL_DIR"],
 }
@@ -70,12 +71,20 @@ def test_every_setting_that_we_pass_is_checked(group):
     assert set(getattr(ray_private, group)) <= checked
 
 
-def test_they_keep_a_local_ray_to_loopback(tmp_path):
+def test_a_local_ray_keeps_to_loopback_and_its_environment_stays_put(tmp_path):
     code = """
-import ray
+import ray, sys
 from sassy_ray.cluster.connection import connected
+
+changes = []
+def note(event, arguments):
+    if event in ("os.putenv", "os.unsetenv") and hasattr(ray._private.worker.global_worker, "gcs_client"):
+        changes.append(arguments)
+
+sys.addaudithook(note)
 with connected(None):
     assert ray.get(ray.remote(lambda: 7).remote()) == 7
+assert not changes, f"the environment changed beside Ray's threads: {changes}"
 """
     run_traced([sys.executable, "-c", code], tmp_path)
     assert_stayed_at_home(tmp_path)

@@ -129,6 +129,9 @@ def test_a_share_that_a_user_gives_is_theirs_even_at_the_usual_value(monkeypatch
         torch.OutOfMemoryError(),
         RuntimeError("CUDA error: out of memory"),
         RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("GET was unable to find an engine to execute this computation"),
+        RuntimeError("FIND was unable to find an engine to execute this computation after trying 3 plans."),
+        RuntimeError("Unable to find a valid cuDNN algorithm to run convolution"),
     ],
 )
 def test_each_way_to_run_out_of_gpu_memory_asks_for_more_until_there_is_none(error):

@@ -41,6 +41,18 @@ def test_after_a_crash_or_a_hang_a_fresh_process_takes_over(work, patience, word
     assert in_other_process(lambda: "torch" in sys.modules) is False  # as it would be True in a fork
 
 
+def test_a_model_is_explained_after_a_backward_pass_here_with_no_fork(monkeypatch):
+    """With a GPU in the machine, autograd refuses to work in a fork of a process that has used it."""
+
+    def gradient():
+        value = torch.ones(1, requires_grad=True)
+        (3 * value).backward()
+        return value.grad.item()
+
+    monkeypatch.delattr(os, "fork")
+    assert gradient() == run_isolated(gradient, colours) == 3
+
+
 def test_the_process_ends_with_a_caller_that_is_killed_in_the_middle_of_a_call():
     program = """
 import os, time

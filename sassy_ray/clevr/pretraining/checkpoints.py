@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from sassy_ray.clevr.pretraining.stage import Stage
@@ -18,10 +18,9 @@ MODULE_PREFIX = "module/"
 ADVICE = "Use another --out, or delete the .checkpoint files there to train again."
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    """Write a safetensors file, whole or not at all."""
-    with atomic(path) as scratch:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, scratch, metadata)
+def tensors_file(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Return the content of a safetensors file."""
+    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
 
 
 def save_checkpoint(path: Path, stage: Stage, step: int, settings: dict[str, Any]) -> None:
@@ -30,7 +29,8 @@ def save_checkpoint(path: Path, stage: Stage, step: int, settings: dict[str, Any
     for number, optimizer in enumerate(stage.optimizers):
         tensors |= moments(optimizer, _optimizer_prefix(number))
     header = json.dumps({"format": FORMAT, "step": step, "settings": settings})
-    save_tensors(path, tensors, {"sassy": header})
+    with atomic(path) as scratch:
+        scratch.write_bytes(tensors_file(tensors, {"sassy": header}))
 
 
 def saved_step(path: Path, settings: dict[str, Any]) -> int:

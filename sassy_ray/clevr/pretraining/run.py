@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from torch.utils.tensorboard import SummaryWriter
 
 from sassy_ray.clevr.models.slot_attention import SlotAttention
-from sassy_ray.clevr.pretraining.checkpoints import load_checkpoint, save_checkpoint, save_tensors, saved_step
+from sassy_ray.clevr.pretraining.checkpoints import load_checkpoint, save_checkpoint, saved_step, tensors_file
 from sassy_ray.clevr.pretraining.encoder_stage import EncoderStage
 from sassy_ray.clevr.pretraining.examples import SceneImages, load_examples
 from sassy_ray.clevr.pretraining.paper_stage import PaperStage
@@ -22,9 +22,12 @@ from sassy_ray.clevr.pretraining.recipes import MaskRecipe, PaperRecipe, Recipe
 from sassy_ray.clevr.pretraining.scoring import mean_score, perceive
 from sassy_ray.clevr.pretraining.slot_stage import SlotStage
 from sassy_ray.clevr.pretraining.stage import Stage
+from sassy_ray.common.environment import NO_GPUS, environment
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.common.terminal import progress, say, warn
+from sassy_ray.runs.ledger import Ledger
+from sassy_ray.runs.storage import Storage
 from sassy_ray.training.device import configure, limit_threads
 
 WEIGHTS = "slot_attention.safetensors"
@@ -48,16 +51,25 @@ def pretrain(data: str, out: Path, recipe: Recipe, seed: int = 0, device: str = 
     Example:
         weights = pretrain("scenes", Path("runs/pretrain"), MaskRecipe())
     """
-    chosen_device = _device(device)
+    # Adam asks for the current GPU's stream even on a CPU, which takes memory there.
+    with environment(NO_GPUS if device == "cpu" else {}):
+        return _pretrain_on(_device(device), data, out, recipe, seed)
+
+
+def _pretrain_on(device: torch.device, data: str, out: Path, recipe: Recipe, seed: int) -> Path:
+    ledger = Ledger(Storage(out), "", "weights")
     try:
         _require_own_folder(out)
+        if ledger.exists():
+            ledger.refuse_foreign([WEIGHTS])
         say(f"Reading {data}")
         examples = load_examples(data, "train", masks=isinstance(recipe, MaskRecipe))
         (out / MARKER).mkdir(parents=True, exist_ok=True)
         with FileLock(out / MARKER / "lock", timeout=0):
-            run = _Pretraining(out, examples, _validation_set(data), seed, chosen_device)
+            run = _Pretraining(out, examples, _validation_set(data), seed, device)
             model = run.follow(recipe)
-            save_tensors(out / WEIGHTS, model.state_dict())
+            # An earlier release kept no ledger, so weights without one may be its own.
+            ledger.write({WEIGHTS: tensors_file(model.state_dict())}, adopts=lambda name: not ledger.exists())
     except Timeout as error:
         raise InputError(f"another `sassy pretrain` is using {out}. Wait for it, or name another.") from error
     except OSError as error:

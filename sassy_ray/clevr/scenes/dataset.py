@@ -16,12 +16,13 @@ from filelock import FileLock
 from sassy_ray.clevr.scenes import sampler
 from sassy_ray.clevr.scenes.patterns import Pattern
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, ClassRule, Rules
-from sassy_ray.common.cache import cache_dir
+from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.machine import cores
 from sassy_ray.common.seeding import stream
 from sassy_ray.common.terminal import count, progress
 from sassy_ray.common.threads import in_threads
+from sassy_ray.data.recipes import write_recipe
 
 RENDERER_VERSION = 1  # raise it whenever a seed gives other scenes or pixels, so that caches are not reused
 MAX_IMAGES = 2_000_000  # in one dataset
@@ -65,10 +66,17 @@ def render_dataset(
                 for split, size in sizes.items():
                     if size > 0:
                         _render_split(Path(scratch), split, size, seed, rules, threads or cores(), advance)
-            for folder in sorted(Path(scratch).iterdir()):
-                folder.rename(out / folder.name)
+            write_recipe(Path(scratch), recipe(train, val, test, seed, rules))
+            for path in sorted(Path(scratch).iterdir()):
+                path.rename(out / path.name)
     except OSError as error:
         raise InputError(f"cannot write the dataset to {out}: {error.strerror or error}.") from error
+
+
+def recipe(train: int, val: int, test: int, seed: int = 0, rules: Rules = CLEVR_HANS3) -> str:
+    """Say what a rendered dataset is made from. Runs are continued and pooled by it, so its form is fixed."""
+    named = "clevr-hans3" if rules == CLEVR_HANS3 else digest(_rules_as_json(rules))
+    return f"renderer {RENDERER_VERSION}, rules {named}, seed {seed}, {train} / {val} / {test}"
 
 
 def builtin_folder(train: int, val: int, test: int, seed: int = 0) -> Path:

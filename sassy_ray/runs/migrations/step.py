@@ -50,13 +50,21 @@ def parse_padded_json(content: bytes) -> Any:
 
     It may end in a checksum: a CRC-32 whose bits are written as spaces and tabs.
     """
-    text = content[:-32]
-    padding = content[-32:]
-    if re.fullmatch(rb"[ \t]{32}", padding):
+    if has_checksum(content):
+        content = content.rstrip(b"\r\n")
+        text = content[:-32]
+        padding = content[-32:]
         bits = padding.replace(b" ", b"0").replace(b"\t", b"1")
         if int(bits, 2) != zlib.crc32(text):
             raise ValueError("it fails its checksum")
+    elif not content.endswith(b"}"):  # without a checksum, we wrote nothing after the last brace
+        raise ValueError("another program has saved it")
     return json.loads(content)
+
+
+def has_checksum(content: bytes) -> bool:
+    """Tell whether JSON of format 1 or 2 ends in a checksum, but for any line ending that an editor added."""
+    return re.fullmatch(rb"[ \t]{32}", content.rstrip(b"\r\n")[-32:]) is not None
 
 
 def with_null_column(rows: pa.Table, name: str, kind: pa.DataType) -> pa.Table:

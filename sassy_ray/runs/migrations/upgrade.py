@@ -12,7 +12,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import phase
 from sassy_ray.runs.checksums import checksum, json_with_checksum, verified_json
 from sassy_ray.runs.manifest import FILE, FORMAT, Manifest
-from sassy_ray.runs.migrations.step import Json, Step
+from sassy_ray.runs.migrations.step import Json, Step, has_checksum
 from sassy_ray.runs.migrations.step_1_to_2 import Format1To2
 from sassy_ray.runs.migrations.step_2_to_3 import Format2To3
 from sassy_ray.runs.parquet import DAMAGE, METADATA_KEY, open_parquet, parquet_bytes, parquet_sink
@@ -105,7 +105,7 @@ class UpgradingStorage(Storage):
             return None
         try:
             if name == FILE:
-                return _upgraded_manifest(content)
+                return content if _has_lost_checksum(content, self.stored) else _upgraded_manifest(content)
             if name in TABLES:
                 return self._remembered_table(name, content)
             if match := RECORD.fullmatch(name):
@@ -167,13 +167,22 @@ def _find_old_manifest(storage: Storage) -> OldManifest | None:
     content = storage.read(FILE) or b""
     if _needs_no_step(content):
         return None
-    if manifest := _old_manifest(content):
+    if not _has_lost_checksum(content, storage) and (manifest := _old_manifest(content)):
         return manifest
+    return _old_manifest(_manifest_copy(storage))
+
+
+def _has_lost_checksum(content: bytes, storage: Storage) -> bool:
+    """Tell whether a manifest lacks the checksum that its copy has, as after an editor has saved it."""
+    return not has_checksum(content) and has_checksum(_manifest_copy(storage))
+
+
+def _manifest_copy(storage: Storage) -> bytes:
+    """Return the manifest that the results hold, or nothing if they are missing or damaged."""
     try:
-        metadata = open_parquet(storage.read(RESULTS) or b"").schema_arrow.metadata
-        return _old_manifest(metadata[METADATA_KEY])
+        return open_parquet(storage.read(RESULTS) or b"").schema_arrow.metadata[METADATA_KEY]
     except DAMAGE:
-        return None
+        return b""
 
 
 def _needs_no_step(content: bytes) -> bool:

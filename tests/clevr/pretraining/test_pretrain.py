@@ -1,6 +1,7 @@
 """`sassy pretrain`: its stages and losses, and runs that are interrupted or misused."""
 
 import json
+import os
 import shutil
 from itertools import permutations
 
@@ -48,6 +49,22 @@ def examples(data):
 
 def pretrain(data, out, *words):
     return main(["pretrain", str(data), "--out", str(out), "--device", "cpu", *words])
+
+
+def test_on_a_cpu_it_sees_no_gpu_and_it_never_replaces_a_users_weights(data, tmp_path, monkeypatch, capsys):
+    visible = []
+
+    def follow(self, recipe):
+        visible.append(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return torch.nn.Linear(1, 1)
+
+    monkeypatch.setattr(run._Pretraining, "follow", follow)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert [pretrain(data, tmp_path), pretrain(data, tmp_path)] == [0, 0]
+    (tmp_path / run.WEIGHTS).write_bytes(b"mine")
+    assert pretrain(data, tmp_path) == 2 and "Move that away" in capsys.readouterr().err
+    assert (tmp_path / run.WEIGHTS).read_bytes() == b"mine"
+    assert visible == ["", ""] and os.environ["CUDA_VISIBLE_DEVICES"] == "0"
 
 
 @pytest.mark.parametrize(("recipe", "stage", "stops"), [(MASKS, "slots", {2, 6}), (PAPER, "paper", {1})])
