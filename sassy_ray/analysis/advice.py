@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from sassy_ray.analysis.comparisons import Comparison
 from sassy_ray.analysis.coverage import unit_noun
 from sassy_ray.analysis.estimates import Estimate
@@ -17,7 +19,8 @@ from sassy_ray.data.split_notes import FROM_A_FILE
 from sassy_ray.methods.base import PLAIN
 from sassy_ray.study.trial import Trial
 
-FOLDS = "--folds 5"
+FOLDS = 5  # as advised
+FOLDS_OPTION = f"--folds {FOLDS}"
 
 
 class Advice(NamedTuple):
@@ -67,7 +70,9 @@ def brief_need(study: Study, need: Needed | None) -> str:
         return "more than is practical"
     needs = []
     if need.units:
-        needs.append(FOLDS if need.folds and can_use_folds(study) else count(need.units, unit_noun(study)))
+        needs.append(
+            FOLDS_OPTION if need.folds and can_use_folds(study) else count(need.units, unit_noun(study))
+        )
     if need.seeds:
         needs.append(count(need.seeds, "seed"))
     return " and ".join(needs)
@@ -82,8 +87,10 @@ def can_use_folds(study: Study) -> bool:
     own_splits = [split for split, images in data.source_counts.items() if images]
     if study.folds or len(own_splits) != 1 or any(note.startswith(FROM_A_FILE) for note in data.notes):
         return False
+    if 0 < data.subject_count < FOLDS:
+        return False
     # A class that is in train and in test has the two subjects or pictures that folds need.
-    return bool(study.test_class_sizes.astype(bool).sum() == data.classes)
+    return np.count_nonzero(study.test_class_sizes) == data.classes
 
 
 def _more_units(study: Study, need: Needed) -> str:
@@ -96,7 +103,7 @@ def _more_units(study: Study, need: Needed) -> str:
     if need.seeds:
         text += f", and {need.seeds} seeds"
     if need.folds and can_use_folds(study):
-        return f"{text}. To test that many, sweep again with {FOLDS} and another --out."
+        return f"{text}. To test that many, sweep again with {FOLDS_OPTION} and another --out."
     return f"{text}."
 
 

@@ -11,10 +11,10 @@ from sassy_ray.analysis.verdicts import (
     TEST_HEADER,
     UNDECIDED,
     fails_only_the_correction,
-    mark_notes,
     measured_entries,
     measured_fields,
     verdict_entry,
+    verdict_notes,
 )
 from sassy_ray.analysis.wording import estimate_text, in_words, listed, spaced
 from sassy_ray.metrics import WORST_GROUP
@@ -57,7 +57,7 @@ def table(study: Study) -> Table:
         rows,
         labels=4,
         grouped=True,
-        notes=mark_notes(rows),
+        notes=verdict_notes(rows),
         records=records,
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),

@@ -18,7 +18,14 @@ from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.power import needed
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.verdicts import MARK, TEST_HEADER, UNDECIDED, mark_notes, measured_entries, undecided
+from sassy_ray.analysis.verdicts import (
+    MARK,
+    TEST_HEADER,
+    UNDECIDED,
+    measured_entries,
+    undecided,
+    verdict_notes,
+)
 from sassy_ray.analysis.wording import NOTHING, SIGNED, interval_text, sentence_case, signed, spaced
 from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.complications import as_condition
@@ -52,7 +59,7 @@ def leads(study: Study) -> Table:
             rows.append([names, verdict, *measured_entries(lead)])
     caption = spaced("Every lead in the ranking.", CORRECTED, coverage_sentence(study))
     header = ["Models", "Verdict", "Lead", *TEST_HEADER]
-    return Table("Leads", caption, header, rows, labels=2, notes=mark_notes(rows))
+    return Table("Leads", caption, header, rows, labels=2, notes=verdict_notes(rows))
 
 
 def standings(study: Study) -> Table:
@@ -80,7 +87,7 @@ def standings(study: Study) -> Table:
         coverage_sentence(study),
     )
     header = ["Complication", "Highest mean", "Best", "Next", sentence_case(study.score_title), "Lead", "n"]
-    return Table("Standings", caption, header, rows, labels=4, notes=mark_notes(rows))
+    return Table("Standings", caption, header, rows, labels=4, notes=verdict_notes(rows))
 
 
 def _is_it_best(study: Study, ranking: Ranking, contests: int) -> Entry:
@@ -143,7 +150,7 @@ def pair_table(
             row += measured_entries(comparison)
         rows.append(row)
     header = ["Complication", "Models", "Verdict", "Difference", *TEST_HEADER]
-    return Table(title, caption, header, rows, labels=3, grouped=True, notes=mark_notes(rows))
+    return Table(title, caption, header, rows, labels=3, grouped=True, notes=verdict_notes(rows))
 
 
 def _shown_among_methods(study: Study) -> set[Pair]:

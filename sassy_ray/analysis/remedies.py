@@ -16,11 +16,11 @@ from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.verdicts import (
     TEST_HEADER,
     UNDECIDED,
-    mark_notes,
     may_be_luck,
     measured_entries,
     measured_fields,
     verdict_entry,
+    verdict_notes,
 )
 from sassy_ray.analysis.wording import SIGNED, estimate_text, in_words, interval_text, listed, signed, spaced
 from sassy_ray.metrics import ACCURACY
@@ -83,9 +83,7 @@ def idle_finding(study: Study) -> Finding | None:
 
 def _idle_trials(study: Study, cell: Cell) -> tuple[int, int]:
     """Count a cell's trials that weighted no image up, and all of its finished trials. Each fold is one."""
-    counts = [
-        count for result in study.finished(cell).values() for count in getattr(result, "upweighted", ())
-    ]
+    counts = [count for result in study.finished(cell).values() for count in result.upweighted]
     return counts.count(0), len(counts)
 
 
@@ -150,7 +148,7 @@ def methods(study: Study) -> Table:
         rows,
         labels=4,
         grouped=True,
-        notes=[*mark_notes(rows), _what_methods_were_given(study)],
+        notes=[*verdict_notes(rows), _what_methods_were_given(study)],
         records=records,
         protocol=captions.provenance(study),
         warnings=caveats.warnings(study),

@@ -25,6 +25,7 @@ from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.templating import render
 from sassy_ray.analysis.trial_results import MOST_CONFUSED
 from sassy_ray.common.terminal import count
+from sassy_ray.data.split_notes import PLAIN_NOTES
 
 FIRST_EXAMPLES = 6  # the training images beside the ranking
 
@@ -56,6 +57,7 @@ def page(studies: Mapping[str, Study], tables: Mapping[str, Mapping[str, Table]]
         side_by_side=side_by_side(studies) if len(studies) > 1 else None,
         survival=searches.survival(studies),
         fewest_seeds=FEWEST_SEEDS,
+        plain_notes=PLAIN_NOTES,
         captions=captions,
         caveats=caveats,
         judging_notes=judging_notes,

@@ -34,6 +34,7 @@ ACCURACY_HEADINGS = {
 }
 INTERVAL = "95% interval"
 EXTRA_WIDTH = 40  # characters that Table 3 gains in a terminal with each further column of scores
+INTERVAL_WIDTH = 20  # and with an interval, if flags have taken the spare room
 
 
 def table1(study: Study) -> Table:
@@ -87,6 +88,8 @@ def table3(study: Study) -> Table:
     has_flags = any(study.flag(cell) for cell in study.planned)
     if has_flags:
         header.append(FLAG_HEADING)
+    if has_flags and has_intervals:
+        width += INTERVAL_WIDTH
 
     best = shown_best(study)
     rows = []

@@ -14,6 +14,7 @@ MARK_NOTE = (
     f"{MARK} Its interval leaves out 0, but allows for chance in that one comparison only. Among this many "
     "comparisons one can stand out so far by luck, which the verdict and p allow for."
 )
+ADVICE_NOTE = "Undecided does not mean equal. What would decide a question is a guess, for a gap as measured."
 TEST_HEADER = ["95% interval", "p", "n"]  # after the heading of the difference
 
 
@@ -34,10 +35,12 @@ def verdict_entry(comparison: Comparison, words: Mapping[int, str]) -> Entry:
     return Entry(words[comparison.sign], bold=True)
 
 
-def mark_notes(rows: Iterable[list[Entry]]) -> list[str]:
-    """Return the note that explains the mark, if a verdict in these rows has it."""
-    is_marked = any(entry.text == f"{UNDECIDED} {MARK}" for row in rows for entry in row)
-    return [MARK_NOTE] if is_marked else []
+def verdict_notes(rows: Iterable[list[Entry]]) -> list[str]:
+    """Return the notes that a table needs for the undecided verdicts in these rows."""
+    texts = {entry.text for row in rows for entry in row}
+    if f"{UNDECIDED} {MARK}" in texts:
+        return [MARK_NOTE, ADVICE_NOTE]
+    return [ADVICE_NOTE] if UNDECIDED in texts else []
 
 
 def measured_entries(comparison: Comparison) -> list[Entry]:

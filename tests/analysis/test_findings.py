@@ -82,9 +82,7 @@ def test_findings_match_values_worked_out_by_hand(tmp_path):
         .mean()
     )
     fall = (right.xs(True, level=2) - right.xs(False, level=2)).groupby("model", observed=True).mean()
-    assert re.search(
-        rf"accuracy falls by {fall['a']:.2f} \(.*\) for a; {fall['b']:.2f} \(.*\) for b\.", broken
-    )
+    assert re.search(rf"falls by {fall['a']:.2f} \(.*\) for a; {fall['b']:.2f} \(.*\) for b\.", broken)
     with canvas.style(study):
         scores, leads = figures.ranking(study).axes
     assert [line.get_xdata()[0] for line in scores.lines[2::3]] == pytest.approx([0.75, 0.65])
@@ -129,7 +127,7 @@ def test_what_cannot_be_said_is_explained(tmp_path, scores, expected):
 def test_the_command_for_more_seeds_adds_just_those_to_the_run(planned, tmp_path, monkeypatch, capsys, out):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SASSY_PRESET", "paper")  # as on a cluster
-    models = ["oracle_concept_learner", paper.CONCEPT]
+    models = [paper.CONCEPT, f"{paper.CONCEPT}+gce"]
     manifest = planned(out, models=models, complications=["noise@0.5+small"], epochs=4, lr=0.5).manifest
     write_run(tmp_path / out, manifest, lambda trial: 1 if trial.model == paper.CONCEPT else 0.8)
     program, *words = shlex.split(findings(load(out))[0].command)

@@ -110,6 +110,7 @@ def test_folds_are_advised_only_where_they_can_be_used(tmp_path):
         {"source_counts": {}},
         {"notes": [f"{FROM_A_FILE} splits.csv."]},
         {"classes": 3},
+        {"subject_count": 4},
     ):
         other = with_data(study, **facts)
         assert "--folds" not in said(other) and "a test set of about" in said(other)
@@ -131,7 +132,7 @@ def test_each_complication_has_its_cost_and_a_verdict_that_its_interval_does_not
     assert column(table, "verdict") == ["cost", "undecided", "undecided", "undecided"]
     assert column(table, "high")[1] < 0
     assert [row[2].text for row in table.rows[1:3]] == ["undecided ‡", "undecided"]
-    assert table.notes == [MARK_NOTE] and "undecided ‡" in as_markdown(table)
+    assert MARK_NOTE in table.notes and "undecided ‡" in as_markdown(table)
     assert all(column(table, "would_decide")[1:])
 
     assert re.search(
