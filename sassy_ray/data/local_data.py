@@ -8,7 +8,7 @@ from sassy_ray.common import terminal
 from sassy_ray.common.cache import digest
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.data import doubts
-from sassy_ray.data.account import account_lines, left_out, tree_paths
+from sassy_ray.data.account import OUTSIDE, account_lines, left_out, tree_paths
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.file_state import FileState, file_state
 from sassy_ray.data.files import name_of, open_tree, refuse_dangling_links
@@ -18,11 +18,10 @@ from sassy_ray.data.layout import SPLITS, Layout, find_layout, find_layouts, ref
 from sassy_ray.data.listing import Listing
 from sassy_ray.data.reader import list_folders
 from sassy_ray.data.splits import Splitting
-from sassy_ray.data.tables.files import SUFFIXES, find_tables
+from sassy_ray.data.tables.files import SUFFIXES, find_tables, is_table_file
 
 # Why something is left out.
 UNLISTED = "images that no table lists"
-OUTSIDE = "images outside the splits and class folders"
 UNLABELLED = "images with no labels"
 NO_IMAGE_COLUMN = "it has no column of images"
 LABELS_FROM_FOLDERS = "the folders give the labels"
@@ -84,7 +83,9 @@ class LocalData:
             return None
         from sassy_ray.data.tables.rows import list_tables  # pandas takes a while to import
 
-        return list_tables(self._tree, self._tables, columns, self.splitting.keeps_groups)
+        return list_tables(
+            self._tree, self._tables, columns, self.splitting.keeps_groups, is_table_file(self.path)
+        )
 
     def _named_table(self, columns: Columns) -> Listing:
         """Read the table that --data is, or that an option names a column of."""
@@ -185,19 +186,19 @@ class LocalData:
         layout = find_layout(self.path, may_lack_splits=True)
         layout.folder("train")  # refuses a dataset that has none
         _refuse_dangling_classes(layout)
-        used = {path for split in layout.labelled_splits for _, path in layout.files(split)}
+        levels = None if layout.is_clevr_hans else FolderLevels([layout])
+        if levels:
+            used = {image.path for image in levels.images}
+        else:
+            used = {path for split in layout.splits for _, path in layout.files(split)}
         reasons = dict.fromkeys(self._tables, LABELS_FROM_FOLDERS if self._overruled else NO_IMAGE_COLUMN)
         paths = left_out(layout.tree, used, reasons | _unlabelled(layout), OUTSIDE)
 
-        inner_levels = {}
-        if not layout.is_clevr_hans:
-            levels = FolderLevels([layout])
-            inner_levels = levels.unused("folder1")
-            if not self.splitting.keeps_folders:
-                lacks_a_split = len(layout.labelled_splits) < len(SPLITS)
-                doubts.refuse_unread_splits(layout, paths, used)
-                doubts.refuse_doubtful_levels(levels, lacks_a_split or bool(self.splitting.folds))
-        self.account = account_lines(_renamed_splits(layout), paths, inner_levels)
+        if levels and not self.splitting.keeps_folders:
+            doubts.refuse_doubtful_folders(layout, levels, paths, has_folds=bool(self.splitting.folds))
+        self.account = account_lines(
+            _renamed_splits(layout), paths, levels.unused("folder1") if levels else {}
+        )
 
 
 def has_clevr_hans_layout(path: Path) -> bool:

@@ -94,7 +94,8 @@ class SplitsFile:
 
 def read_splits_file(path: str) -> SplitsFile:
     """Read and check a file of splits. A run's folder stands for its own."""
-    from sassy_ray.data.tables.read_table import read_cells, refuse_rows, tidy  # these import pandas
+    from sassy_ray.data.tables.cells import refuse_rows, tidy  # these import pandas
+    from sassy_ray.data.tables.read_table import read_cells
 
     file = Path(path).expanduser()
     if file.is_dir():
@@ -121,7 +122,7 @@ def read_splits_file(path: str) -> SplitsFile:
 
 def _folds(cells: "pd.Series", splits: "pd.Series", names: "pd.Series", where: str) -> list[int]:
     """Return the fold that tests each row, or 0. All rows that are not dropped have one, or none has."""
-    from sassy_ray.data.tables.read_table import refuse_rows
+    from sassy_ray.data.tables.cells import refuse_rows
 
     if cells.eq("").all():
         return [0] * len(cells)

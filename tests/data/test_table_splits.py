@@ -12,7 +12,6 @@ from sassy_ray.data.columns import Columns
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.preparation import identify, prepare
 from sassy_ray.data.summary import summarise
-from sassy_ray.data.tables.files import is_table
 
 
 @pytest.fixture
@@ -73,13 +72,12 @@ def test_three_tables_are_three_splits(folder, rows, names):
 
 
 @pytest.mark.parametrize("spare", ["trainval", "dev", "extra", "splits"])
-def test_a_table_that_is_left_out_gets_a_warning(folder, rows, spare, capsys):
+def test_a_table_that_is_left_out_is_named(folder, rows, spare):
     write_splits(folder, rows, train="train", val="val", test="test")
     assert not assert_kept(folder, rows).notes
     write_table(folder / f"{spare}.csv", rows[:3])
-    summarise(assert_kept(folder, rows))
-    said = " ".join(capsys.readouterr().err.split())
-    assert f"warning: Read from train.csv, val.csv, test.csv. Left out: {spare}.csv." in said
+    read, left_out = assert_kept(folder, rows).account
+    assert read == "Read train.csv, val.csv, test.csv." and f"{spare}.csv" in left_out
 
 
 def test_a_split_column_is_completed_by_the_tables_of_other_splits_only(folder, rows):
@@ -87,7 +85,7 @@ def test_a_split_column_is_completed_by_the_tables_of_other_splits_only(folder, 
     write_table(folder / "data.csv", rows[rows.split != "test"])
     assert not assert_kept(folder, rows).notes
     write_table(folder / "data.csv", rows)
-    assert assert_kept(folder, rows).notes == ["Read from data.csv. Left out: test.csv."]
+    assert assert_kept(folder, rows).account[1] == "Left out (data.csv gives the test split): test.csv."
 
 
 @pytest.mark.parametrize(
@@ -124,9 +122,9 @@ def test_folders_give_the_splits_that_a_table_does_not(folder, rows, form, val):
 
 
 def test_an_image_outside_the_splits_folders_is_refused(folder, rows):
-    rows = moved(folder, rows, rows.split.replace("val", "holdout") + rows.filename.str[6:])
+    rows = moved(folder, rows, rows.split.replace("val", "extra") + rows.filename.str[6:])
     write_table(folder / "t.csv", rows.drop(columns="split"))
-    with pytest.raises(InputError, match=r"8 rows with an image outside .* row 18 \(holdout/016\.png\)"):
+    with pytest.raises(InputError, match=r"8 rows with an image outside .* row 18 \(extra/016\.png\)"):
         identify(folder)
 
 
@@ -156,7 +154,7 @@ def test_labelled_folders_keep_their_meaning_wherever_a_table_lies(folder, rows,
     names = [os.path.relpath(name, home or ".") for name in rows.filename]
     write_table(folder / home / "t.csv", {"filename": names, "label": rows.index % 3})
     for source in folder, write_zip(folder):
-        assert prepare(source, []).digest == before.digest and not is_table(source)
+        assert prepare(source, []).digest == before.digest
         assert "come from its folders, and not from" in " ".join(capsys.readouterr().err.split())
     assert identify(folder, Columns("label")).classes == 3
 
@@ -213,16 +211,19 @@ def test_a_file_of_splits_may_name_its_column_otherwise(folder, rows, key):
             identify(folder)
 
 
-def test_a_file_of_splits_that_is_not_understood_is_named(folder, rows):
+def test_a_file_of_splits_that_is_not_understood_is_refused(folder, rows):
     table = write_table(folder / "t.csv", rows.drop(columns="split"))
-    write_table(folder / "train_test_split.csv", {"filename": rows.filename, "is_training": 1})
-    assert "Read from t.csv. Left out: train_test_split.csv." in identify(table).notes
+    write_table(folder / "train_test_split.csv", {"filename": rows.filename, "side": ["a", "b"] * 16})
+    with pytest.raises(InputError, match=r"train_test_split\.csv seems to give splits"):
+        identify(table)
+    told = Columns(split_column="side", split_values=["a=train", "b=test"])
+    assert identify(table, told).source_counts == {"train": 16, "test": 16}
 
 
-def test_groups_that_only_val_and_test_have_get_a_warning(folder, rows, capsys):
-    write_splits(folder, rows, val="val", test="test")
+def test_groups_that_only_test_has_get_a_warning(folder, rows, capsys):
+    write_splits(folder, rows, test="test")
     write_splits(folder, rows.drop(columns="place"), train="train")
     summarise(prepare(folder, []))
     said = " ".join(capsys.readouterr().err.split())
-    assert "warning: val.csv has a column place that train.csv lacks, so there are no groups" in said
+    assert "warning: test.csv has a column place that train.csv lacks, so there are no groups" in said
     assert not identify(folder, Columns(group=["none"])).notes

@@ -51,7 +51,7 @@ SAVED = {
     "CR": lambda text: text.replace("\n", "\r"),
     "header": lambda text: text.replace("filename,label,split,place", " FileName , Label,SPLIT,Place "),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n,,,\n\n", 3),
-    "title": lambda text: "Our labels, by file\nLabel,final,,\n\n" + text,
+    "title": lambda text: "Our labels\n,Final,,\n\n" + text,
     "Excel's hint": lambda text: "sep=;\n" + text.replace(",", ";"),
     "backslashes": lambda text: text.replace("images/", ".\\images\\"),
     "splits": lambda text: text.replace("train", "Train").replace(",val", ",1").replace("test", "2.0"),
@@ -173,10 +173,8 @@ def test_the_forms_that_people_have(photos, folder, rows, form):
         data = prepare(source, [4], columns)
         assert data.index().store == clean.index().store
         if form is celeba:
-            (note,) = data.notes
-            assert note.endswith("list_bbox.csv.")
-        else:
-            assert not data.notes
+            assert "list_bbox.csv" in " ".join(data.account)
+        assert not data.notes
         for split in SPLITS:
             assert np.array_equal(data.images(split, 4), clean.images(split, 4))
             assert data.split(split).labels.tolist() == clean.split(split).labels.tolist()
@@ -205,7 +203,10 @@ def test_other_labels_are_other_data_with_the_same_images(folder, rows):
             lambda t: t.replace("images/003.png", "other/003.png"),
             r"1 row with no such file: row 5 \(other/003.png\)",
         ),
-        (lambda t: t.replace("val", "holdout"), r"8 rows with an unknown split: row 18 \(holdout\)"),
+        (
+            lambda t: t.replace("val", "extra"),
+            r"8 rows with an unknown split in column split: row 18 \(extra",
+        ),
         (lambda t: t.assign(target=t.place), "label could be in any of label, target. Choose with --label"),
         (
             lambda t: t.rename(columns={"label": "kind", "place": "where"}),

@@ -1,61 +1,175 @@
-"""Chooses which of a dataset's tables list its images."""
+"""Chooses which of a dataset's tables list its images. The others may lend columns or splits."""
 
+import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
-import pandas as pd
-
-from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.data.columns import Columns
+from sassy_ray.common.errors import InputError, first_few, unknown
+from sassy_ray.data.columns import NO_SPLIT, Columns
 from sassy_ray.data.files import Tree
-from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.tables.columns import KNOWN_COLUMNS, find_image_column, find_split_column
-from sassy_ray.data.tables.files import is_splits_file, table_name
-from sassy_ray.data.tables.images import ImageFinder
-from sassy_ray.data.tables.read_table import plain, read_cells
+from sassy_ray.data.layout import IMAGE_SUFFIXES, SPLITS
+from sassy_ray.data.tables.cells import plain
+from sassy_ray.data.tables.columns import IMAGE_SAMPLE, has_label_column
+from sassy_ray.data.tables.files import (
+    JSON_LINES,
+    OTHER_SPREADSHEETS,
+    SUFFIXES,
+    WORKBOOKS,
+    images_home,
+    is_splits_file,
+    name_words,
+    splits_by_name,
+    table_name,
+    tables_around,
+)
+from sassy_ray.data.tables.labels import label_columns
+from sassy_ray.data.tables.split_columns import find_split_columns
+from sassy_ray.data.tables.table import SHARD, Table, TableOpener, group_shards
+
+MOST_NEIGHBOURS = 20  # tables beside the one of --data. Among more, only those named for splits are opened.
 
 
 class TableRank(IntEnum):
-    """How promising a table's name is. A table is read only if none of a better rank lists images."""
+    """How promising a table's name is. A table is chosen only if none of a better rank lists images."""
 
     USUAL = 0  # metadata or labels
     OTHER = 1
     OF_SPLITS = 2
 
 
-@dataclass(frozen=True, eq=False)
-class ImageTable:
-    """A table that has a column of images."""
+@dataclass
+class Choice:
+    """What became of each table."""
 
-    path: str  # in the dataset's tree
-    where: str  # the whole path, for messages
-    split: str | None  # that its name or folder gives
-    cells: pd.DataFrame
-    image_column: str
-    finder: ImageFinder
-
-    def has_split_column(self) -> bool:
-        return find_split_column(self.cells, self.where, [self.image_column]) is not None
+    # At most one that is named for no split, and then at most one for each split.
+    chosen: list[Table] = field(default_factory=list)
+    spare: list[Table] = field(default_factory=list)  # the others that could be opened
+    unopened: dict[str, str] = field(default_factory=dict)  # the reason, by the path
+    is_named: bool = False  # whether --data or --table made the choice
 
 
-def choose_tables(tree: Tree, tables: Mapping[str, str | None], given: Columns) -> list[ImageTable]:
-    """Return at most one table that is named for no split, and then at most one for each split."""
-    chosen: dict[str | None, ImageTable] = {}
-    for split in (*SPLITS, None):
-        paths = [path for path, named_for in tables.items() if named_for == split]
-        if split is None and "train" in chosen:  # only a usual name competes with a table of train
-            paths = [path for path in paths if _rank(path) == TableRank.USUAL]
-        if table := _best_table(tree, paths, split, given):
-            chosen[split] = table
+def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, is_named: bool) -> Choice:
+    """Open the tables at these paths and choose among them. With `is_named`, --data gave the only path."""
+    choice = Choice(is_named=is_named)
+    paths = {**_named_paths(tree, paths, given), **paths}
+    neighbours = _neighbours(tree, next(iter(paths))) if is_named else {}
+    opener = TableOpener(tree, given)
+    tables: list[Table] = []
+    failures: dict[str, InputError] = {}
+    splits = {**neighbours, **paths}
+    for shards in group_shards(paths) + group_shards(neighbours):
+        if export := _export_of(shards[0], paths, given):
+            choice.unopened[shards[0]] = f"{export} has the same name, and is read instead"
+            continue
+        try:
+            tables += opener.open(shards, splits[shards[0]])
+        except InputError as error:
+            failures[shards[0]] = error
+            choice.unopened[shards[0]] = "it cannot be read as a table"
 
-    if None in chosen and "train" in chosen and not chosen[None].has_split_column():
-        table = _only_table(tree, [chosen.pop(None), chosen.pop("train")], given)  # both would be train
-        chosen[table.split] = table
-    ordered = [chosen[split] for split in (None, *SPLITS) if split in chosen]
-    if ordered:
-        _require_train(ordered[0])
-    return ordered
+    candidates = [table for table in tables if table.path in paths and _may_list_images(table, is_named)]
+    if given.image_column:
+        candidates = _with_image_column(candidates, plain(given.image_column))
+    if given.split_column == NO_SPLIT and not is_named:
+        candidates = [table for table in candidates if not (table.is_list and table.split)]
+    if given.table:
+        named = _named_tables(tables, failures, given)
+        candidates = [table for table in candidates if table in named or not table.is_list]
+        if any(table in named and not table.is_list for table in candidates):
+            candidates = [table for table in candidates if table in named]
+            choice.is_named = True
+    choice.chosen = _choose(tree, _most_telling(candidates), given)
+    choice.spare = [table for table in tables if table not in choice.chosen]
+
+    for path, error in failures.items():
+        if _is_needed(path, splits[path], path in paths, choice):
+            raise error
+    return choice
+
+
+def is_named_by(table: Table, given: Columns) -> bool:
+    """Tell whether --table names a table, by its sheet, its path or its file's name."""
+    names = {table.title, *table.paths, *map(posixpath.basename, table.paths)}
+    return not names.isdisjoint(name.replace("\\", "/") for name in given.table)
+
+
+def plainest(tables: list[Table]) -> list[Table]:
+    """Return only test.csv if the others are named like test_hard.csv. Else return them all."""
+    words = {table: set(name_words(table_name(table.title) or table.title)) for table in tables}
+    for table in tables:
+        if all(words[table] < words[other] for other in tables if other is not table):
+            return [table]
+    return tables
+
+
+def _named_paths(tree: Tree, paths: Mapping[str, str | None], given: Columns) -> dict[str, str | None]:
+    """Return the files of --table that lie where no table is looked for."""
+    known = {*paths, *map(posixpath.basename, paths)}
+    names = [name for name in given.table if name.lower().endswith(SUFFIXES) and name not in known]
+    return splits_by_name(names)
+
+
+def _neighbours(tree: Tree, path: str) -> dict[str, str | None]:
+    """Return the tables and lists beside the one that --data names."""
+    beside = tables_around(tree, images_home(tree, path))
+    beside.pop(path, None)
+    beside = {other: split for other, split in beside.items() if not SHARD.search(other)}
+    if len(beside) > MOST_NEIGHBOURS:
+        return {other: split for other, split in beside.items() if split or is_splits_file(other)}
+    return beside
+
+
+def _export_of(path: str, paths: Mapping[str, str | None], given: Columns) -> str | None:
+    """Return the table that takes the place of a workbook with the same name, as labels.csv does."""
+    stem, suffix = posixpath.splitext(path)
+    if (
+        given.table
+        or path not in paths
+        or suffix.lower() not in (*WORKBOOKS, *JSON_LINES, *OTHER_SPREADSHEETS)
+    ):
+        return None
+    better = SUFFIXES[: SUFFIXES.index(suffix.lower())]
+    return next((stem + other for other in better if stem + other in paths and other != ".txt"), None)
+
+
+def _named_tables(tables: list[Table], failures: Mapping[str, InputError], given: Columns) -> list[Table]:
+    """Return the tables of --table, or refuse a name that stands for none."""
+    for name in given.table:
+        for path, error in failures.items():
+            if name in (path, posixpath.basename(path)):
+                raise error
+        if not any(is_named_by(table, Columns(table=[name])) for table in tables):
+            raise InputError(f"--table: {unknown('table', name, [table.title for table in tables])}")
+    return [table for table in tables if is_named_by(table, given)]
+
+
+def _may_list_images(table: Table, is_named: bool) -> bool:
+    """Tell whether a table has images, and is more than a list of some, such as those to be checked."""
+    if not table.image_column:
+        return False
+    is_expected = is_named or table.split is not None or _rank(table.path) == TableRank.USUAL
+    if len(table.cells.columns) == 1 and not is_expected:
+        return False
+    # A column named id is a table's images only if that table is expected to have some.
+    sample = table.names.head(IMAGE_SAMPLE)
+    if table.packed is not None or table.cells.empty or sample.str.lower().str.endswith(IMAGE_SUFFIXES).any():
+        return True
+    return is_named or table.split is not None or any(table.finder.find_all(sample))
+
+
+def _with_image_column(tables: list[Table], column: str) -> list[Table]:
+    """Return the tables that have this column. If any has, val and test may name theirs otherwise."""
+    if not any(table.image_column == column for table in tables):
+        return []
+    return [table for table in tables if table.image_column == column or table.split in ("val", "test")]
+
+
+def _most_telling(tables: list[Table]) -> list[Table]:
+    """Return those with a header, or else the lists with labels, or else all. The rest may give splits."""
+    with_header = [table for table in tables if not table.is_list]
+    with_fields = [table for table in tables if len(table.cells.columns) > 1]
+    return with_header or with_fields or tables
 
 
 def _rank(path: str) -> TableRank:
@@ -66,44 +180,65 @@ def _rank(path: str) -> TableRank:
     return TableRank.OTHER
 
 
-def _best_table(tree: Tree, paths: list[str], split: str | None, given: Columns) -> ImageTable | None:
-    """Return the table of images that has the best rank among these, if any lists images."""
-    for rank in TableRank:
-        read = [_read(tree, path, split, given) for path in paths if _rank(path) == rank]
-        if with_images := [table for table in read if table]:
-            return _only_table(tree, with_images, given)
-    return None
+def _choose(tree: Tree, tables: list[Table], given: Columns) -> list[Table]:
+    chosen: dict[str | None, Table] = {}
+    for split in (*SPLITS, None):
+        rivals = [table for table in tables if table.split == split]
+        if split is None and "train" in chosen:  # only a usual name competes with a table of train
+            rivals = [table for table in rivals if _rank(table.path) == TableRank.USUAL]
+        if rivals:
+            chosen[split] = _best(tree, rivals, given)
+
+    if None in chosen and "train" in chosen and not _has_split_column(chosen[None], given):
+        table = _only(tree, [chosen.pop(None), chosen.pop("train")], given)  # both would be train
+        chosen[table.split] = table
+    ordered = [chosen[split] for split in (None, *SPLITS) if split in chosen]
+    for table in ordered:
+        if table.cells.empty:
+            raise InputError(f"{table.where} has a header and no rows. Add a row for each image.")
+    if ordered and ordered[0].split in ("val", "test") and not _has_split_column(ordered[0], given):
+        raise InputError(
+            f"{ordered[0].where} lists the {ordered[0].split} images, and no table lists the train images. "
+            "Add one named train, or pass this table itself to --data to have all splits made from it."
+        )
+    return ordered
 
 
-def _read(tree: Tree, path: str, split: str | None, given: Columns) -> ImageTable | None:
-    """Read a table, or return None if it has no column of images."""
-    where = str(tree.file(path))
-    finder = ImageFinder(tree, folder=path[: path.rfind("/") + 1])
-    given_names = [plain(name) for name in (given.label, given.image_column) if name]
-    cells = read_cells(tree.file(path), [*KNOWN_COLUMNS, *given_names])
-    image_column = find_image_column(cells, given.image_column, where, finder.find)
-    if image_column is None:
-        return None
-    if cells.empty:
-        raise InputError(f"{where} has a header and no rows. Add a row for each image.")
-    return ImageTable(path, where, split, cells, image_column, finder)
+def _best(tree: Tree, rivals: list[Table], given: Columns) -> Table:
+    """Choose among the tables of one split: by --label, by their names, and by which has the labels."""
+    rivals = [table for table in rivals if label_columns(table.cells, given.label)] or rivals
+    best_rank = min(_rank(table.path) for table in rivals)
+    rivals = [table for table in rivals if _rank(table.path) == best_rank]
+    if len(rivals) > 1 and len({frozenset(table.names) for table in rivals}) == 1:
+        rivals = [table for table in rivals if has_label_column(table.cells)] or rivals
+    return _only(tree, plainest(rivals) if rivals[0].split else rivals, given)
 
 
-def _only_table(tree: Tree, tables: list[ImageTable], given: Columns) -> ImageTable:
+def _only(tree: Tree, tables: list[Table], given: Columns) -> Table:
     """Return the only table, or the only one that has the column of --label."""
-    labelled = [table for table in tables if given.label and plain(given.label) in table.cells]
-    candidates = labelled or tables
+    candidates = [table for table in tables if label_columns(table.cells, given.label)] or tables
     if len(candidates) > 1:
         raise InputError(
-            f"{tree.path} holds several tables of images: {first_few([table.path for table in tables])}. "
-            "Pass one of them to --data, or name a column that only one has with --label."
+            f"{tree.path} holds several tables of images: {first_few([table.title for table in tables])}. "
+            "Name those to read with --table, or a column that only one has with --label."
         )
     return candidates[0]
 
 
-def _require_train(first: ImageTable) -> None:
-    if first.split in ("val", "test") and not first.has_split_column():
-        raise InputError(
-            f"{first.where} lists the {first.split} images, and no table lists the train images. "
-            "Add one named train, or pass this table itself to --data to have all splits made from it."
-        )
+def _has_split_column(table: Table, given: Columns) -> bool:
+    return bool(find_split_columns(table.cells, given, table.where, [table.image_column]))
+
+
+def _is_needed(path: str, split: str | None, is_candidate: bool, choice: Choice) -> bool:
+    """Tell whether a file that cannot be read might have been chosen, or might have given the splits."""
+    is_text = path.lower().endswith(".txt")
+    if choice.is_named and choice.chosen:
+        return is_splits_file(path) or (is_text and split is not None)
+    if choice.is_named:
+        return is_candidate
+    if is_splits_file(path):
+        return True
+    ranks = {table.split: _rank(table.path) for table in choice.chosen}
+    if split is None and (is_text or path.lower().endswith(OTHER_SPREADSHEETS) or "train" in ranks):
+        return _rank(path) == TableRank.USUAL
+    return _rank(path) <= ranks.get(split, TableRank.OF_SPLITS)

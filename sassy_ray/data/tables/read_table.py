@@ -1,171 +1,101 @@
-"""Reads a CSV, TSV or Parquet file, as people save them, into text cells under plain column names."""
+"""Reads a table of any format into text cells under plain column names."""
 
-import csv
-import io
-import re
-from collections import Counter
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.common.terminal import count
-from sassy_ray.data.files import File, read_bytes
-from sassy_ray.data.layout import IMAGE_SUFFIXES
-
-DELIMITERS = ",;\t|"
-SAMPLED_ROWS = 100  # at the top of a file, from which its delimiter and its header are found
-SPARE_COLUMNS = 8  # read beyond the widest of those rows, so that a longer row can be named
-SHOWN_CHARACTERS = 80  # of a cell, in a message
+from sassy_ray.common.errors import InputError
+from sassy_ray.data.files import File
+from sassy_ray.data.tables import formats, limits
+from sassy_ray.data.tables.cells import Headers, plain
+from sassy_ray.data.tables.files import JSON_LINES, OTHER_SPREADSHEETS, WORKBOOKS
+from sassy_ray.data.tables.parquet import read_parquet
 
 
-def plain(name: str) -> str:
-    """Return one spelling of a column's name: `File Name` and `file-name` are `file_name`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One table of a file. Only a workbook may have several."""
+
+    cells: pd.DataFrame  # as text, indexed by their rows as a spreadsheet numbers them
+    name: str = ""  # in a workbook
+    packed: list[str] = field(default_factory=list)  # the columns that hold the images themselves
+    unread: dict[str, str] = field(default_factory=dict)  # the columns that are no cells, with the reason
 
 
-def words_of(cells: pd.DataFrame, name: str) -> list[str]:
-    """Return the words in a column's name, as its header spells it: `anonCaseId` has three."""
-    header = cells.attrs.get("headers", {}).get(name, name)
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", header)
-    return re.findall("[a-z]+|[0-9]+", spaced.casefold())
+def read_sheets(file: File) -> list[Sheet]:
+    """Read a file by the format that its extension names."""
+    name = str(file).lower()
+    if name.endswith(".parquet"):
+        cells, packed, unread = read_parquet(file)
+        reasons = dict.fromkeys(unread, "it holds neither text nor numbers")
+        return [Sheet(_with_plain_names(cells), packed=list(map(plain, packed)), unread=reasons)]
+    if name.endswith(WORKBOOKS):
+        sheets = [sheet_of(file, rows, title) for title, rows in formats.workbook_rows(file).items()]
+        return [sheet for sheet in sheets if len(sheet.cells.columns)] or sheets[:1]
+    if name.endswith(JSON_LINES):
+        return [sheet_of(file, formats.json_rows(file))]
+    if name.endswith(OTHER_SPREADSHEETS):
+        raise InputError(f"{file} is in a format that is not read. Save it again as CSV UTF-8, or as .xlsx.")
+    return [sheet_of(file, formats.delimited_rows(file, formats.read_text(file)))]
 
 
-def read_cells(file: File, likely_columns: Collection[str]) -> pd.DataFrame:
-    """Return a table's cells as text, indexed by their rows as a spreadsheet numbers them.
+def read_cells(file: File, wanted: Collection[str]) -> pd.DataFrame:
+    """Return a table's cells. Of a workbook, those of the sheet that has most of the `wanted` columns."""
+    return max(
+        (sheet.cells for sheet in read_sheets(file)), key=lambda cells: sum(cells.columns.isin(wanted))
+    )
 
-    `likely_columns` help to tell the header from any lines above it. Empty rows, repeats of the header and
-    columns with no name are left out.
+
+def sheet_of(file: File, rows: Iterable[formats.Row], name: str = "") -> Sheet:
+    """Make a table of rows. The first is the header, but for titles, which fill only one cell.
+
+    Empty rows and repeats of the header are left out. `name` is that of a workbook's sheet.
     """
-    content = read_bytes(file)
-    try:
-        if str(file).lower().endswith(".parquet"):
-            cells = _read_parquet(content)
-        else:
-            cells = _read_text(content.decode("utf-8-sig"), likely_columns)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 text. Save it again as CSV UTF-8.") from error
-    except (ValueError, OSError, csv.Error, pa.ArrowException) as error:
-        raise InputError(f"{file} cannot be read as a table: {str(error).strip()}. Repair it.") from error
+    filled = _filled_rows(file, rows)
+    if not filled:
+        return Sheet(pd.DataFrame(), name)
+    header_row = next((row for row, cells in filled.items() if sum(map(bool, cells)) > 1), min(filled))
+    header = filled[header_row]
+    body = {row: cells for row, cells in filled.items() if row > header_row and cells != header}
 
-    cells = cells.apply(lambda column: column.str.strip())
-    is_empty = cells.eq("").all(axis=1)
-    is_header = cells.eq([name.strip() for name in cells.columns]).all(axis=1)
-    cells = cells[~is_empty & ~is_header]
-    headers = {plain(name): name for name in cells.columns}
-    cells.columns = pd.Index([plain(name) for name in cells.columns])
+    width = len(header)
+    if name:  # a sheet has no delimiters that could go astray
+        width = max(map(len, filled.values()))
+        header = header + [""] * (width - len(header))
+    for row, cells in body.items():
+        if any(cells[width:]):
+            raise InputError(
+                f"{file}: row {row} has more cells than the header in row {header_row}. "
+                "Put quotes around any cell that holds the delimiter, and delete any rows above the header."
+            )
+        cells[width:] = []
+        cells += [""] * (width - len(cells))
+
+    table = pd.DataFrame(list(body.values()), list(body), header, dtype=str)
+    unnamed = [place for place, title in enumerate(header) if not title and table.iloc[:, place].ne("").any()]
+    unread = {f"number {place + 1}": "it has no name" for place in unnamed}
+    return Sheet(_with_plain_names(table), name, unread=unread)
+
+
+def _filled_rows(file: File, rows: Iterable[formats.Row]) -> dict[int, list[str]]:
+    """Return the rows that are not empty, by their numbers, without the spaces around their cells."""
+    filled = {}
+    width = 0
+    characters = 0
+    for number, cells in rows:
+        width = max(width, len(cells))
+        characters += sum(map(len, cells))
+        limits.refuse_large(file, rows=number - 1, columns=width, characters=characters)
+        stripped = [cell.strip() for cell in cells]
+        if any(stripped):
+            filled[number] = stripped
+    return filled
+
+
+def _with_plain_names(cells: pd.DataFrame) -> pd.DataFrame:
+    headers = Headers({plain(name): name for name in cells.columns})
+    cells = cells.set_axis([plain(name) for name in cells.columns], axis=1)
     cells = cells.loc[:, cells.columns != ""]
     cells.attrs["headers"] = headers
     return cells
-
-
-def tidy(cells: pd.Series) -> pd.Series:
-    """Undo a spreadsheet's 1.0 for 1. Everything else stays text, such as NA or 007."""
-    return cells.str.normalize("NFC").str.replace(r"^(-?\d+)(\.0+|,0)$", r"\1", regex=True)
-
-
-def refuse_rows(where: str, fault: str, is_faulty: pd.Series, shown: pd.Series, advice: str) -> None:
-    """Refuse a table if any row has a fault. The first few are named by number and by `shown` cell."""
-    if not is_faulty.any():
-        return
-    cases = [
-        f"row {row} ({text[:SHOWN_CHARACTERS]})" if text else f"row {row}"
-        for row, text in shown[is_faulty].items()
-    ]
-    raise InputError(f"{where} has {count(len(cases), 'row')} with {fault}: {first_few(cases)}. {advice}")
-
-
-def _read_parquet(content: bytes) -> pd.DataFrame:
-    """Read the columns that hold numbers or text."""
-    table = pq.read_table(pa.BufferReader(content))
-    simple = [
-        column.name
-        for column in table.schema
-        if not pa.types.is_nested(column.type) and "binary" not in str(column.type)
-    ]
-    cells = table.select(simple).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    text = cells.astype(object).where(cells.notna(), "").astype(str)
-    return text.set_axis(cells.index + 1)
-
-
-def _read_text(text: str, likely_columns: Collection[str]) -> pd.DataFrame:
-    """Read delimited text, and raise a ValueError for rows that were not saved as they were meant."""
-    delimiter = max(DELIMITERS, key=lambda delimiter: _regularity(_top_rows(text, delimiter)))
-    top_rows = _top_rows(text, delimiter)
-    header_row = _find_header(top_rows, likely_columns)
-    header = top_rows[header_row]
-    width = len(header)
-    cells = pd.read_csv(
-        io.StringIO(text, newline=None),
-        sep=delimiter,
-        names=range(max(map(len, top_rows)) + SPARE_COLUMNS),
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells.index += 1
-    if '"' in text:
-        _refuse_swallowed_rows(cells, delimiter, width)
-
-    cells = cells.iloc[header_row + 1 :]
-    long_rows = cells.index[cells.iloc[:, width:].ne("").any(axis=1)]
-    if len(long_rows):
-        raise ValueError(
-            f"row {long_rows[0]} has more cells than the header, as if a {delimiter!r} lacked quotes"
-        )
-    return cells.iloc[:, :width].set_axis(header, axis=1)
-
-
-def _top_rows(text: str, delimiter: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    return list(islice(reader, SAMPLED_ROWS))
-
-
-def _regularity(rows: list[list[str]]) -> tuple[int, int]:
-    """Return how many rows have the commonest width above one cell, and that width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((how_many, width) for width, how_many in widths.items()), default=(0, 0))
-
-
-def _refuse_swallowed_rows(cells: pd.DataFrame, delimiter: str, width: int) -> None:
-    """Refuse a cell that two stray quotes have made of the rows between them.
-
-    It has several lines, and either names an image or has as many delimiters as those rows would.
-    """
-    image_suffix = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
-    bare_delimiter = re.compile(re.escape(delimiter) + "(?! )")  # prose has a space after its commas
-    for row, *texts in cells.itertuples():
-        for text in texts:
-            if "\n" not in text:
-                continue
-            has_whole_rows = len(bare_delimiter.findall(text)) == (width - 1) * text.count("\n")
-            if has_whole_rows or image_suffix.search(text):
-                raise ValueError(f"a cell in row {row} runs on into the next rows, as after a stray quote")
-
-
-def _find_header(rows: list[list[str]], likely_columns: Collection[str]) -> int:
-    """Return the index of the header, which has at least two cells.
-
-    It is the last such row above the first image's, and one with a likely column if there is one. Where no
-    cell looks like an image's file, it is the first of the rows with the most likely columns.
-    """
-    wide = [index for index, row in enumerate(rows) if sum(bool(cell.strip()) for cell in row) > 1]
-    matches = {index: sum(plain(cell) in likely_columns for cell in rows[index]) for index in wide}
-    first_image = next((index for index, row in enumerate(rows) if _names_an_image(row)), None)
-    if first_image is None:
-        if not wide:
-            raise ValueError("it has no header with two columns, such as filename,label")
-        return max(wide, key=matches.__getitem__)
-
-    above = [index for index in wide if index < first_image]
-    if not above:
-        raise ValueError("it has no header, such as filename,label")
-    return max((index for index in above if matches[index]), default=above[-1])
-
-
-def _names_an_image(row: list[str]) -> bool:
-    return any(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in row)

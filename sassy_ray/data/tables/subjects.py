@@ -7,7 +7,7 @@ from enum import Enum, auto
 import pandas as pd
 
 from sassy_ray.data.layout import IMAGE_SUFFIXES
-from sassy_ray.data.tables.read_table import tidy, words_of
+from sassy_ray.data.tables.cells import tidy, words_of
 from sassy_ray.data.units import linked
 
 # Words for a subject: in any column's name, only if its cells look like ids, and only before a word like id.

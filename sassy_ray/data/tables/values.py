@@ -45,11 +45,11 @@ def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -
     return values
 
 
-def labels_from_folders(files: Iterable[File], subjects: Sequence[Sequence[str]]) -> list[str] | None:
+def labels_from_folders(files: Iterable[File], columns: Sequence[Sequence[str]]) -> list[str] | None:
     """Return each file's class folder, or "" if it lies in none. Return None if there are no class folders.
 
     They are the outermost folders that differ, and that stand neither for splits nor for the values in one
-    of the columns of `subjects`.
+    of the `columns`.
     """
     paths = below_shared_folder(files)
     folders = [path.split("/")[:-1] for path in paths]
@@ -59,7 +59,7 @@ def labels_from_folders(files: Iterable[File], subjects: Sequence[Sequence[str]]
         names = set(level)
         if len(names - {""}) < 2 or level.count("") > len(level) / 2:
             continue
-        if not any(len(set(zip(level, column, strict=True))) == len(names) for column in subjects):
+        if not any(len(set(zip(level, column, strict=True))) == len(names) for column in columns):
             return list(level)
     return None
 
