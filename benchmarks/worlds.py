@@ -47,12 +47,13 @@ class Simulated:
     seed_noise: float = 0.3  # the deviation of an image's difficulty between seeds
     luck: Sequence[float] = (0, 0)  # each model's deviation between seeds, over all images and complications
     group_luck: float = 0  # and that of each group, on its own
-    overconfidence: float = 1  # a factor on the odds' logarithm, by which 1 is calibrated
+    overconfidence: float = 1  # a factor on the log odds; at 1, a model is about calibrated
+    has_a_leader: bool = False
 
     def draw(self, rng: np.random.Generator) -> Draw:
         sample, answers = self._answers(rng)
         is_equal = bool(np.all(np.ptp(self._accuracies, axis=1) == 0))
-        return Draw(sample, answers, self._truth, is_equal)
+        return Draw(sample, answers, self._truth, is_equal, self.has_a_leader)
 
     @cached_property
     def _accuracies(self) -> np.ndarray:
@@ -108,7 +109,7 @@ class Simulated:
     @cached_property
     def _truth(self) -> dict[Metric, np.ndarray]:
         rng = np.random.default_rng(1)
-        lucks = [self._luck(rng, model, 100_000) for model in range(len(self.accuracies))]
+        lucks = [self._luck(rng, model, 20_000) for model in range(len(self.accuracies))]
         by_group = ndtr(ndtri(self._accuracies)[:, None] + lucks)  # (models, seeds, groups)
         sizes = np.array(self.sizes)
         shares_of_classes = sizes / np.bincount(self._labels, sizes)[self._labels] / (self._labels.max() + 1)

@@ -65,12 +65,12 @@ class Estimate:
 
     def interval_at(self, alpha: float) -> Interval | None:
         """Return the interval that misses with probability `alpha`, or None with too few seeds."""
-        return self._around_mean(self._half_width(alpha)) if self.seeds >= FEWEST_SEEDS else None
-
-    @property
-    def interval_of_these_models(self) -> Interval:
-        """The 95% interval for the very models that were trained, which says nothing of other seeds."""
-        return self._around_mean(critical_t(self.unit_degrees, ALPHA) * math.sqrt(self._test_variance))
+        if self.seeds < FEWEST_SEEDS:
+            return None
+        half_width = self._half_width(alpha)
+        low = self.mean - self.too_high - half_width
+        high = self.mean + self.too_low + half_width
+        return Interval(float(max(low, self.limits[0])), float(min(high, self.limits[1])))
 
     @property
     def bias_toward_its_sign(self) -> float:
@@ -92,10 +92,6 @@ class Estimate:
                 low = level
         return high
 
-    @property
-    def _test_variance(self) -> float:
-        return self.shared_variance + self.own_variance / self.seeds
-
     def _half_width(self, alpha: float) -> float:
         """Give each source of variance its own t, which errs on the safe side (Banerjee, 1961).
 
@@ -104,12 +100,8 @@ class Estimate:
         t_seeds = critical_t(self.seeds - 1, alpha)
         t_units = critical_t(self.unit_degrees, alpha)
         both = t_seeds**2 * self.seed_variance / self.seeds + t_units**2 * self.shared_variance
-        return math.sqrt(max(both, t_units**2 * self._test_variance))
-
-    def _around_mean(self, half_width: float) -> Interval:
-        low = self.mean - self.too_high - half_width
-        high = self.mean + self.too_low + half_width
-        return Interval(float(max(low, self.limits[0])), float(min(high, self.limits[1])))
+        test_set_alone = t_units**2 * (self.shared_variance + self.own_variance / self.seeds)
+        return math.sqrt(max(both, test_set_alone))
 
 
 def critical_t(degrees: float, alpha: float) -> float:
@@ -129,8 +121,9 @@ def estimate(sample: Sample, added: Readings, subtracted: Readings = ()) -> Esti
             stretched = np.zeros(sample.images)
             for reading in of_seed:
                 influence = reading.influence * np.float64(sign / len(of_seed))
-                stretched += influence * reading.strata.stretch
-                totals[reading.strata].add(side, influence / seeds, reading.weights / (seeds * len(of_seed)))
+                strata = sample.adopted(reading.strata)
+                stretched += influence * strata.stretch
+                totals[strata].add(side, influence / seeds, reading.weights / (seeds * len(of_seed)))
             residuals[seed] += np.bincount(sample.units, stretched)
 
     shared, own = _split_variance(residuals)
@@ -179,8 +172,14 @@ class _Total:
         return np.maximum(self._weights_by_side[0], self._weights_by_side[1])
 
     def unseen_variance(self, strata: Strata) -> float:
+        """Return the variance that the residuals cannot show.
+
+        The few unseen images would fall in some of the strata, and not in each at once. So their variances
+        are added in quadrature, which gives at least the largest and less than their sum.
+        """
         spans = self._weights_by_side[0] + self._weights_by_side[1]
-        return float(strata.unseen_variances(self._influence, self.weights, spans).sum())
+        of_unseen = np.linalg.norm(strata.unseen_variances(self._influence, self.weights, spans))
+        return float(of_unseen + strata.lone_variances(self.weights, spans).sum())
 
 
 class _Allowances:

@@ -4,7 +4,8 @@ Each function takes the study's metric unless it is given another, and returns N
 allow the estimate: no seed has finished, or the metric is undefined.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -82,29 +83,6 @@ def _estimate(added: Results, subtracted: Results, metric: Metric) -> Estimate |
     return estimate(joined_sample(results), readings(added), readings(subtracted))
 
 
-def class_score(study: Study, cell: Cell, label: int) -> Estimate | None:
-    """Estimate a cell's accuracy on one class."""
-    return accuracy_on(study, cell, lambda result: result.answers.unpacked().labels == label)
-
-
-def group_score(study: Study, cell: Cell, name: str) -> Estimate | None:
-    """Estimate a cell's accuracy on one group."""
-    return accuracy_on(study, cell, lambda result: result.images_of(name))
-
-
-def accuracy_on(study: Study, cell: Cell, choose: Callable[[TrialResult], np.ndarray]) -> Estimate | None:
-    """Estimate a cell's accuracy on the images that `choose` marks, over the seeds that have any."""
-    results = study.finished(cell).values()
-    readings = []
-    for result in results:
-        is_chosen = choose(result)
-        if is_chosen.any():
-            strata = result.answers.sample.strata(is_chosen)
-            is_right = result.answers.unpacked().is_right
-            readings.append([weighted_accuracy(is_right, strata, strata.numbers.astype(float))])
-    return estimate(joined_sample(results), readings) if readings else None
-
-
 def confounder_change(study: Study, cell: Cell) -> Estimate | None:
     """Estimate accuracy where the confounder is broken less where it holds, as a mean over the classes."""
     results = study.finished(cell).values()
@@ -120,7 +98,10 @@ def confounder_change(study: Study, cell: Cell) -> Estimate | None:
         signs = np.where(strata.numbers % 2 == BROKEN, 1, -1)
         coefficients = np.where(strata.numbers >= 0, signs / has_both.sum(), 0)
         readings.append([weighted_accuracy(answers.is_right, strata, coefficients)])
-    return estimate(joined_sample(results), readings) if readings else None
+    if not readings:
+        return None
+    sample = joined_sample(results)
+    return replace(estimate(sample, readings), units=len(np.unique(sample.units[is_counted])))
 
 
 def joined_sample(results: Iterable[TrialResult]) -> Sample:

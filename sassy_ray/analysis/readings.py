@@ -97,15 +97,20 @@ def _auroc(answers: Answers, sample: Sample, score: float) -> Reading:
 
 def _placements(sorted_scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
     """Return each image's influence on one area under the ROC curve. A tie counts as half."""
-    ranks = np.concatenate([[0], np.cumsum(sorted_scores[1:] != sorted_scores[:-1])])
-    positives = np.bincount(ranks, is_positive)
-    negatives = np.bincount(ranks) - positives
-    negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
-    positives_above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    area = positives @ negatives_below / positives.sum()
-    of_positive = (negatives_below - area) / positives.sum()
-    of_negative = (positives_above - area) / negatives.sum()
-    return np.where(is_positive, of_positive[ranks], of_negative[ranks])
+    positives = sorted_scores[is_positive]
+    negative_count = len(sorted_scores) - len(positives)
+    tie_starts = sorted_scores.searchsorted(positives, "left")
+    tie_ends = sorted_scores.searchsorted(positives, "right")
+    among_positives = positives.searchsorted(positives, "left") + positives.searchsorted(positives, "right")
+    negatives_below = (tie_starts + tie_ends - among_positives) / (2 * negative_count)
+    area = negatives_below.mean()
+
+    # From one of those edges to the next, half a positive fewer lies above.
+    edges = np.sort(np.concatenate([[0], tie_starts, tie_ends, [len(sorted_scores)]]))
+    positives_above = np.linspace(1, 0, len(edges) - 1)
+    influence = np.repeat((positives_above - area) / negative_count, np.diff(edges))
+    influence[is_positive] = (negatives_below - area) / len(positives)
+    return influence
 
 
 def _worst_group(answers: Answers, sample: Sample, score: float) -> Reading:

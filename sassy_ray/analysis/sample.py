@@ -68,6 +68,10 @@ class Sample:
             self._strata[key] = Strata(self.units, numbers)
         return self._strata[key]
 
+    def adopted(self, strata: "Strata") -> "Strata":
+        """Return the same division of the images, but over this sample's units."""
+        return strata if strata.units is self.units else self.strata(strata.numbers[strata.of_image])
+
 
 class Strata:
     """The sets of images within which a score is a mean, such as the classes for balanced accuracy.
@@ -76,6 +80,7 @@ class Strata:
     """
 
     def __init__(self, units: np.ndarray, numbers: np.ndarray) -> None:
+        self.units = units
         self.numbers, self.of_image, self.sizes = np.unique(numbers, return_inverse=True, return_counts=True)
         count = len(self.sizes)
         cells, self._cell_of_image, cell_sizes = np.unique(
@@ -100,7 +105,7 @@ class Strata:
     def unseen_variances(self, influence: np.ndarray, weights: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """Return the variance that each stratum would add if it had a few more images, all unlike the rest.
 
-        Without this, a perfect score or a class of one image would pass for certain. A stratum's weight is
+        Without this, a perfect score would pass for certain. A stratum's weight is
         how far the score moves if all its answers turn from right to wrong, and its span is the range of its
         part in the score. Nothing is added where the answers already vary as much as they can.
         """
@@ -114,6 +119,13 @@ class Strata:
         clump = (self._squares_of_cells(influence) + one_error * unit_size) / (squares + one_error)
         independent = self.sizes / np.maximum(1, np.minimum(clump, unit_size))
         return UNSEEN * room * (weights / (independent + UNSEEN)) ** 2
+
+    def lone_variances(self, weights: np.ndarray, spans: np.ndarray) -> np.ndarray:
+        """Return the variance of a coin toss for each stratum of one unit, which has no residual to show any.
+
+        It fades to nothing as a stratum nears two units of equal size.
+        """
+        return np.maximum(0, 2 - self.effective_units) * weights * spans / 4
 
     def unit_weights(self, weights: np.ndarray) -> np.ndarray:
         """Share each stratum's weight among its units, and the unseen ones."""

@@ -1,18 +1,14 @@
-"""Intervals and tests, as functions of small arrays. Most take one value for each seed."""
+"""The level of every test, Holm's correction, and the tests of whether a model does better than chance."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special  # scipy.stats wraps the same functions, and takes a second longer to import
 
 from sassy_ray.metrics import Answers, ClassCounts, class_counts
 
 ALPHA = 0.05  # the significance level of every test
-POWER = 0.8  # the probability with which the advised number of seeds should decide a question
-FEWEST_SEEDS = 3  # for a test
-MOST_SEEDS = 100  # that a report would advise
+FEWEST_SEEDS = 3  # for an interval or a test
 _ROUNDING = 1e-9  # accuracies are ratios of image counts, so closer values differ only by rounding
 
 
@@ -23,32 +19,6 @@ class Interval(NamedTuple):
     high: float
 
 
-def has_spread(values: np.ndarray) -> bool:
-    """Tell whether there are enough values for t statistics, and whether they vary.
-
-    On a small test set, every seed can give the same value by chance, which t would take for certainty.
-    """
-    return len(values) >= FEWEST_SEEDS and bool(np.ptp(values) > _ROUNDING)
-
-
-def t_interval(values: np.ndarray) -> Interval | None:
-    """Return the 95% t interval of the mean, or None if the values have no spread."""
-    if not has_spread(values):
-        return None
-    half_width = special.stdtrit(len(values) - 1, 1 - ALPHA / 2) * _standard_error(values)
-    return Interval(values.mean() - half_width, values.mean() + half_width)
-
-
-def paired_p(differences: np.ndarray) -> float:
-    """Return the two-sided p of a paired t-test: NaN for too few differences, and 1 if all are equal."""
-    if len(differences) < FEWEST_SEEDS:
-        return math.nan
-    if not has_spread(differences):
-        return 1.0
-    t = differences.mean() / _standard_error(differences)
-    return float(2 * special.stdtr(len(differences) - 1, -abs(t)))
-
-
 def holm(p: np.ndarray) -> np.ndarray:
     """Adjust a family of p values by Holm's method. A NaN is no test: it stays NaN and does not count."""
     tests = np.count_nonzero(~np.isnan(p))
@@ -57,28 +27,6 @@ def holm(p: np.ndarray) -> np.ndarray:
     adjusted = np.full(len(p), np.nan)
     adjusted[smallest_first] = np.minimum(1, np.maximum.accumulate(scaled))
     return adjusted
-
-
-def seeds_needed(
-    differences: Sequence[np.ndarray], alpha: float = ALPHA, least_spread: float = 0
-) -> int | None:
-    """Return the fewest seeds, more than there are, at which all these t-tests would succeed with POWER.
-
-    It takes each mean and spread as measured, and the tests as independent. None if MOST_SEEDS are too few.
-    """
-    finished = min(len(values) for values in differences)
-    if finished < FEWEST_SEEDS:
-        return FEWEST_SEEDS
-    candidates = np.arange(finished + 1, MOST_SEEDS + 1)
-    critical_t = special.stdtrit(candidates - 1, 1 - alpha / 2)
-    power = np.ones(len(candidates))
-    for values in differences:
-        effect_size = abs(values.mean()) / max(values.std(ddof=1), least_spread, _ROUNDING)
-        noncentrality = np.minimum(effect_size * np.sqrt(candidates), 1e3)
-        # Far out in its tail, where the test is sure to succeed, the function gives NaN.
-        power *= 1 - np.nan_to_num(special.nctdtr(candidates - 1, noncentrality, critical_t))
-    enough = candidates[power >= POWER]
-    return int(enough[0]) if len(enough) else None
 
 
 def at_chance(labels: np.ndarray, predictions: np.ndarray) -> bool:
@@ -118,15 +66,3 @@ def auroc_at_chance(auroc: float, class_sizes: np.ndarray) -> bool:
         return False
     variances = (sizes.sum() + 1) / (12 * sizes * (sizes.sum() - sizes))
     return bool(auroc <= 0.5 + 2 * math.sqrt(variances.mean() / (len(sizes) - 1)))
-
-
-def wilson_interval(accuracy: float, images: int) -> Interval:
-    """Return the 95% Wilson interval for one model's accuracy on a sample of this many images."""
-    k = special.ndtri(1 - ALPHA / 2) ** 2 / images  # z² / n
-    centre = (accuracy + k / 2) / (1 + k)
-    half_width = math.sqrt(k * accuracy * (1 - accuracy) + k**2 / 4) / (1 + k)
-    return Interval(max(0, centre - half_width), min(1, centre + half_width))
-
-
-def _standard_error(values: np.ndarray) -> float:
-    return values.std(ddof=1) / math.sqrt(len(values))

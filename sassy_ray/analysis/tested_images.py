@@ -18,7 +18,7 @@ class ImageOrder:
     def arrange(self, rows: pa.Table) -> tuple[np.ndarray, Sample]:
         """Return the indices that sort one trial's rows, and the sample that they then make."""
         kinds = {"image": pa.string(), "subject": pa.string(), "unit": pa.int64()}
-        columns = {name: rows[name].cast(kind) for name, kind in kinds.items() if name in rows.column_names}
+        columns = {name: rows[name].cast(kind) for name, kind in kinds.items()}
         if self._last is None or self._last[0] != columns:
             order = pc.sort_indices(columns["image"]).to_numpy().astype(np.int64)
             self._last = (columns, order, self._sample(columns, order))
@@ -29,7 +29,6 @@ class ImageOrder:
         links = [
             columns[name].take(order).cast(pa.string()).fill_null("").to_pylist()
             for name in ("unit", "subject")
-            if name in columns
         ]
         has_subjects = columns["subject"].null_count < len(order)
         sample = Sample.of(np.array(linked(len(order), links)), has_subjects, self._has_folds)

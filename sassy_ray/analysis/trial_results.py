@@ -6,7 +6,7 @@ In a run with folds, the folds of one seed make one result, under the trial's na
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,7 @@ class Course(NamedTuple):
     history: History
     epoch: int  # the selected one, from 1
     train_images: int
+    upweighted: int | None  # training images, under a method that picks some
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,18 +78,13 @@ class TrialResult:
     train_images: int = 0
     is_collapsed: bool = False  # it gives all test images one class
     is_at_chance: bool = False  # by its number of right answers. `Study.is_at_chance` minds the metric.
+    upweighted: Sequence[int] = ()  # training images in each fold, under a method that picks some
     folds: Sequence[Course] = ()  # empty without --folds
 
     @property
     def knows_confounders(self) -> bool:
         """Whether any test image is known to keep or break a confounder."""
         return bool(self.by_confounder.images.any())
-
-    def images_of(self, group: str) -> np.ndarray:
-        """Mark the test images that are in the group with this name."""
-        numbers = self.answers.unpacked().groups
-        by_name = dict(zip(self.groups, np.unique(numbers), strict=True))
-        return numbers == by_name.get(group, UNKNOWN)
 
     def has_score(self, column: str) -> bool:
         """Tell whether `score` has a number for this column."""
@@ -124,19 +120,18 @@ def read_trial_results(
     gathered = gather(storage, manifest, scorer.take, scorer.columns)
     on_test = scorer.finish()
     histories = _histories(gathered.epochs)
-    train_images = _train_images(gathered.results)
+    train_images = _by_trial(gathered.results, "train_images")
+    upweighted = _by_trial(gathered.results, "upweighted_images")
 
     results = {}
     for trial in pooled_trials(manifest):
         parts = [trial._replace(fold=fold) for fold in fold_numbers(manifest.settings.folds)]
         if trial not in on_test or not all(part in train_images for part in parts):
             continue
-        courses = [
-            Course(
-                part.fold, histories[part], _selected_epoch(histories[part], selection), train_images[part]
-            )
-            for part in parts
-        ]
+        courses = []
+        for part in parts:
+            epoch = _selected_epoch(histories[part], selection)
+            courses.append(Course(part.fold, histories[part], epoch, train_images[part], upweighted[part]))
         results[trial] = _with_courses(on_test[trial], courses)
     return results
 
@@ -148,6 +143,7 @@ def pooled_trials(manifest: Manifest) -> list[Trial]:
 
 def _with_courses(result: TrialResult, courses: Sequence[Course]) -> TrialResult:
     """Add to a result how its training went: that of its one model, or the mean over its folds."""
+    result = replace(result, upweighted=[each.upweighted for each in courses if each.upweighted is not None])
     first = courses[0]
     if first.fold is None:
         return replace(result, history=first.history, epoch=first.epoch, train_images=first.train_images)
@@ -284,6 +280,6 @@ def _selected_epoch(history: History, selection: str) -> int:
     return selected_epoch(rows, selection)
 
 
-def _train_images(results: pa.Table) -> dict[Trial, int]:
-    images = results["train_images"].to_pylist()
-    return {trial: images[rows.start] for trial, rows in trial_slices(results)}
+def _by_trial(results: pa.Table, column: str) -> dict[Trial, Any]:
+    values = results[column].to_pylist()
+    return {trial: values[rows.start] for trial, rows in trial_slices(results)}

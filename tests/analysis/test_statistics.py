@@ -1,58 +1,40 @@
-"""The report's tests and intervals, against SciPy and against simulated studies."""
+"""Rankings, families of tests and advice, on studies in memory."""
 
 import math
+from dataclasses import replace
 
 import error_rates
 import numpy as np
 import pytest
-from fake_runs import plan
-from hypothesis import assume, given
+from drawn_studies import first_right, study_with
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from worlds import RealAnswers, Resampled, Simulated
 
-from sassy_ray.analysis import evidence
-from sassy_ray.analysis.comparisons import compare, pairs, rank, winners
-from sassy_ray.analysis.statistics import holm, paired_p, seeds_needed, t_interval, wilson_interval
-from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.trial_results import TEST_ACCURACY, TrialResult
-from sassy_ray.clevr import paper
+from sassy_ray.analysis.comparisons import compare, costs, method_gains, pairs, rank, rankings, winners
+from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.gaps import worst_group_gap
+from sassy_ray.analysis.power import Needed, needed
+from sassy_ray.analysis.statistics import holm
 from sassy_ray.clevr.claims import claims
+from sassy_ray.clevr.paper import COMPLICATIONS, CONCEPT, MODELS, PERCEPTUAL, PURE, REASONING
 
-accuracies = st.integers(0, 2250).map(lambda right: right / 2250)
+BASE, NOISE, SKEW = COMPLICATIONS[:3]
 CONCEPT_BEATS_PURE = "The Concept Learner always beats Pure ResNet18"
 
 
-def study_of(manifest, accuracy):
-    """A study in memory, where files would be too slow. Trials whose accuracy is None are unfinished."""
-    scores = {trial: accuracy(trial) for trial in manifest.trials}
-    results = {
-        trial: TrialResult(history={}, epoch=1, test_scores={TEST_ACCURACY: score})
-        for trial, score in scores.items()
-        if score is not None
-    }
-    return Study(["run"], manifest, "last", results)
+def study_of(rights, complications=1, seeds=3, images=100):
+    """A study in which each model gets so many images right, in every trial unless the counts say more."""
+    counts = np.array(rights)
+    counts = counts.reshape(counts.shape + (1,) * (3 - counts.ndim))
+    is_right = first_right(np.broadcast_to(counts, (len(counts), complications, seeds)), images)
+    return study_with(is_right, labels=np.arange(images) % 3)
 
 
-def ranked(*models):
-    """Accuracy that falls by 0.1 from each model to the next, far more than it varies between seeds."""
-    rng = np.random.default_rng(0)
-    return lambda trial: 0.9 - 0.1 * models.index(trial.model) + rng.normal(0, 0.001)
-
-
-@given(st.lists(st.tuples(accuracies, accuracies), min_size=3, max_size=12))
-def test_paired_test_and_interval_agree_with_scipy(scores):
-    a, b = np.array(scores).T
-    assume(np.ptp(a - b) > 1e-6)
-    expected = stats.ttest_rel(a, b)
-    assert paired_p(a - b) == pytest.approx(expected.pvalue, rel=1e-9)
-    assert t_interval(a - b) == pytest.approx(tuple(expected.confidence_interval(0.95)), abs=1e-12)
-
-
-@given(st.integers(1, 3000).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n))))
-def test_sampling_error_agrees_with_scipy(counts):
-    right, images = counts
-    expected = stats.binomtest(right, images).proportion_ci(method="wilson")
-    assert wilson_interval(right / images, images) == pytest.approx(tuple(expected), abs=1e-12)
+def without(study, is_missing):
+    results = {trial: result for trial, result in study.results.items() if not is_missing(trial)}
+    return replace(study, results=results)
 
 
 def test_holm_on_a_worked_example():
@@ -71,84 +53,81 @@ def test_holm_rejects_what_the_step_down_procedure_rejects(p, alpha):
     assert set(np.flatnonzero(holm(np.array(p)) < alpha)) == rejected
 
 
-def test_the_same_difference_for_every_seed_is_not_certainty():
-    differences = np.array([7, 8, 11]) / 12 - np.array([6, 7, 10]) / 12
-    assert np.ptp(differences) > 0  # by rounding alone
-    assert paired_p(differences) == paired_p(np.zeros(5)) == 1
-    assert t_interval(differences) is None
+@pytest.mark.parametrize(
+    "world",
+    [
+        Simulated([50, 50], seeds=5, seed_noise=0.1, complications=1),
+        Simulated([10, 10], images_per_unit=10, seed_noise=0.1, complications=1),
+    ],
+)
+def test_equal_models_are_rarely_told_apart(world, studies=20):
+    """A test over seeds alone would call one best in about half of these."""
+    (rates,) = error_rates.rates(world, studies).values()
+    assert rates.pop("Coverage") >= 0.85 and max(rates.values()) <= 0.15
 
 
-@pytest.mark.parametrize("seeds", [3, 5])
-@pytest.mark.parametrize("world", error_rates.NOTHING_DIFFERS)
-def test_each_kind_of_statement_is_wrong_at_most_five_percent_of_the_time(world, seeds, studies=300):
-    for kind, rate in error_rates.rates(error_rates.WORLDS[world], seeds, studies).items():
-        assert stats.binomtest(round(rate * studies), studies, 0.05, "greater").pvalue > 0.01, kind
-
-
-def test_a_tie_for_first_place_is_broken_at_most_five_percent_of_the_time(studies=600):
-    """The hardest case for a test with no correction: all of its comparisons but one are true."""
+def test_a_real_lead_is_found():
     rng = np.random.default_rng(0)
-    ahead = np.array([0, 0, 0.2, 0.2])[:, None, None]
-    made = (error_rates.study_of(error_rates.lucky_seeds(rng, 3) + ahead) for _ in range(studies))
-    wrong = sum(rank(study, paper.COMPLICATIONS).p < 0.05 for study in made)
-    assert wrong and stats.binomtest(wrong, studies, 0.05, "greater").pvalue > 0.01
+    labels = np.arange(2000) % 2
+    is_right = rng.random((2, 1, 2000)) < 0.9
+    real = RealAnswers(labels, np.where(is_right, labels, 1 - labels))
+    assert error_rates.rates(Resampled(real, 1000, lead=0.05), 20)["accuracy"]["Power"] >= 0.85
 
 
-def test_real_differences_are_found():
-    power = error_rates.rates(error_rates.ahead_by(0.1), 5, 100)
-    assert min(power.values()) > 0.9
-    assert error_rates.rates(error_rates.ahead_by(0.05), 3, 100)["Best model"] > 0.6
+def test_more_seeds_never_decide_what_the_test_set_cannot():
+    for seeds in (3, 30):
+        ranking = rank(study_of([80, 83], seeds=seeds), [BASE])
+        assert ranking.leader == PERCEPTUAL and not ranking.is_best
 
 
-@pytest.mark.parametrize("effects", [[0.5], [1.5], [4], [1, 1, 2]])
-def test_the_seeds_that_would_decide_a_question_do_so_four_times_in_five(effects):
-    needed = seeds_needed([effect + np.array([-1, 0, 1]) for effect in effects])
-
-    def power(seeds):
-        samples = np.random.default_rng(0).normal(effects, 1, (4000, seeds, len(effects)))
-        return np.mean((stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.05).all(axis=1))
-
-    assert power(needed) > 0.78 and (needed == 4 or power(needed - 1) < 0.82)
+def test_complications_on_one_test_set_are_not_separate_observations():
+    one, five = (rank(study_of([80, 86], count), COMPLICATIONS) for count in (1, 5))
+    assert len(five.complications) == 5 and five.p == pytest.approx(one.p)
 
 
-def test_seeds_are_not_promised_for_a_difference_too_small_to_find():
-    assert seeds_needed([np.array([-1, 0.01, 1])]) is seeds_needed([np.zeros(3)]) is None
-    assert seeds_needed([np.array([0.1])]) == 3 and seeds_needed([np.full(3, 0.1)]) == 4
-
-
-@given(st.integers(0, 1000))
-def test_a_lead_is_a_paired_test_on_each_seeds_mean_over_complications(seed):
-    accuracy = error_rates.lucky_seeds(np.random.default_rng(seed), 4)
-    ranking = rank(error_rates.study_of(accuracy), paper.COMPLICATIONS)
-    means = dict(zip(paper.MODELS, accuracy.mean(axis=1), strict=True))
-    assert list(ranking.scores) == sorted(means, key=lambda model: -means[model].mean())
-    for (first, second), lead in ranking.leads.items():
-        assert lead.p == pytest.approx(stats.ttest_rel(means[first], means[second]).pvalue)
-    assert ranking.p == max(lead.p for (first, _), lead in ranking.leads.items() if first == ranking.leader)
+def test_the_leader_is_best_by_its_weakest_lead():
+    ranking = rank(study_of([70, 90, 80]), [BASE])
+    assert list(ranking.scores) == [PERCEPTUAL, REASONING, PURE]
+    assert ranking.is_best and ranking.p == ranking.leads[PERCEPTUAL, REASONING].p
 
 
 def test_a_ranking_takes_only_what_every_model_has_finished():
-    def accuracy(trial):
-        is_missing = trial.model == "b" and (trial.seed == 4 or (trial.complication == "skew" and trial.seed))
-        if is_missing:
-            return None
-        return 0.99 if trial.seed == 4 or trial.complication == "skew" else 0.5
-
-    ranking = rank(
-        study_of(plan(["a", "b"], ["noise", "skew", "small"], range(5)), accuracy), ["noise", "skew", "small"]
+    rights = np.full((2, 3, 5), 70)
+    rights[:, 2] = rights[:, :, 4] = 99
+    study = without(
+        study_of(rights, 3, 5),
+        lambda t: t.model == PERCEPTUAL and (t.seed == 4 or (t.complication == SKEW and t.seed)),
     )
-    assert (ranking.complications, ranking.seeds) == (["noise", "small"], [0, 1, 2, 3])
-    assert [scores.tolist() for scores in ranking.scores.values()] == [[0.5] * 4] * 2
+    ranking = rank(study, COMPLICATIONS[:3])
+    assert (ranking.complications, ranking.seeds) == ([BASE, NOISE], [0, 1, 2, 3])
+    assert [score.by_seed.tolist() for score in ranking.scores.values()] == [[0.7] * 4] * 2
 
 
 def test_models_are_paired_on_common_seeds_only():
-    scores = {"a": {0: 0.1, 1: 0.52, 2: 0.63, 3: 0.75}, "b": {1: 0.5, 2: 0.6, 3: 0.7, 4: 0.99}}
-    study = study_of(plan(["a", "b"], ["noise"], range(5)), lambda t: scores[t.model].get(t.seed))
+    study = study_of([[[10, 62, 73, 85, 0]], [[0, 60, 70, 80, 99]]], seeds=5)
+    study = without(study, lambda trial: (trial.model, trial.seed) in [(PURE, 4), (PERCEPTUAL, 0)])
     found = compare(study, pairs(study))
-    assert found["a", "b", "noise"].p == pytest.approx(
-        stats.ttest_rel([0.52, 0.63, 0.75], [0.5, 0.6, 0.7])[1]
-    )
-    np.testing.assert_allclose(found["b", "a", "noise"].differences, [-0.02, -0.03, -0.05])
+    np.testing.assert_allclose(found[PERCEPTUAL, PURE, BASE].difference.by_seed, [-0.02, -0.03, -0.05])
+
+
+def test_rows_that_were_given_more_are_ranked_apart_but_corrected_together():
+    study = study_of([70, 78, 85, 93])
+    told = {name: replace(study.manifest.models[name], told="the groups") for name in (REASONING, CONCEPT)}
+    study = replace(study, manifest=replace(study.manifest, models=study.manifest.models | told))
+    plain, given = rankings(study).values()
+    assert (list(plain.scores), list(given.scores)) == ([PERCEPTUAL, PURE], [CONCEPT, REASONING])
+    assert plain.adjusted == plain.leads[PERCEPTUAL, PURE].adjusted == pytest.approx(2 * plain.p)
+    assert pairs(study) == [(PURE, PERCEPTUAL, BASE), (REASONING, CONCEPT, BASE)]
+
+
+def test_costs_and_gains_are_each_one_family():
+    study = study_of([[90, 70], [90, 88]], complications=2)
+    assert {cell: cost.sign for cell, cost in costs(study).items()} == {
+        (PURE, NOISE): -1,
+        (PERCEPTUAL, NOISE): 0,
+    }
+    gain = method_gains(study)[PERCEPTUAL, NOISE]
+    assert gain.difference.mean == pytest.approx(0.18) and gain.adjusted == pytest.approx(2 * gain.p)
 
 
 def verdicts(study):
@@ -156,39 +135,71 @@ def verdicts(study):
 
 
 def test_claims_are_supported_or_contradicted_by_clear_differences():
-    study = study_of(plan(), ranked(paper.REASONING, paper.CONCEPT, paper.PERCEPTUAL, paper.PURE))
+    study = study_of([260, 300, 380, 340], complications=5, images=400)
     assert list(verdicts(study).values()) == ["supported"] * 3 + ["contradicted"]
-    assert {(ranking.leader, is_best) for ranking, is_best in winners(study).values()} == {
-        (paper.REASONING, True)
-    }
+    assert {(ranking.leader, ranking.is_best) for ranking in winners(study).values()} == {(REASONING, True)}
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "undecided")])
 def test_support_needs_no_correction_and_contradiction_does(sign, verdict):
-    lead = {0: 0.07, 1: 0.1, 2: 0.13}  # p is 0.029
-    manifest = plan([paper.PURE, paper.CONCEPT], seeds=lead)
-    study = study_of(manifest, lambda t: 0.6 + sign * lead[t.seed] * (t.model == paper.CONCEPT))
+    study = study_of([80, 80, 80, 80 + 7 * sign], complications=5)  # p is 0.024
     assert verdicts(study)[CONCEPT_BEATS_PURE] == verdict
-    assert not any(is_best for _, is_best in winners(study).values())  # any of five could be a false alarm
+    assert not any(ranking.is_best for ranking in winners(study).values())  # any of five may be a false alarm
 
 
 def test_part_of_a_grid_can_contradict_a_claim_but_not_support_it():
-    study = study_of(plan([paper.PURE, paper.CONCEPT], ["noise"]), ranked(paper.CONCEPT, paper.PURE))
-    (claim,) = (claim for claim in claims(study) if claim.text == CONCEPT_BEATS_PURE)
-    assert (claim.verdict, claim.tally) == ("undecided", "4 not in the grid, 1 in favour")
-    study = study_of(study.manifest, ranked(paper.PURE, paper.CONCEPT))
-    assert verdicts(study)[CONCEPT_BEATS_PURE] == "contradicted"
+    assert verdicts(study_of([70, 70, 70, 95]))[CONCEPT_BEATS_PURE] == "undecided"
+    assert verdicts(study_of([95, 70, 70, 70]))[CONCEPT_BEATS_PURE] == "contradicted"
 
 
 def test_two_seeds_claim_nothing_however_large_the_gap():
-    study = study_of(plan(seeds=[0, 5]), ranked(*paper.MODELS))
-    assert not any(error_rates.statements(study).values())
-    assert {row[3].text for row in evidence.intervals(study).rows} == {"too few seeds"}
+    study = study_of([65, 75, 85, 99], complications=5, seeds=2)
+    ranking = rank(study, COMPLICATIONS)
+    assert list(ranking.scores) == list(reversed(MODELS)) and not ranking.is_best
+    assert not any(lead.sign for lead in ranking.leads.values())
+    assert set(verdicts(study).values()) == {"undecided"}
+    assert needed(study, [lead.difference for lead in ranking.rivals.values()]) == Needed(seeds=3)
 
 
-def test_drops_are_paired_with_the_base_condition():
-    scores = {"confounder": {0: 0.9, 1: 0.8, 2: 0.7, 3: 0.1}, "noise": {0: 0.8, 1: 0.6, 2: 0.4}}
-    study = study_of(plan(["a"], list(scores), range(4)), lambda t: scores[t.complication].get(t.seed))
-    ((_, entry),) = evidence.drops(study).rows
-    # -0.2 ± 4.303 * 0.1 / sqrt(3)
-    assert (entry.text, entry.aside) == ("−0.200", "−0.448 to +0.048 (n=3)")
+@pytest.mark.parametrize(("others", "is_shown"), [(1, True), (19, False)])
+def test_a_gap_must_be_more_than_the_lowest_of_that_many_groups_would_show(others, is_shown):
+    is_right = first_right([14] + [21] * others, 25).ravel()
+    groups = np.arange(1 + others).repeat(25)
+    gap = worst_group_gap(study_with([[[is_right] * 3]], groups % 2, groups), (PURE, BASE))
+    assert (gap.group, gap.images, gap.accuracy) == ("group 0", 25, pytest.approx(0.56))
+    assert gap.rest == pytest.approx(0.84)
+    assert gap.p == pytest.approx(gap.shortfall.p * (1 + others) / 2)
+    assert gap.is_shown == is_shown == (gap.interval.low > 0)
+
+
+def lead(mean, between_seeds, over_units):
+    """A lead on 200 units, from the deviation that each source gives it."""
+    return Estimate(mean + between_seeds * np.array([-1, 0, 1]), 200, over_units**2, 0, unit_degrees=199)
+
+
+@pytest.mark.parametrize("effects", [[0.5], [1.5], [1, 1, 2]])
+def test_the_seeds_that_would_decide_a_question_do_so_four_times_in_five(effects):
+    advice = needed(study_of([80]), [lead(effect, 1, 1e-6) for effect in effects])
+
+    def power(seeds):
+        samples = np.random.default_rng(0).normal(effects, 1, (4000, seeds, len(effects)))
+        return np.mean((stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.05).all(axis=1))
+
+    assert advice.units is None and power(advice.seeds) > 0.78 and power(advice.seeds - 1) < 0.83
+
+
+def test_where_the_test_set_is_the_limit_units_are_advised_and_no_seeds():
+    study = study_of([80])
+    advice = needed(study, [lead(0.02, 0, 0.02)])
+    assert advice.seeds is None and 1570 <= advice.units <= 1700  # 200 * (1.96 + 0.84)²
+    both = needed(study, [lead(0.02, 0.03, 0.02)])
+    assert both.seeds > 3 and both.units > advice.units
+    assert needed(study, [lead(0.001, 0, 0.02)]) is needed(study, [lead(0, 0, 0.02)]) is None
+
+
+@pytest.mark.parametrize(("train", "folds"), [(900, True), (400, False)])
+def test_folds_are_advised_if_half_of_all_the_images_would_be_enough(train, folds):
+    study = study_of([80])
+    data = replace(study.manifest.data, counts={"train": train, "val": 0, "test": 100})
+    study = replace(study, manifest=replace(study.manifest, data=data))
+    assert needed(study, [lead(0.03, 0, 0.02)]).folds == folds  # it takes 3.5 times the units
