@@ -64,6 +64,8 @@ def _hyperparameter_text(name: str, values: list[Any]) -> str:
     title = "learning rate" if name == "lr" else name.replace("_", " ")
     if name == "patience":
         return f"early stopping with patience {' or '.join(str(value) for value in sorted(values))}"
+    if name == "standardise":
+        return "standardised features"
     if name not in MAIN_HYPERPARAMETERS:
         return f"{title} {' or '.join(sorted(str(value) for value in values))}"
     papers_value = getattr(PAPERS_TRAINING, name)
@@ -98,6 +100,8 @@ def _of_settings(study: Study) -> list[str]:
     found = []
     if settings.precision != PAPERS_SETTINGS.precision:
         found.append(f"{settings.precision} arithmetic, not {PAPERS_SETTINGS.precision}")
+    if settings.even_batches:
+        found.append("the last two batches of an epoch evened out")
     found += captions.other_settings(settings)
     if study.folds:
         found.append(f"{study.folds}-fold cross-validation, not the given splits")

@@ -17,7 +17,7 @@ PAPER_MODELS = ("pure_resnet18", "perceptual_resnet18", "reasoning_resnet18", "c
 PAPER_COMPLICATIONS = ("confounder", "noise", "skew", "small", "mislabel")
 
 BACKBONE_TRAINING = {
-    FROZEN: Training(epochs=30, lr=1e-3, batch_size=64, image_size=OWN_SIZE),
+    FROZEN: Training(epochs=30, lr=1e-3, batch_size=64, image_size=OWN_SIZE, standardise=True),
     FINE_TUNED: Training(
         epochs=10, lr=1e-4, batch_size=32, image_size=OWN_SIZE, optimizer="adamw", weight_decay=0.01
     ),
@@ -56,6 +56,6 @@ OWN = Preset(
     seeds=(0, 1, 2),
     models=("frozen:timm/resnet18.tv_in1k", "frozen:timm/vit_small_patch14_dinov2.lvd142m"),
     complications=("none", "symmetric", "long_tail", "small"),  # none edits an image, so features are shared
-    settings=Settings(select=BALANCED_SELECTION),
+    settings=Settings(select=BALANCED_SELECTION, even_batches=True),
 )
 PRESETS.register(OWN.name, OWN)

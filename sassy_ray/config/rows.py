@@ -92,10 +92,13 @@ def training_for(architecture: Architecture, preset: Preset) -> Training:
 
     model_input = input_of(architecture)
     image_size = model_input.image_size or training.image_size
-    if image_size == OWN_SIZE:
+    if architecture.timm and (only_size := timm_hub.only_size(architecture.timm)):
+        image_size = only_size
+    elif image_size == OWN_SIZE:
         image_size = timm_hub.card(architecture.timm).size if architecture.timm else timm_hub.LARGEST_SIZE
     augment = training.augment if model_input.augments else "none"
-    return replace(training, image_size=image_size, augment=augment)
+    standardise = training.standardise and architecture.has_frozen_linear_head
+    return replace(training, image_size=image_size, augment=augment, standardise=standardise)
 
 
 def _own_methods(grid: Grid, axes: Axes) -> dict[str, Method]:

@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sassy_ray.common.cache import cache_dir, digest
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input, Precomputation, is_stored
 from sassy_ray.inputs.pixels import network_input
+from sassy_ray.study.behaviour import behaves_alike
 from sassy_ray.study.settings import FROZEN
 from sassy_ray.study.setup import TrialSetup
 from sassy_ray.study.training_set import TrainingSet
@@ -52,7 +54,7 @@ def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> Iterator[Featu
         start = number * SHARD
         yield FeatureShard(folder / f"{start}.npy", np.arange(start, min(start + SHARD, index.store.count)))
     for rows in in_batches(np.unique(chosen.rows[is_edited]), SHARD):
-        key = digest(setup.dataset.digest, setup.edits, rows.tolist())[:32]
+        key = digest(setup.dataset.digest, setup.edits_key(split), rows.tolist())[:32]
         yield FeatureShard(folder / f"{split}-{key}.npy", in_store[rows], rows)
 
 
@@ -104,8 +106,25 @@ def _backbone(setup: TrialSetup, on: device) -> nn.Module:
     key = f"{_backbone_key(setup)} {on}"
     if key not in _loaded:
         _loaded.clear()
+        _require_recorded_behaviour(setup)
         _loaded[key] = frozen(setup.architecture.perception, setup.training.image_size, setup.backbone).to(on)
     return _loaded[key]
+
+
+def _require_recorded_behaviour(setup: TrialSetup) -> None:
+    """Refuse a user's module that computes something else here, whose features would get the wrong name."""
+    from sassy_ray.models.backbones import frozen
+    from sassy_ray.models.probing import behaviour_of
+
+    if not setup.backbone_behaviour:
+        return
+    size = setup.training.image_size
+    found = behaviour_of(frozen(setup.architecture.perception, size, setup.backbone), size)
+    if not behaves_alike(setup.backbone_behaviour, found):
+        raise InputError(
+            f"the frozen module of {setup.architecture.name} gives other features than when the sweep began. "
+            "Restore any file or variable that it reads, on every node."
+        )
 
 
 def _backbone_key(setup: TrialSetup) -> str:
@@ -149,10 +168,10 @@ class Features(Input):
 
     def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
         # Trials that differ only in their method, or in the head on their backbone, read the same files.
-        distinct = {
-            (_backbone_key(each), each.dataset.digest, each.condition.name, each.trial.seed): each
-            for each in setups
-        }
+        distinct = {}
+        for each in setups:
+            images = each.dataset.digest, each.condition.name, each.trial.seed, each.edits_key("val")
+            distinct[_backbone_key(each), images] = each
         seen: set[Path] = set()
         work: list[Precomputation] = []
         for setup in distinct.values():

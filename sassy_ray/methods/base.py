@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sassy_ray.inputs.base import Batch, Feed
     from sassy_ray.study.settings import Training
     from sassy_ray.study.setup import TrialSetup
+    from sassy_ray.study.training_set import TrainingSet
 
 PLAIN = "erm"  # the name of plain training
 
@@ -102,6 +103,14 @@ class Method:
     unsearched: ClassVar[tuple[str, ...]] = ()
     algorithm_version = 1
 
+    def __new__(cls, *values: Any, **settings: Any) -> Self:
+        """Note which settings are given, since a search keeps those even at their defaults."""
+        method = super().__new__(cls)
+        by_position = [field.name for field in _fields(method)][: len(values)]
+        _NAMED_SETTINGS[id(method)] = {*by_position, *settings}
+        weakref.finalize(method, _NAMED_SETTINGS.pop, id(method))
+        return method
+
     def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         """Return the loss of one training step."""
         return cross_entropy(logits, batch.labels, "mean")
@@ -128,8 +137,12 @@ class Method:
         """Put in the memory what the next stage needs of the one that has just ended."""
 
     def validation(self, trainer: TrainerView) -> np.ndarray:
-        """Return the indices in the val feed that are scored. Leave out any that the method trains on."""
-        return np.arange(len(trainer.feeds["val"]))
+        """Return the indices in the val feed that are scored. By default, all that it does not train on."""
+        return np.flatnonzero(~trainer.feeds["val"].chosen.is_fitted)
+
+    def trains_on_val(self, val: TrainingSet, seed: int) -> np.ndarray:
+        """Return the mask of the val images that the method trains on. They are spoiled as train is."""
+        return np.zeros(len(val), bool)
 
     def optimizer(self, parameters: list[nn.Parameter], training: Training) -> Optimizer:
         """Build a stage's optimizer. In each epoch, the loop sets the learning rate of all its groups."""
@@ -142,6 +155,10 @@ class Method:
         }
         build = builders[training.optimizer]
         return build(parameters, training.lr, weight_decay=training.weight_decay, fused=True)
+
+    def recorded_facts(self, trainer: TrainerView) -> dict[str, Any]:
+        """Return what a finished trial records of the method's work, by column of `results.parquet`."""
+        return {}
 
     def refusal(self, spec: TrialSetup) -> str:
         """Say why the method cannot work for this trial, or return "" if it can."""
@@ -159,7 +176,6 @@ class Method:
         text = name + "@" + ",".join(f"{setting}={value}" for setting, value in settings.items())
         method = as_method(text, {})
         _NAMED_SETTINGS[id(method)] = named_settings(text)
-        weakref.finalize(method, _NAMED_SETTINGS.pop, id(method))
         return method
 
     @property
@@ -182,7 +198,7 @@ class Method:
 
 METHODS = Registry[Method]("method")
 
-# What each living result of `Method.named` was given, by its id. This is kept outside the method, so that
+# What each living method was given, by its id. This is kept outside the method, so that
 # it changes neither what the method equals nor the fingerprint of a user's code that holds it.
 _NAMED_SETTINGS: dict[int, set[str]] = {}
 
@@ -254,8 +270,8 @@ def named_settings(given: str | Method, own: Mapping[str, Method] | None = None)
     """Return the settings that the user named, even at their defaults, as in `gce@q=0.7`."""
     if isinstance(given, Method):
         return set(_NAMED_SETTINGS.get(id(given), ()))
-    _, settings = _parse(given, own or {})
-    return set(settings)
+    method, settings = _parse(given, own or {})
+    return set(settings) | named_settings(method)
 
 
 def _fields(method: Method) -> tuple[Field, ...]:

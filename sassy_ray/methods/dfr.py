@@ -1,6 +1,7 @@
 """Deep feature reweighting (Kirichenko et al. 2023): train plainly, then refit the last layer on val.
 
-It starts from the last epoch, and reports only the part of val that it was not fitted on.
+It starts from the last epoch, and reports only the part of val that it was not fitted on. Complications spoil
+the other part as they do train.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from sassy_ray.study.spaces import Range, Space
 if TYPE_CHECKING:
     from sassy_ray.study.settings import Training
     from sassy_ray.study.setup import TrialSetup
+    from sassy_ray.study.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,15 @@ class DFR(Method):
     name = "dfr"
     title = "DFR"
     begins_plainly = True
-    space: ClassVar[Space] = {"l1": Range(0.01, 10)}
+    space: ClassVar[Space] = {"l2": Range(1, 10_000)}
     unsearched = ("share",)  # or a search's samples would be judged on different images
+    algorithm_version = 2  # 1 fitted unspoiled images, with an L1 penalty and a solver that stopped early
 
-    l1: float = 0.1  # the penalty on the weights of standardised features, added to the sum of the losses
+    l2: float = 100.0  # the penalty on the weights of standardised features: scikit-learn's 1 / C
     share: float = 0.75  # of each group of val, to fit on. 0 leaves the plain model's last epoch.
 
     def __post_init__(self) -> None:
-        self.require(l1=(1e-6, 1e6), share=(0, 0.9))
+        self.require(l2=(1e-3, 1e6), share=(0, 0.9))
 
     def stages(self, training: Training) -> list[int]:
         return [training.epochs, 1]
@@ -47,13 +50,10 @@ class DFR(Method):
             return np.zeros(0, np.int64)
         return super().order(rng, trainer)
 
-    def validation(self, trainer: TrainerView) -> np.ndarray:
-        return np.flatnonzero(~self.fitted(trainer))
-
-    def fitted(self, trainer: TrainerView) -> np.ndarray:
-        """Return the mask of the val images to fit on. A group of two or more keeps one to report."""
-        groups = trainer.feeds["val"].groups.cpu().numpy()
-        rng = stream(trainer.spec.trial.seed, "dfr")
+    def trains_on_val(self, val: TrainingSet, seed: int) -> np.ndarray:
+        """Take a share of each group. A group of two or more keeps one image to report."""
+        groups = val.told_groups()
+        rng = stream(seed, "dfr")
         mask = np.zeros(len(groups), bool)
         for group in np.unique(groups):
             members = rng.permutation(np.flatnonzero(groups == group))
@@ -62,26 +62,28 @@ class DFR(Method):
         return mask
 
     def hand_over(self, trainer: TrainerView) -> None:
-        fitted = self.fitted(trainer)
-        if fitted.any():
-            self._refit(trainer, fitted)
+        if self.share > 0:
+            self._refit(trainer)
         for name, value in trainer.network.state_dict().items():
             trainer.memory[name] = value.clone()
 
-    def _refit(self, trainer: TrainerView, fitted: np.ndarray) -> None:
-        """Refit the last layer on the val images in the mask `fitted`. Every group weighs the same."""
+    def _refit(self, trainer: TrainerView) -> None:
+        """Refit the last layer on what the complication left of the fitted images. Groups weigh the same."""
         from sassy_ray.models.last_layer import refit_last_layer
 
         feed = trainer.feeds["val"]
-        groups = feed.groups.cpu().numpy()[fitted]
-        weights = np.zeros(len(feed))
-        weights[fitted] = 1 / np.bincount(groups)[groups]
-        labels = feed.labels.cpu().numpy()
-        refit_last_layer(trainer.network, lambda: trainer.score(feed), labels, weights, self.l1)
+        val = feed.chosen
+        is_fitted = val.is_fitted
+        groups = val.told_groups()[is_fitted]
+        weights = np.zeros(len(val))
+        weights[is_fitted] = 1 / np.bincount(groups)[groups]
+        refit_last_layer(trainer.network, lambda: trainer.score(feed), val.labels, weights, self.l2)
 
     def refusal(self, spec: TrialSetup) -> str:
         val = spec.chosen("val")
-        if len(np.unique(val.labels)) < val.classes or np.bincount(val.groups).max() < 2:
+        has_every_class = len(np.unique(spec.dataset.split("val").labels)) == val.classes
+        has_classes_to_fit = self.share == 0 or len(np.unique(val.labels[val.is_fitted])) > 1
+        if not has_every_class or not has_classes_to_fit or val.is_fitted.all():
             return "val is too small to fit every class and still leave some images to report"
         return lack_of_groups(spec, "val")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from sassy_ray.methods.base import Method, TrainerView, cross_entropy, lack_of_groups, register
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from sassy_ray.inputs.base import Batch
     from sassy_ray.study.settings import Training
-    from sassy_ray.study.setup import TrialSetup
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,10 @@ class JTT(Method):
             losses = trainer.memory["weights"][batch.rows] * losses
         return losses.mean()
 
-    def refusal(self, spec: TrialSetup) -> str:
-        # It trains without groups, but only val's can show whether it helped.
-        return lack_of_groups(spec, "val")
-
-    def told(self, spec: TrialSetup) -> str:
-        if spec.judging.picks_by_groups(spec.selections[0], spec.chosen("val")):
-            return "val's groups, to pick the epoch"
-        return ""
+    def recorded_facts(self, trainer: TrainerView) -> dict[str, Any]:
+        """Count the images that weigh more than others. With none, the second stage was plain training."""
+        weights = trainer.memory["weights"][trainer.feeds["train"].rows]
+        return {"upweighted_images": int((weights > weights.min()).sum())}
 
 
 register(JTT())

@@ -1,23 +1,23 @@
 """Fits a network's last layer anew, as a logistic regression on the features that it is given."""
 
-import warnings
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from sassy_ray.common.errors import InputError
+from sassy_ray.common.errors import Diverged, InputError
 
 NO_LAST_LAYER = "the model's logits do not come from a last nn.Linear with a bias, so there is none to refit."
+TOLERANCE = 0.005  # of the largest entry in the gradient of the sum of the losses. One image gives about 1.
+MOST_ITERATIONS = 10_000
 
 
 @torch.no_grad()
 def refit_last_layer(
-    network: nn.Module, score: Callable[[], Tensor], labels: np.ndarray, weights: np.ndarray, l1: float
+    network: nn.Module, score: Callable[[], Tensor], labels: np.ndarray, weights: np.ndarray, l2: float
 ) -> None:
     """Refit a network's last layer in place. `score` runs the network on the images, and returns the logits.
 
@@ -26,10 +26,51 @@ def refit_last_layer(
     layer = _last_linear(network)
     is_used = weights > 0
     features = _features(layer, score)[is_used]
-    weights = weights[is_used]
-    slopes, biases = _logistic_regression(features, labels[is_used], weights / weights.mean(), l1)
-    layer.weight.copy_(torch.from_numpy(slopes))
-    layer.bias.copy_(torch.from_numpy(biases))
+    mean = features.mean(0)
+    deviation = features.std(0, correction=0)
+    scale = torch.where(features.amax(0) > features.amin(0), 1 / deviation, 0)
+
+    slopes, biases = logistic_regression(
+        (features - mean) * scale,
+        torch.from_numpy(labels[is_used]),
+        torch.from_numpy(weights[is_used] / weights[is_used].mean()),
+        layer.out_features,
+        l2,
+    )
+    layer.weight.copy_(slopes * scale)
+    layer.bias.copy_(biases - slopes @ (scale * mean))
+
+
+def logistic_regression(
+    features: Tensor, labels: Tensor, weights: Tensor, classes: int, l2: float
+) -> tuple[Tensor, Tensor]:
+    """Return each class's slopes and bias. A class that has no image is never predicted.
+
+    They minimise the weighted sum of the losses, plus `l2 / 2` times the sum of the squared slopes.
+    """
+    slopes = features.new_zeros((classes, features.shape[1]), requires_grad=True)
+    biases = features.new_zeros(classes, requires_grad=True)
+    bias_unit = math.sqrt(1 + l2)  # so that the biases' curvature is like the slopes', which saves iterations
+    solver = torch.optim.LBFGS(
+        [slopes, biases],
+        max_iter=MOST_ITERATIONS,
+        tolerance_grad=TOLERANCE,
+        tolerance_change=0,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def objective() -> Tensor:
+        solver.zero_grad()
+        losses = F.cross_entropy(F.linear(features, slopes, bias_unit * biases), labels, reduction="none")
+        total = losses @ weights + l2 / 2 * slopes.square().sum()
+        total.backward()
+        return total.detach()
+
+    solver.step(objective)
+    if solver.state[slopes]["func_evals"] >= MOST_ITERATIONS:
+        raise Diverged("the last layer's refit did not converge. A larger l2, with another --out, may help.")
+    return slopes.detach(), bias_unit * biases.detach()
 
 
 def _last_linear(network: nn.Module) -> nn.Linear:
@@ -39,7 +80,7 @@ def _last_linear(network: nn.Module) -> nn.Linear:
     return linears[-1]
 
 
-def _features(layer: nn.Linear, score: Callable[[], Tensor]) -> np.ndarray:
+def _features(layer: nn.Linear, score: Callable[[], Tensor]) -> Tensor:
     """Return what `layer` is given for each image. Refuse if its output is not the logits."""
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
@@ -52,22 +93,4 @@ def _features(layer: nn.Linear, score: Callable[[], Tensor]) -> np.ndarray:
         logits = score()
     if not outputs or not torch.equal(torch.cat(outputs).flatten(1), logits):
         raise InputError(NO_LAST_LAYER)
-    return torch.cat(inputs).flatten(1).cpu().double().numpy()
-
-
-def _logistic_regression(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, l1: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit on standardised features, and return each class's slopes and bias for the raw ones."""
-    scaler = StandardScaler().fit(features)
-    regression = LogisticRegression(C=1 / l1, l1_ratio=1, solver="saga", max_iter=100, random_state=0)
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # that it stopped after 100 passes
-        regression.fit(scaler.transform(features), labels, weights)
-
-    slopes, intercepts = regression.coef_, regression.intercept_
-    if len(slopes) == 1:  # two classes get one row, for the difference of their logits
-        halves = np.array([-0.5, 0.5])
-        slopes = halves[:, None] * slopes
-        intercepts = halves * intercepts
-    slopes = slopes / scaler.scale_
-    return slopes, intercepts - slopes @ scaler.mean_
+    return torch.cat(inputs).flatten(1).cpu().double()

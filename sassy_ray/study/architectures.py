@@ -116,6 +116,11 @@ class Architecture:
         return bool(self.timm) or callable(self.perception)
 
     @property
+    def has_frozen_linear_head(self) -> bool:
+        """Whether all that trains is a linear head on a frozen backbone's features."""
+        return self.frozen and self.reasoner is None
+
+    @property
     def input_name(self) -> str:
         """The name of the input that feeds the part of the model that trains."""
         if self.frozen:

@@ -50,7 +50,8 @@ class Complication:
     removes_images
         Whether it does. It then goes first in a combination, so that the others' shares stay exact.
     splits
-        The splits that it changes. `TrainingSet.split` tells `apply` which one it is given.
+        The splits that it changes. `TrainingSet.split` tells `apply` which one it is given. One that
+        changes train is also given the part of val that a method trains on, as `dfr` does.
     ignores_seed
         Whether it edits images alike under every seed, so that all seeds can share their features.
 
@@ -180,19 +181,34 @@ class Condition:
     ) -> TrainingSet:
         """Spoil a split and return it. The result depends on the seed, and never on the model."""
         images = replace(TrainingSet.whole(labels, classes), dataset=dataset, split=split)
-        for complication, strength in self.steps:
-            if split not in complication.splits:
-                continue
-            images = complication.apply(images, strength, _generator(seed, complication, split))
-            if not isinstance(images, TrainingSet):
-                raise InputError(f"the complication {complication.name} must return a TrainingSet.")
-            images = replace(images, dataset=dataset, split=split)
+        for part in self.steps:
+            if split in part.complication.splits:
+                images = _spoiled(images, part, seed)
 
         if split != "train" and not np.array_equal(images.labels, labels):
             raise InputError(f"{self.name} may edit the images of {split}, but not remove or relabel them.")
         if split == "train" and len(images) < 2:
             raise InputError(f"{self.name} leaves {len(images)} of {len(labels)} training images, too few.")
         return images
+
+    def with_fitted_part(self, val: TrainingSet, is_fitted: np.ndarray, seed: int) -> TrainingSet:
+        """Return val with the masked images spoiled as train is, for a method that trains on them.
+
+        They come first, and the others follow unchanged.
+        """
+        fitted = val.keep(is_fitted)
+        for part in self.steps:
+            if "train" in part.complication.splits and "val" not in part.complication.splits:
+                fitted = _spoiled(fitted, part, seed)
+        others = val.keep(~is_fitted)
+        return replace(
+            val,
+            rows=np.concatenate([fitted.rows, others.rows]),
+            labels=np.concatenate([fitted.labels, others.labels]),
+            true_labels=np.concatenate([fitted.true_labels, others.true_labels]),
+            edits=fitted.edits,  # which begin with val's own
+            fitted_rows=frozenset(fitted.rows.tolist()),
+        )
 
 
 class _AsItIs(Condition):
@@ -263,6 +279,15 @@ def _strength(text: str, condition: str) -> float:
     if not math.isfinite(strength):
         raise InputError(f"the strength in {condition!r} must be a number such as 0.5 or 2/3.")
     return strength
+
+
+def _spoiled(images: TrainingSet, part: Part, seed: int) -> TrainingSet:
+    """Apply one complication to images of any split."""
+    complication = part.complication
+    spoiled = complication.apply(images, part.strength, _generator(seed, complication, images.split))
+    if not isinstance(spoiled, TrainingSet):
+        raise InputError(f"the complication {complication.name} must return a TrainingSet.")
+    return replace(spoiled, dataset=images.dataset, split=images.split)
 
 
 def _generator(seed: int, complication: Complication, split: str) -> np.random.Generator:

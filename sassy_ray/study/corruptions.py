@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.models import imagenet
 from sassy_ray.models.weights import Weights
@@ -24,7 +25,21 @@ def _noise(train: TrainingSet, share: float, rng: Generator) -> TrainingSet:
 
 
 def _skew(train: TrainingSet, share: float, rng: Generator) -> TrainingSet:
-    return train.keep(train.pick(share, rng) | (train.true_labels != 1))
+    """Thin class 1, as the paper does. Refuse if that is so large a class that the data gets more even."""
+    skewed = train.keep(train.pick(share, rng) | (train.true_labels != 1))
+    keeps_class = (skewed.true_labels == 1).any()
+    if train.split == "train" and keeps_class and _imbalance(skewed) < _imbalance(train):
+        raise InputError(
+            "skew thins class 1, which is the largest here, and so would make the classes more even. "
+            "Use long_tail in its place, which thins classes by their size."
+        )
+    return skewed
+
+
+def _imbalance(images: TrainingSet) -> float:
+    """Return the size of the largest class over that of the smallest."""
+    _, sizes = np.unique(images.true_labels, return_counts=True)
+    return sizes.max() / sizes.min()
 
 
 def _small(train: TrainingSet, share: float, rng: Generator) -> TrainingSet:
@@ -54,12 +69,20 @@ def _symmetric(train: TrainingSet, share: float, rng: Generator) -> TrainingSet:
     return train.relabel(mask, (train.true_labels + shifts) % train.classes)
 
 
-def _long_tail(train: TrainingSet, last_share: float, rng: Generator) -> TrainingSet:
-    """Thin the classes. Class k keeps `last_share ** (k / (classes - 1))` of its images, and at least one."""
-    sizes = np.bincount(train.true_labels, minlength=train.classes)
-    shares = last_share ** np.linspace(0, 1, train.classes)
+def _long_tail(images: TrainingSet, last_share: float, rng: Generator) -> TrainingSet:
+    """Thin the classes geometrically by size, from all of the largest to `last_share` of the smallest.
+
+    Each keeps at least one image. Of equal classes, the later is thinned more.
+    """
+    sizes = np.bincount(images.true_labels, minlength=images.classes)
+    train_sizes = sizes
+    if images.dataset and images.split != "train":  # the same classes must be rare in all that is fitted
+        train_sizes = np.bincount(images.dataset.split("train").labels, minlength=images.classes)
+    by_size = np.argsort(-train_sizes, kind="stable")[: np.count_nonzero(train_sizes)]
+    shares = np.full(images.classes, last_share, float)
+    shares[by_size] = last_share ** np.linspace(0, 1, len(by_size))
     kept = np.maximum(1, np.floor(sizes * shares + 0.5))
-    return train.keep(_random_ranks(train.true_labels, rng) < kept[train.true_labels])
+    return images.keep(_random_ranks(images.true_labels, rng) < kept[images.true_labels])
 
 
 def _shortcut(images: TrainingSet, share: float, rng: Generator) -> TrainingSet:
@@ -149,8 +172,9 @@ long_tail = Complication(
     _long_tail,
     title="Long tail",
     strength=0.1,
-    meaning="share of the last class kept",
+    meaning="share of the smallest class kept",
     removes_images=True,
+    algorithm_version=2,  # 1 thinned the classes in the order of their names
 )
 shortcut = Complication(
     "shortcut",

@@ -80,6 +80,7 @@ class Training:
     augment: Annotated[Literal["none", "flip", "crop+flip"], BeforeValidator(_usual_spelling)] = option(
         "none", "for models that train on pixels"
     )
+    standardise: bool = option(False, "a frozen backbone's features, for its linear head (default: on)")
 
     @property
     def notable(self) -> dict[str, Any]:
@@ -135,6 +136,9 @@ class Settings:
         le=MOST_FOLDS,
     )
     keep_leaks: bool = option(False, "keep given splits exactly, though train shares copies or subjects")
+    even_batches: bool = option(
+        False, "leave no tiny last batch to upset batch norm (default: on, except in the paper's presets)"
+    )
 
     def __post_init__(self) -> None:
         if self.metric is not None:

@@ -40,7 +40,8 @@ class TrialSetup:
     splits: tuple[str, ...] = SPLITS  # a search's samples are not given test
     prepared_on_gpu: bool = False  # a GPU rounds differently, so the cache keeps its results apart
     features: tuple[int, ...] = ()  # the shape that the backbone gives for one image
-    backbone_key: str = ""  # a cache key for a frozen backbone's code and weights
+    backbone_key: str = ""  # a cache key for a frozen backbone's code, weights and behaviour
+    backbone_behaviour: tuple[float, ...] = ()  # that a user's frozen module had when it was recorded
     backbone_cost: float = 1  # of one image's features, relative to other backbones
 
     @property
@@ -58,6 +59,10 @@ class TrialSetup:
         assert split in self.splits
         labels = self.dataset.split(split).labels
         return self.condition.training_set(labels, self.dataset.classes, self.trial.seed, self.dataset, split)
+
+    def edits_key(self, split: str) -> str:
+        """Return a cache key for what `chosen` does to the images of a split."""
+        return self.edits
 
     def weight_files(self) -> list[Path]:
         """List the cache files of all the weights that the trial loads."""

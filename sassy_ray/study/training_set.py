@@ -63,6 +63,7 @@ class TrainingSet:
     dataset: Dataset | None = None
     split: str = "train"
     grouping: Grouping | None = None  # in place of the dataset's
+    fitted_rows: frozenset[int] = frozenset()  # of val, those that a method trains on
 
     @classmethod
     def whole(cls, labels: np.ndarray, classes: int) -> Self:
@@ -87,6 +88,11 @@ class TrainingSet:
     def group_names(self) -> list[str]:
         """The name of each group: every class crossed with every value of the grouping."""
         return self._dataset.group_names(self._grouping.names)
+
+    @property
+    def is_fitted(self) -> np.ndarray:
+        """The mask of the val images that a method trains on."""
+        return np.isin(self.rows, list(self.fitted_rows))
 
     def told_groups(self) -> np.ndarray:
         """Return the groups that a method is given. They go by `labels`, and never hint which are wrong."""

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from sassy_ray.common.errors import Diverged
 from sassy_ray.runs import records
@@ -70,7 +69,6 @@ class TrialJob(Job):
         self, spec: TrialSpec, storage: Storage, device: torch.device, checkpoint_seconds: float
     ) -> None:
         super().__init__(spec, storage, device, checkpoint_seconds)
-        self._warn_of_stunted_batch()
         if spec.method is not None and spec.method.begins_plainly and self.trainer.stage == 0:
             self._skip_plain_stage()
         self.curves = trial_curves(storage, spec.trial, spec.training, spec.settings)
@@ -82,19 +80,6 @@ class TrialJob(Job):
         if trainer.finished:
             self._store_result()
         return trainer.finished
-
-    def _warn_of_stunted_batch(self) -> None:
-        """Warn of a tiny last batch, which can cost more accuracy than the complication does."""
-        training = self.trainer.spec.training
-        images = len(self.trainer.feeds["train"])
-        last = training.stunted_batch(images)
-        has_batch_norm = any(isinstance(module, _BatchNorm) for module in self.trainer.network.modules())
-        if last and has_batch_norm:
-            self.warnings.append(
-                f"under {self.trial.complication}, {self.trial.model} trains on {images:,} images in batches "
-                f"of {training.batch_size}, which leaves a last batch of {last}. So few can upset its batch "
-                "norm and lower its accuracy. Consider another --batch-size, with another --out."
-            )
 
     def _skip_plain_stage(self) -> None:
         """Take the plain trial's last weights, if it has left them. The first stage would end in the same."""
@@ -118,7 +103,7 @@ class TrialJob(Job):
 
         judging = trainer.spec.judging
         val = trainer.feeds["val"].chosen
-        facts = {
+        facts: dict[str, Any] = {
             "train_images": len(trainer.feeds["train"]),
             "device": device_name(trainer.device),
             "threads": torch.get_num_threads(),
@@ -126,6 +111,8 @@ class TrialJob(Job):
             "metric": judging.metric_for(val).name if judging.metric else None,
             "balanced_by": trainer.balanced_by,
         }
+        if trainer.spec.method is not None:
+            facts |= trainer.spec.method.recorded_facts(trainer)
         record = Record(facts, trainer.history, predictions_of(trainer), checksums)
         records.write_record(self.storage, self.trial, record)
         records.tidy(self.storage, [self.trial], trial_file(self.trial, ""))

@@ -15,9 +15,10 @@ from sassy_ray.inputs.base import Feed
 from sassy_ray.methods.base import Method
 from sassy_ray.metrics import Answers, measure
 from sassy_ray.models.fast import accelerate, write_back
+from sassy_ray.models.standardised_head import StandardisedHead
 from sassy_ray.study.fitter import Examples, FitTask, Fitter
 from sassy_ray.study.selection import BALANCED_LOSS, BALANCED_SELECTION, DEFAULT_SELECTION, selected_epoch
-from sassy_ray.study.settings import LOWEST_RATE
+from sassy_ray.study.settings import FEW_IMAGES, LOWEST_RATE
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
 from sassy_ray.training.optimizers import load_moments, moments, under
@@ -33,11 +34,19 @@ def annealed(start: float, floor: float, epoch: int, epochs: int) -> float:
     return floor + (start - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
 
-def batches(order: Tensor, size: int) -> list[Tensor]:
-    """Split into batches. A last batch of one, which batch norm cannot take, joins the one before it."""
+def batches(order: Tensor, size: int, even: bool = False) -> list[Tensor]:
+    """Split into batches. A last batch of one, which batch norm cannot take, joins the one before it.
+
+    If `even`, the last two share their images equally, or are joined if that would leave too few in each.
+    """
     parts = list(order.split(size))
-    if len(parts) > 1 and len(parts[-1]) == 1:
-        parts[-2:] = [torch.cat(parts[-2:])]
+    if len(parts) == 1 or len(parts[-1]) == size:
+        return parts
+    last_two = torch.cat(parts[-2:])
+    if even and len(last_two) >= 2 * FEW_IMAGES:
+        parts[-2:] = last_two.chunk(2)
+    elif even or len(parts[-1]) == 1:
+        parts[-2:] = [last_two]
     return parts
 
 
@@ -151,7 +160,10 @@ class Trainer:
     def selected_weights(self) -> dict[str, Tensor]:
         """Return the plain model's state at the selected epoch. This ends the training."""
         self.network.load_state_dict(self.best)
-        write_back(self.network, self.model.trained_part())
+        if isinstance(self.network, StandardisedHead):
+            self.model.reasoner.load_state_dict(self.network.plain_state())
+        else:
+            write_back(self.network, self.model.trained_part())
         return self.model.state_dict()
 
     def state(self) -> dict[str, Tensor]:
@@ -203,7 +215,7 @@ class Trainer:
             spec.training.image_size,
             spec.features,
         )
-        self.network = accelerate(self.model.trained_part()).to(self.device)
+        self.network = self._new_network().to(self.device)
         if self._is_channels_first:
             _make_channels_first(self.network)
 
@@ -212,6 +224,14 @@ class Trainer:
             spec.method.begin(self)
             trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
             self.optimizer = spec.method.optimizer(trainable, spec.training)
+
+    def _new_network(self) -> nn.Module:
+        """Return the form in which the model trains."""
+        spec = self.spec
+        if spec.training.standardise and spec.architecture.has_frozen_linear_head:
+            feed = self.feeds["train"]
+            return StandardisedHead(feed.inputs(self._all_indices(feed)), spec.dataset.classes)
+        return accelerate(self.model.trained_part())
 
     def _is_out_of_patience(self) -> bool:
         """Tell whether val has not improved for too long. Stopping for that leaves the schedule as it is."""
@@ -244,7 +264,7 @@ class Trainer:
         self.network.train()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        parts = batches(order, self.spec.training.batch_size)
+        parts = batches(order, self.spec.training.batch_size, self.spec.settings.even_batches)
         if self.replay:
             logits = self.replay.epoch(self._step, parts, self.optimizer, self.memory)
         else:

@@ -27,10 +27,10 @@ class Replay:
     ) -> list[Tensor]:
         """Return `[step(batch) for batch in batches]`. A step must not read a result, nor count in Python.
 
-        The first step runs without the graph, to make the optimizer's state. So does the last, whose batch
-        may be short.
+        The first step runs without the graph, to make the optimizer's state. So do the last two, whose
+        batches may be of another size.
         """
-        if len(batches) < 3:
+        if len(batches) < 4:
             return [step(batch) for batch in batches]
 
         _stream().wait_stream(torch.cuda.current_stream())
@@ -38,11 +38,11 @@ class Replay:
             all_logits = [step(batches[0])]
             indices = batches[1].clone()
             graph, logits = self._capture(step, indices, optimizer, memory)
-            for batch in batches[1:-1]:
+            for batch in batches[1:-2]:
                 indices.copy_(batch)
                 graph.replay()
                 all_logits.append(logits.clone())
-            all_logits.append(step(batches[-1]))
+            all_logits += [step(batch) for batch in batches[-2:]]
         # Not sooner: dropping the last graph frees a workspace that this one has captured.
         self.graph = graph
         torch.cuda.current_stream().wait_stream(_stream())

@@ -1,6 +1,7 @@
 """A trial's spec: all that decides its numbers, from the run's manifest and the code that it only names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from sassy_ray.common.cache import digest
@@ -8,10 +9,11 @@ from sassy_ray.config.search import applied
 from sassy_ray.inputs.base import Input, input_of
 from sassy_ray.methods.base import Method
 from sassy_ray.models.weights import BACKBONE
-from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.manifest import Manifest, ModelInfo
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
 from sassy_ray.study.setup import TrialSetup
+from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
 
 
@@ -30,6 +32,25 @@ class TrialSpec(TrialSetup):
         if self.method is None:
             return [1]
         return self.method.stages(self.training)
+
+    def chosen(self, split: str) -> TrainingSet:
+        """Return a split after the complication, which also spoils any part of val that the method fits."""
+        images = super().chosen(split)
+        if split != "val" or self.method is None:
+            return images
+        is_fitted = self.method.trains_on_val(images, self.trial.seed)
+        if not is_fitted.any():
+            return images
+        return self.condition.with_fitted_part(images, is_fitted, self.trial.seed)
+
+    def edits_key(self, split: str) -> str:
+        if split == "val" and self._fitted_rows:
+            return digest(self.edits, self._fitted_rows)
+        return self.edits
+
+    @cached_property
+    def _fitted_rows(self) -> list[int]:
+        return sorted(self.chosen("val").fitted_rows)
 
     def files(self) -> list[Path]:
         """List the cache files that the trial reads, besides `dataset.files(None)`."""
@@ -50,7 +71,6 @@ def spec_of(
     weights = {option: manifest.weights[option] for option in info.pretrained}
     if info.backbone:
         weights[BACKBONE] = info.backbone
-    backbone_digest = info.backbone.digest if info.backbone else None
 
     return TrialSpec(
         trial=trial,
@@ -66,11 +86,20 @@ def spec_of(
         judging=manifest.judging,
         rules=manifest.known_rules,
         features=tuple(info.features),
-        backbone_key=digest(architecture.timm or info.code, backbone_digest),
+        backbone_key=_backbone_key(manifest, info, architecture),
+        backbone_behaviour=tuple(info.behaviour),
         backbone_cost=info.parameters * info.training.image_size**2 / 1e12 + 0.01,
         input=model_input,
         method=method,
     )
+
+
+def _backbone_key(manifest: Manifest, info: ModelInfo, architecture: Architecture) -> str:
+    """Return a cache key for a backbone. A user's module of unknown behaviour serves one run only."""
+    weights = info.backbone.digest if info.backbone else None
+    if architecture.timm:
+        return digest(architecture.timm, weights)
+    return digest(info.code, weights, info.behaviour or manifest.id)
 
 
 def _edits_key(manifest: Manifest, trial: Trial, condition: Condition) -> str:
@@ -80,4 +109,6 @@ def _edits_key(manifest: Manifest, trial: Trial, condition: Condition) -> str:
     # A user's code may read files that its fingerprint cannot see, so what it edits serves one run only.
     users_code = [manifest.id, *codes] if codes else None
     ignores_seed = all(part.complication.ignores_seed for part in condition.parts)
-    return digest(condition.identity, users_code, None if ignores_seed else trial.seed)
+    key = digest(condition.identity, users_code, None if ignores_seed else trial.seed)
+    versions = [part.complication.algorithm_version for part in condition.parts]
+    return key if set(versions) <= {1} else digest(key, versions)

@@ -16,6 +16,7 @@ from sassy_ray.common.options import options_of
 from sassy_ray.config.options import GROUPS, Options
 from sassy_ray.config.presets import PAPER_COMPLICATIONS, PAPER_MODELS, PRESETS
 from sassy_ray.config.request import resolve
+from sassy_ray.methods.gce import GCE
 from sassy_ray.study.settings import Settings, Training
 
 
@@ -69,6 +70,8 @@ def test_a_study_can_add_to_the_default_grid():
         Grid([colours], methods=["gce@0.7"]),
         Grid([colours], methods=["gce@q=0.5"]),
         Grid([colours], methods=[Method.named("gce", q=0.7)]),
+        Grid([colours], methods=[GCE(q=0.7)]),
+        Grid([colours], methods=[GCE(0.7)]),
         Grid(["concept_learner+gce@q=0.7"]),
     ],
 )
@@ -77,8 +80,9 @@ def test_a_named_setting_is_not_searched_even_at_its_default(grid):
     assert set(row.space) == {"lr", "weight_decay"}
 
 
-def test_a_setting_that_is_not_named_is_searched():
-    (row,) = asked(Grid([colours], methods=["gce"]), preset="smoke", search=4).rows.values()
+@pytest.mark.parametrize("method", ["gce", GCE()])
+def test_a_setting_that_is_not_named_is_searched(method):
+    (row,) = asked(Grid([colours], methods=[method]), preset="smoke", search=4).rows.values()
     assert "q" in row.space
 
 

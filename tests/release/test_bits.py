@@ -171,13 +171,15 @@ def description(run):
     manifest = asdict(open_run(run).manifest)
     del manifest["id"], manifest["launches"], manifest["selections"]
     # The release did not record these.
-    del manifest["judging"], manifest["settings"]["metric"]
+    del manifest["recipe"], manifest["judging"], manifest["settings"]["metric"]
     for name in ("rows_key", "source_counts", "copy_count", "leaks"):
         del manifest["data"][name]
     if columns := manifest["data"]["columns"]:
         del columns["subject"]
     else:
         del manifest["data"]["test_digest"]
+    for info in manifest["models"].values():
+        del info["behaviour"]
     # Code that holds this package's own objects has another fingerprint now.
     parts = [part for condition in manifest["complications"].values() for part in condition["parts"]]
     for info in [*manifest["models"].values(), *parts]:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from small_study import colours
 
-from sassy_ray import Complication, Grid, ResNet18
+from sassy_ray import Complication, Grid, InputError, ResNet18
 from sassy_ray.config.options import Options
 from sassy_ray.config.request import resolve
 from sassy_ray.data.preparation import prepare
@@ -50,6 +50,32 @@ def test_wrong_labels_are_exact_in_number_and_go_to_every_other_class(wrong, see
 def test_a_long_tail_falls_geometrically():
     assert np.bincount(spoiled("long_tail@0.125").labels).tolist() == [300, 150, 75, 38]
     assert np.bincount(spoiled("long_tail@0").labels).tolist() == [300, 1, 1, 1]
+
+
+def sizes_after(text, sizes):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    return np.bincount(as_condition(text).training_set(labels, len(sizes), 0).labels, minlength=len(sizes))
+
+
+def test_a_long_tail_goes_by_size_and_skips_an_empty_class():
+    assert sizes_after("long_tail@0.25", [40, 0, 400, 100]).tolist() == [10, 0, 400, 50]
+
+
+@given(st.lists(st.integers(2, 200), min_size=2, max_size=8), st.floats(0, 1))
+def test_a_long_tail_never_makes_classes_more_even(sizes, share):
+    after = sizes_after(f"long_tail@{share}", sizes)
+    ratios = after[:, None] / after
+    ratios_before = np.divide.outer(sizes, sizes)
+    assert after.max() == max(sizes) and ratios.max() >= ratios_before.max()
+    assert (ratios[ratios_before > 1] >= 1).all()
+
+
+def test_skew_is_refused_where_it_would_make_classes_more_even():
+    assert sizes_after("skew", [90, 30]).tolist() == [90, 10]
+    assert sizes_after("skew", [30, 33]).tolist() == [30, 11]
+    with pytest.raises(InputError, match="Use long_tail"):
+        sizes_after("skew", [30, 90])
+    assert sizes_after("long_tail", [30, 90]).tolist() == [3, 90]
 
 
 @pytest.mark.parametrize(("split", "own"), [("train", 270), ("val", 270), ("test", 75)])

@@ -157,21 +157,6 @@ def test_a_model_with_too_many_outputs_is_stopped(planned):
         planned(models=[wide]).job(COLOURS)
 
 
-@pytest.mark.parametrize(("batch_size", "last"), [(16, 2), (14, 4)])
-def test_a_stunted_last_batch_gets_a_warning_where_batch_norm_meets_it(planned, batch_size, last):
-    (warning,) = planned(models=[colours], batch_size=batch_size).job(COLOURS).warnings
-    assert f"a last batch of {last}." in warning
-
-
-@pytest.mark.parametrize(
-    ("model", "batch_size"),
-    [(colours, 17), (colours, 4), (colours, 99), (MODELS["oracle_concept_learner"], 16)],
-)
-def test_any_other_last_batch_gets_none(planned, model, batch_size):
-    job = planned(models=[model], batch_size=batch_size).job(Trial(model.name, "confounder", 0))
-    assert job.warnings == []
-
-
 @pytest.mark.parametrize("patience", [1, 2, 3])
 def test_patience_stops_a_trial_and_changes_no_epoch_that_ran(planned, patience):
     options = {"models": [colours], "epochs": 40, "lr": 0.3, "batch_size": 4}

@@ -191,18 +191,9 @@ def test_on_a_confounded_val_the_default_keeps_a_better_epoch_than_the_mean_loss
     assert pd.read_parquet(run / "results.parquet").test_worst_group_acc[0] >= by_mean_loss + 0.1
 
 
-@pytest.mark.parametrize(
-    ("table", "given", "expected"),
-    [
-        ("confounded", {}, "val's groups, to pick the epoch"),
-        ("confounded", {"select": "best-val-loss"}, ""),
-        ("confounded", {"metric": "accuracy"}, ""),
-        ("tiny val", {}, ""),
-    ],
-)
-def test_jtt_is_said_to_be_given_vals_groups_when_they_pick_its_epoch(options, table, given, expected):
-    plan = plan_of(replace(GRID, methods=["jtt"]), **options(table, **given))
-    assert plan.manifest.models["linear+jtt"].told == expected
+def test_jtt_is_given_nothing_that_plain_training_lacks(options):
+    plan = plan_of(replace(GRID, methods=["jtt"]), **options("confounded"))
+    assert plan.manifest.models["linear+jtt"].told == ""
 
 
 def test_planted_groups_balance_the_loss_only_of_the_trials_that_have_them(options):

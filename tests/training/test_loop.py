@@ -121,6 +121,26 @@ def test_batches_hold_every_image_and_never_just_one(images, size):
     assert all(2 <= len(part) <= size + 1 for part in parts)
 
 
+@given(st.integers(2, 300), st.integers(2, 130))
+def test_even_batches_hold_every_image_and_none_is_small(images, size):
+    parts = batches(torch.arange(images), size, even=True)
+    assert torch.cat(parts).tolist() == list(range(images))
+    smallest = min(images, size, max(8, size // 2))
+    assert all(smallest <= len(part) <= max(size, 15) for part in parts)
+    assert all(len(part) == size for part in parts[:-2])
+
+
+@pytest.mark.parametrize(("preset", "sizes"), [("own", [9, 9]), ("smoke", [16, 2])])
+def test_only_the_papers_presets_keep_a_tiny_last_batch(planned, preset, sizes):
+    plan = planned(preset=preset, models=[colours], seeds=[0], batch_size=16, image_size=32)
+    assert plan.manifest.settings.even_batches == (preset == "own")
+    trainer = plan.trainer(plan.spec.trial)
+    seen = []
+    trainer.network.register_forward_hook(lambda _, inputs, logits: seen.append(len(logits)))
+    trainer.run_epoch()
+    assert seen[:2] == sizes
+
+
 def test_a_last_batch_of_one_does_not_crash_batch_norm(planned):
     plan = planned(models=["reasoning_resnet18"], batch_size=17)
     assert len(train(plan.trainer(Trial("reasoning_resnet18", "confounder", 0)))) == 2

@@ -9,14 +9,16 @@ import pytest
 import torch
 from planning import CPU, plan_of
 from small_study import colours, outcome
+from torch import nn
 
 import sassy_ray
-from sassy_ray import Grid, InputError, Method, load_model
+from sassy_ray import Architecture, Grid, InputError, Method, load_model
 from sassy_ray.clevr.scenes.objects import ATTRIBUTES, describe, scene_table
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, Rules
 from sassy_ray.config.options import Options
 from sassy_ray.config.request import resolve
 from sassy_ray.inputs.base import Batch
+from sassy_ray.runs.gathering import gather
 from sassy_ray.training.loop import Trainer
 
 # The label's probabilities are 1/2, 1/4, 1/8 and 3/4. The first three images are one group.
@@ -24,6 +26,8 @@ PROBABILITIES = torch.tensor([[1 / 2, 1 / 2], [1 / 4, 3 / 4], [1 / 8, 7 / 8], [1
 BATCH = Batch(None, torch.tensor([0, 0, 0, 1]), torch.tensor([0, 0, 0, 3]), torch.arange(4))
 LN2 = math.log(2)
 LAST = math.log(4 / 3)  # the last image's loss
+
+FROZEN = Architecture("frozen", perception=lambda: nn.AdaptiveAvgPool2d(1), frozen=True)
 
 
 class Feed(SimpleNamespace):
@@ -69,6 +73,14 @@ def test_jtt_weighs_the_first_stages_mistakes_up():
     assert method.loss(PROBABILITIES.log(), BATCH, trainer).item() == pytest.approx(
         (LN2 + 4 * 5 * LN2 + LAST) / 10
     )
+
+
+@pytest.mark.parametrize(("options", "any_mistake"), [({}, False), ({"complications": ["symmetric"]}, True)])
+def test_jtt_needs_no_groups_and_records_how_many_images_it_weighed_up(plan, options, any_mistake):
+    planned = plan(models=[FROZEN], methods=["jtt"], group=["none"], epochs=8, lr=1e-3, **options)
+    assert planned.job(planned.spec.trial).advance(1e9)
+    (upweighted,) = gather(planned.storage, planned.manifest, len).results["upweighted_images"].to_pylist()
+    assert upweighted is not None and (upweighted > 0) == any_mistake
 
 
 def test_group_dro_visits_groups_evenly():
@@ -168,7 +180,8 @@ def test_dfr_refits_only_the_last_layer_on_images_that_it_does_not_report(plan):
     trial = alone.spec.trial
     job = alone.job(trial)
     assert job.advance(1e9)
-    fitted = alone.spec.dataset.split("val").names[alone.spec.method.fitted(job.trainer)]
+    val = alone.spec.chosen("val")
+    fitted = val.names[val.is_fitted]
     reported = set(outcome(alone, trial)[1].to_pandas().query("split == 'val'").image)
     assert len(fitted) == len(reported) == 4
     assert reported.isdisjoint(fitted)
@@ -192,7 +205,7 @@ def test_dfr_refits_only_the_last_layer_on_images_that_it_does_not_report(plan):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        *(({"methods": [name]}, "no minority group") for name in ("group_dro", "jtt", "dfr")),
+        *(({"methods": [name]}, "no minority group") for name in ("group_dro", "dfr")),
         ({"methods": ["xil"]}, "no object tables"),
         ({"methods": ["gce@q=2"]}, "q of gce must be from 0 to 1"),
         ({"methods": ["gce@r=2"]}, "unknown setting of gce 'r'"),

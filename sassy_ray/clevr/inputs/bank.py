@@ -47,6 +47,7 @@ class Shard:
     """
 
     dataset: Dataset
+    store_key: str  # names the decoded pixels, which the dataset's digest leaves open
     weights: Weights
     on_gpu: bool  # a GPU rounds differently, so its tables are kept apart
     split: str
@@ -56,7 +57,7 @@ class Shard:
 
     def path(self, seed: int, is_soft: bool = False) -> Path:
         """Return the cache file of one seed's tables."""
-        images = {"split": self.split, "rows": self.rows, "edits": self.edits}
+        images = {"store": self.store_key, "split": self.split, "rows": self.rows, "edits": self.edits}
         device = "cuda" if self.on_gpu else False  # not True, under which a cache may hold a CPU's tables
         key = digest(VERSION, self.weights.digest, device, self.draws, images, seed)[:32]
         name = f"{key}-soft.npy" if is_soft else f"{key}.npy"
@@ -138,11 +139,13 @@ class BankTables(Feed):
 def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> list[Shard]:
     """List the shards that hold a trial's split: all its images as they are, then those that it edits."""
     weights = setup.weights[SLOT_WEIGHTS.setting]
-    shard = partial(Shard, setup.dataset, weights, setup.prepared_on_gpu, split, _draws(setup, split))
+    store_key = setup.dataset.index().store.key
+    draws = _draws(setup, split)
+    shard = partial(Shard, setup.dataset, store_key, weights, setup.prepared_on_gpu, split, draws)
     every_row = range(setup.dataset.counts[split])
     edited_rows = chosen.rows[chosen.edited()].tolist()
     originals = [shard(rows, edits="") for rows in _batches(every_row, SHARD)]
-    edited = [shard(rows, edits=setup.edits) for rows in _batches(edited_rows, SHARD)]
+    edited = [shard(rows, edits=setup.edits_key(split)) for rows in _batches(edited_rows, SHARD)]
     return originals + edited
 
 
@@ -164,7 +167,7 @@ def _readers(trials: list[tuple[TrialSetup, bool]]) -> dict[Shard, dict[Wanted, 
     """Return, for each shard, the tables that are wanted of it, each with a split that reads them."""
     # Trials that differ only in their model read the same tables.
     distinct = {
-        (setup.dataset.digest, setup.edits, setup.draws, setup.trial.seed, is_soft): setup
+        (setup.dataset.digest, setup.edits_key("val"), setup.draws, setup.trial.seed, is_soft): setup
         for setup, is_soft in trials
     }
     readers: dict[Shard, dict[Wanted, TrainingSet]] = defaultdict(dict)

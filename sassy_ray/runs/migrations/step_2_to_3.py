@@ -14,6 +14,7 @@ from sassy_ray.runs.migrations.step import Json, Step, parse_padded_json, with_n
 TRAINING_DEFAULTS = {"patience": None, "optimizer": "adam", "weight_decay": 0.0, "augment": "none"}
 WEIGHTS_OPTIONS = ("slot_weights", "imagenet_weights")
 FITTERS = {"rule_learner": "rule_search", "logic_reasoner": "given_rules"}  # by built-in model
+EVERY_ROW_IS_TOLD = "val's groups, to pick the epoch"  # which format 2 recorded of `jtt` alone
 
 # The presets' grids, which format 2 did not store.
 PAPER_MODELS = ["pure_resnet18", "perceptual_resnet18", "reasoning_resnet18", "concept_learner"]
@@ -54,6 +55,7 @@ class Format2To3(Step):
         run["searches"] = [_search(tuning) for tuning in run.pop("tunings", [])]
 
         _upgrade_data(run["data"], run.get("launches", []))
+        run["recipe"] = _recipe(run["data"])
         for name, model in run["models"].items():
             _upgrade_model(name, model)
         for complication in run["complications"].values():
@@ -108,6 +110,13 @@ def _upgrade_data(data: Json, launches: list[Json]) -> None:
         data["benchmark"] = "clevr-hans3"
 
 
+def _recipe(data: Json) -> str:
+    """Say what the presets' own scenes were rendered from. Of other data that is not known."""
+    if data["name"] != "built-in scenes" or not data["rendered"]:
+        return ""
+    return "renderer 1, rules clevr-hans3, seed 0, {train} / {val} / {test}".format(**data["counts"])
+
+
 def _is_named_like_hans3(data: Json) -> bool:
     has_the_name = re.search("hans.?3|built-in scenes", data["name"], re.IGNORECASE) is not None
     return has_the_name and data["rendered"] and data["classes"] == 3
@@ -120,6 +129,8 @@ def _upgrade_model(name: str, model: Json) -> None:
     model["code"] = newest_fingerprint(model["code"])
     model["method_code"] = newest_fingerprint(model.get("method_code"))
     model["algorithm_version"] = 1
+    if model.get("told") == EVERY_ROW_IS_TOLD:
+        model["told"] = ""
     if model["code"] is None and name in FITTERS:
         model["fitter"] = FITTERS[name]
 
