@@ -18,8 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Print an audit that the sweep stored if one fits the options, and otherwise compute one."""
-    from sassy_ray.diagnosis.audit import AUDIT, ranked_auditors
+    """Print an audit that the sweep stored if one fits the options and is current, and else compute one."""
+    from sassy_ray.common.errors import InputError
+    from sassy_ray.common.terminal import say
+    from sassy_ray.diagnosis.audit import AUDIT, is_current, ranked_auditors
     from sassy_ray.diagnosis.finished import FinishedTrial
     from sassy_ray.diagnosis.output import Output
     from sassy_ray.diagnosis.trial_choice import choose_trial
@@ -41,6 +43,13 @@ def run(options: argparse.Namespace) -> int:
     )
     say_which_fold(manifest, trial)
     finished = FinishedTrial(storage, manifest, trial, options.trust_code)
-    result = stored[trial] if trial in stored else AUDIT.compute(finished)
+    result = stored.get(trial)
+    if result is None or not is_current(result.content):
+        try:
+            result = AUDIT.compute(finished)
+        except InputError as error:
+            if result is None:
+                raise
+            say(f"The stored audit is outdated, and cannot be made anew: {error}")
     AUDIT.show(finished, result, Output(options.json, storage))
     return 0

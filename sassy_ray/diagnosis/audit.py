@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -22,11 +22,11 @@ from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import read_table
-from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
 
 MAX_PROBABILITIES = 100_000_000  # training images times classes, or classes squared
-LOWEST_KAPPA = 0.25  # below it, wrong labels cannot be told from hard images
+VERSION = 2  # of the algorithm. The first took rare classes and minorities for wrong labels.
+SUSPECT = 0.5  # a label that is likelier than this to be wrong is a suspect
 PICTURES_STORED = 12  # of the most suspect images, for the report
 LINES_SHOWN = 20  # images listed in the terminal
 ROUTINE_AUDITS = 4  # complications whose labels a sweep audits unasked
@@ -34,11 +34,11 @@ ROUTINE_PIXELS = 10**8  # in the training split. With more, a model on pixels is
 
 
 class AuditedImage(TypedDict):
-    """One training image, with the names of its label and of its likeliest class."""
+    """One training image, with the name of its label."""
 
     image: str
     label: str
-    suggested: str
+    suggested: str | None  # the likeliest other class, only if the label is a suspect
     score: float  # the probability that its label is wrong
 
 
@@ -47,18 +47,28 @@ class AuditCheck(TypedDict):
 
     known: int  # images that have a true label
     wrong: int  # those of them whose label differs from it
-    top: int  # how many of them the audit expects to be wrong
-    precision: float  # the share that is wrong, among that many of the most suspect
+    suspects: int  # those of the known that are suspects
+    found: int  # those of the suspects that are wrong
     auc: float  # the area under the ROC curve
 
 
 class AuditedLabels(TypedDict):
     """What an audit found."""
 
-    images: list[AuditedImage]  # the most suspect first
-    estimate: int | None  # of the number of wrong labels, or None if the model is too weak to tell
+    images: list[AuditedImage]  # the likeliest to be wrong first
+    version: NotRequired[int]  # of the algorithm. The first stored none.
+    is_weak: bool  # whether the model cannot tell wrong labels from hard images
     has_seen: bool  # whether the model that judges the labels was trained on them
     checked: NotRequired[AuditCheck]  # only if true labels show some labels to be right and some wrong
+
+
+class AuditInputs(NamedTuple):
+    """All that a trial's training labels are judged by, with an entry for each image."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    units: np.ndarray  # a number that copies, and images of one subject, share
+    groups: np.ndarray  # a number for what divides the classes, such as the background
 
 
 class Audit(Diagnosis[AuditedLabels]):
@@ -68,7 +78,6 @@ class Audit(Diagnosis[AuditedLabels]):
     noun = "audit"
     heading = "Suspect labels"
     order = 40
-    file_names = ("audit.csv",)
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
         """Choose the best auditor of each complication, where that is cheap and labels may be wrong."""
@@ -94,42 +103,45 @@ class Audit(Diagnosis[AuditedLabels]):
                 "so it has only the audit that its sweep made. Leave out --model, --seed and --fold."
             )
         data = finished.data
-        features, training_set = _training_features(finished)
-        errors, suggestions, kappa = estimate_label_errors(features, training_set.labels, data.classes)
+        features, labels, units, groups = audit_inputs(finished)
+        errors, alternatives, is_weak = estimate_label_errors(features, labels, data.classes, units, groups)
         ranking = np.argsort(-errors, kind="stable")
 
+        training_set = finished.spec.chosen("train")
         names = training_set.names.tolist()
         images = [
             AuditedImage(
                 image=names[index],
-                label=data.class_name(training_set.labels[index]),
-                suggested=data.class_name(suggestions[index]),
+                label=data.class_name(labels[index]),
+                suggested=data.class_name(alternatives[index]) if errors[index] > SUSPECT else None,
                 score=float(errors[index]),
             )
             for index in ranking
         ]
         content = AuditedLabels(
             images=images,
-            estimate=round(errors.sum()) if kappa >= LOWEST_KAPPA else None,
+            version=VERSION,
+            is_weak=is_weak,
             has_seen=not finished.architecture.frozen and not finished.architecture.fitter,
         )
         # Only from here on are true labels read, to score the ranking.
         stated = data.split("train").truths
         true_labels = training_set.true_labels if stated is None else stated[training_set.rows]
-        if check := _check(errors, ranking, training_set.labels, true_labels):
+        if check := check_against(true_labels, labels, errors):
             content["checked"] = check
 
-        most_suspect = finished.images("train", training_set.rows[ranking[:PICTURES_STORED]])
+        suspects = ranking[errors[ranking] > SUSPECT]
+        most_suspect = finished.images("train", training_set.rows[suspects[:PICTURES_STORED]])
         return StoredDiagnosis(finished.trial, self.name, content, [thumbnail(each) for each in most_suspect])
 
     def show(self, finished: FinishedTrial, result: StoredDiagnosis[AuditedLabels], output: Output) -> None:
-        images = result.content["images"]
-        heading = f"{summary(result.content)} That is as {result.trial} sees them."
+        images = listed_images(result.content)
+        heading = f"{summary(result.content)} The judge is {result.trial}."
         lines = [heading]
-        for image in images[:LINES_SHOWN]:
-            lines.append(
-                f"  {image['score']:.3f}  {image['image']}: labelled {image['label']}, {suggestion(image)}"
-            )
+        suspects = [image for image in images if image["suggested"] is not None]
+        for image in suspects[:LINES_SHOWN]:
+            doubt = f"labelled {image['label']}, looks like {image['suggested']}"
+            lines.append(f"  {image['score']:.3f}  {image['image']}: {doubt}")
         if output.as_json:
             say(heading)
         output.answer(lines, images)
@@ -146,13 +158,13 @@ class Audit(Diagnosis[AuditedLabels]):
             study=study,
             results=results,
             summary=summary,
-            suggestion=suggestion,
+            is_current=is_current,
         )
 
     def files(self, study: Study) -> Mapping[str, bytes]:
         records = []
         for result in self.results_in(study):
-            records += [{**result.trial.as_dict(), **image} for image in result.content["images"]]
+            records += [{**result.trial.as_dict(), **image} for image in listed_images(result.content)]
         if not records:
             return {}
         return {"audit.csv": records_as_csv(records).encode()}
@@ -185,32 +197,50 @@ def ranked_auditors(storage: Storage, manifest: Manifest) -> list[Trial]:
     return sorted((trial for trial in manifest.trials if trial in finished), key=rank)
 
 
+def is_current(audit: AuditedLabels) -> bool:
+    """Tell whether today's algorithm made an audit."""
+    return audit.get("version") == VERSION
+
+
+def listed_images(audit: AuditedLabels) -> list[AuditedImage]:
+    """Return an audit's images. Of an outdated audit only the ranking stands, and no suggestion."""
+    if is_current(audit):
+        return audit["images"]
+    return [{**image, "suggested": None} for image in audit["images"]]
+
+
 def summary(audit: AuditedLabels) -> str:
-    """Say how many labels seem wrong, and how well the audit did if true labels can tell."""
+    """Say how many labels are suspects, and how well the audit did if true labels can tell."""
     total = len(audit["images"])
-    estimate = audit["estimate"]
-    if estimate is None:
-        sentences = [f"The model is too weak to say how many of {total:,} training labels are wrong."]
+    if not is_current(audit):
+        return (
+            f"An earlier release ranked the {total:,} training labels, and was apt to take rare images for "
+            "wrong ones, so its suspects are left out. Where the run's data and model are at hand, "
+            "`sassy audit` judges them anew."
+        )
+
+    suspects = sum(image["suggested"] is not None for image in audit["images"])
+    if audit["is_weak"]:
+        sentences = [
+            f"The audit only ranks the {total:,} training labels: it cannot tell wrong from hard here."
+        ]
+    elif suspects:
+        sentences = [f"The audit doubts {suspects:,} of {total:,} training labels ({suspects / total:.1%})."]
     else:
         sentences = [
-            f"Roughly {estimate:,} of {total:,} training labels ({estimate / total:.0%}) seem wrong."
+            f"The audit doubts none of {total:,} training labels, which does not show all to be right."
         ]
-        if audit["has_seen"]:
-            sentences.append("A model that trained on them has learned some, so there may be more.")
-    if check := audit.get("checked"):
-        sentences.append(f"By the true labels, {check['wrong']:,} of {check['known']:,} are.")
+    if audit["has_seen"]:
         sentences.append(
-            f"Of the {check['top']:,} most suspect, {check['precision']:.0%} are wrong, "
-            f"and the area under the ROC curve is {check['auc']:.3f}."
+            "It judges by a model that trained on them, and so misses any that the model learned."
         )
+    if check := audit.get("checked"):
+        sentences.append(f"By the true labels, {check['wrong']:,} of {check['known']:,} are wrong.")
+        if check["suspects"]:
+            right = check["suspects"] - check["found"]
+            sentences.append(f"It doubts {check['found']:,} of those, and {right:,} of the right ones.")
+        sentences.append(f"The area under its ranking's ROC curve is {check['auc']:.3f}.")
     return " ".join(sentences)
-
-
-def suggestion(image: AuditedImage) -> str:
-    """Say what the audit makes of an image's label."""
-    if image["suggested"] == image["label"]:
-        return "may be right"
-    return f"looks like {image['suggested']}"
 
 
 def _is_worth_auditing(finished: FinishedTrial) -> bool:
@@ -224,8 +254,8 @@ def _is_worth_auditing(finished: FinishedTrial) -> bool:
     return is_cheap and (has_changed_labels or has_real_labels)
 
 
-def _training_features(finished: FinishedTrial) -> tuple[np.ndarray, TrainingSet]:
-    """Return the (images, features) that the labels are judged by, and the training set that they are of."""
+def audit_inputs(finished: FinishedTrial) -> AuditInputs:
+    """Gather what a trial's training labels are judged by. It holds nothing of val, test or true labels."""
     import torch
 
     feed = finished.feed("train")
@@ -236,26 +266,32 @@ def _training_features(finished: FinishedTrial) -> tuple[np.ndarray, TrainingSet
     for indices in torch.arange(len(feed)).split(feed.scoring_batch):
         inputs = feed.inputs(indices)
         batches.append(inputs.flatten(1) if finished.architecture.frozen else finished.logits(inputs))
-    return torch.cat(batches).numpy(), feed.chosen
+
+    training_set = feed.chosen
+    groups_in_a_class = len(training_set.group_names) // classes
+    return AuditInputs(
+        features=torch.cat(batches).numpy(),
+        labels=training_set.labels,
+        units=finished.data.split("train").units[training_set.rows],
+        groups=training_set.told_groups() % groups_in_a_class,
+    )
 
 
-def _check(
-    errors: np.ndarray, ranking: np.ndarray, labels: np.ndarray, true_labels: np.ndarray
-) -> AuditCheck | None:
-    """Score the ranking on the images whose true label is known, unless those are all right or all wrong."""
+def check_against(true_labels: np.ndarray, labels: np.ndarray, errors: np.ndarray) -> AuditCheck | None:
+    """Score an audit on the images whose true label is known, unless those are all right or all wrong."""
     from sklearn.metrics import roc_auc_score
 
-    known = ranking[true_labels[ranking] >= 0]
-    is_wrong = true_labels[known] != labels[known]
+    is_known = true_labels >= 0
+    is_wrong = true_labels[is_known] != labels[is_known]
     if is_wrong.all() or not is_wrong.any():
         return None
-    top = max(1, round(errors[known].sum()))
+    is_suspect = errors[is_known] > SUSPECT
     return AuditCheck(
-        known=len(known),
+        known=int(is_known.sum()),
         wrong=int(is_wrong.sum()),
-        top=top,
-        precision=float(is_wrong[:top].mean()),
-        auc=float(roc_auc_score(is_wrong, errors[known])),
+        suspects=int(is_suspect.sum()),
+        found=int((is_suspect & is_wrong).sum()),
+        auc=float(roc_auc_score(is_wrong, errors[is_known])),
     )
 
 

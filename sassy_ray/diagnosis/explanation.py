@@ -102,16 +102,21 @@ def explain_images(finished: FinishedTrial, paths: Sequence[str], output: Output
 
 def show_images(images: Sequence[ExplainedImage], output: Output, heading: str = "") -> None:
     """Save the images' pictures, and print each one's prediction with where its picture is."""
+    by_file = {
+        f"{number}-{Path(image.answer['image']).stem}.png": image for number, image in enumerate(images, 1)
+    }
+    saved = output.save_pictures({file: image.picture for file, image in by_file.items() if image.picture})
+
     lines = [heading] if heading else []
     answers = []
-    for number, image in enumerate(images, 1):
+    for file, image in by_file.items():
         answer = dict(image.answer)
         name = answer["image"]
-        if image.picture:
-            answer["picture"] = output.save_picture(f"{number}-{Path(name).stem}.png", image.picture)
+        if file in saved:
+            answer["picture"] = saved[file]
         answers.append(answer)
         lines.append(f"{name}: {image.prediction}  {answer.get('picture', '')}")
         lines += image.details
-    if any(image.picture for image in images):
+    if saved:
         say("In the pictures, red marks what counted most.")
     output.answer(lines, answers)

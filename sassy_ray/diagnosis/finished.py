@@ -13,11 +13,11 @@ from sassy_ray.common.terminal import progress
 from sassy_ray.config.rows import Row
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.inputs.base import Feed, Input, input_of
-from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.manifest import Manifest, PartInfo
 from sassy_ray.runs.migrations import recover_data
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.architectures import Architecture
-from sassy_ray.study.complications import NONE, Condition, as_condition
+from sassy_ray.study.complications import COMPLICATIONS, NONE, Condition, as_condition
 from sassy_ray.study.trial import Trial
 
 if TYPE_CHECKING:
@@ -63,9 +63,12 @@ class FinishedTrial:
 
     @property
     def has_complication_code(self) -> bool:
-        """Whether its training set can be made again. A run keeps no code of a user's complication."""
+        """Whether its training set can be made again.
+
+        A run keeps no code of a user's complication, and a built-in one may have changed since.
+        """
         parts = self.manifest.complications[self.trial.complication].parts
-        return self.given_condition is not None or not any(part.code for part in parts)
+        return self.given_condition is not None or all(_is_built_in_today(part) for part in parts)
 
     @cached_property
     def spec(self) -> TrialSpec:
@@ -130,6 +133,13 @@ class FinishedTrial:
                 f"this needs the images of {self.data.name}, which are not in the cache. "
                 "Run the sweep's command again to prepare them."
             )
+
+
+def _is_built_in_today(part: PartInfo) -> bool:
+    if part.code:
+        return False
+    today = COMPLICATIONS.get(part.name)
+    return today is not None and today.algorithm_version == part.algorithm_version
 
 
 @dataclass(frozen=True)

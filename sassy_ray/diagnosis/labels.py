@@ -1,55 +1,93 @@
-"""Estimates how likely each label is to be wrong, from features and those labels alone.
+"""Estimates how likely each label is to be wrong, from features, groups and those labels alone.
 
-A linear discriminant predicts each image from the others. The probability that one class is labelled as
-another is then fitted to those predictions, and the two give each image's probability of every true class.
+Each image is scored against the classes by the others, and a model of the labels' noise is fitted to those
+scores. Bayes' rule then gives the probability of a wrong label, with a prior that spares what is rare.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from sassy_ray.common.seeding import stream
+from sassy_ray.diagnosis.class_scores import class_scores, clusters_of, kernel_features, membership
+from sassy_ray.diagnosis.label_noise import NoiseFit, fit_noise
 
-FOLDS = 5
-SHRINKAGE = 0.3  # how far the covariance is moved towards a multiple of the identity, from 0 to 1
-LOGIT_SCALES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 3)  # the one that makes the labels likeliest is taken
-EM_ITERATIONS = 20  # of expectation maximisation
+SMALLEST_GROUP = 10  # units. Smaller groups are judged together.
+SMALLEST_CLASS = 3  # units. With fewer, the others cannot show what the class looks like.
+CLUSTERS = 4  # which may stand in for groups where none are known
+FAIR_KAPPA = 0.2  # where Landis and Koch's grades of agreement begin
+MODERATE_KAPPA = 0.4
+CLUMPED = 0.75  # of the variance. Halving a bell curve explains 0.64 of it, and an even spread 0.75.
+VERY_STRONG_EVIDENCE = np.log(150)  # as Kass and Raftery grade it
+HIGHEST_PRIOR_ODDS = 1 / 3  # of a wrong label, unless those of all the labels together are higher
 
 
 class LabelEstimate(NamedTuple):
     """What the features say of each image's label."""
 
     error_probabilities: np.ndarray  # (images,): that its label is wrong
-    suggestions: np.ndarray  # (images,): its likeliest class
-    kappa: float  # Cohen's, between the discriminant's predictions and the labels
+    alternatives: np.ndarray  # (images,): its likeliest class other than its label
+    is_weak: bool  # whether the features cannot tell wrong labels from hard images
 
 
-class _Moments(NamedTuple):
-    """The sums over some images that a linear discriminant is fitted from."""
+def estimate_label_errors(
+    features: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, groups: np.ndarray
+) -> LabelEstimate:
+    """Judge each label by the (images, features) of all the images.
 
-    counts: np.ndarray  # (classes,)
-    sums: np.ndarray  # (classes, features)
-    products: np.ndarray  # (features, features)
+    Images that share a number in `units` never judge each other. `groups` numbers what the images have
+    besides their class, such as their background, and is the same for all where that is unknown.
+    """
+    kernel = kernel_features(features)
+    groups = _without_small_groups(groups, units)
+    scores = class_scores(kernel, labels, classes, units, groups)
+    fit = fit_noise(scores, labels, groups)
+    if groups.max() == 0:
+        # Wrong labels cannot be predicted within a cluster of like images, and a real minority's can.
+        # So clusters are taken for groups if they explain the labels better, by Schwarz's criterion (BIC).
+        clusters = _without_small_groups(clusters_of(kernel, CLUSTERS), units)
+        scores_in_clusters = class_scores(kernel, labels, classes, units, clusters)
+        fit_in_clusters = fit_noise(scores_in_clusters, labels, clusters)
+        cost = clusters.max() * (classes - 1) * np.log(len(labels)) / 2
+        if fit_in_clusters.log_posterior > fit.log_posterior + cost:
+            groups = clusters
+            scores = scores_in_clusters
+            fit = fit_in_clusters
+
+    is_label = labels[:, None] == np.arange(classes)
+    joint = fit.class_probabilities * fit.noise.T[labels]
+    if_right = joint[is_label]
+    if_wrong = joint.sum(1, where=~is_label) * _prior_corrections(fit, groups)[groups, labels]
+    can_be_judged = _units_in_each(labels, units)[labels] >= SMALLEST_CLASS
+    errors = np.where(can_be_judged, if_wrong / (if_wrong + if_right), 0)
+
+    is_weak = _is_weak(fit, scores, labels, groups)
+    if is_weak:
+        errors /= 2  # It is as likely that no label is wrong at all.
+    return LabelEstimate(errors, np.where(is_label, -1, joint).argmax(1), is_weak)
 
 
-class _NoiseFit(NamedTuple):
-    """A model of the labels' noise, as it fits the images."""
+def _is_weak(fit: NoiseFit, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Tell whether the labels may disagree with the scores only because the images are hard.
 
-    log_likelihood: float  # of the labels
-    posterior: np.ndarray  # (images, classes): the probability of each true class, given the label
+    Where they often disagree, the scores must fall into clear clumps, or a test must show the noise.
+    """
+    predictions = fit.class_probabilities.argmax(1)
+    kappa = _kappa(predictions, labels, scores.shape[1])
+    if kappa >= MODERATE_KAPPA:
+        return False
+    if kappa < FAIR_KAPPA:
+        return True
+    if _share_of_variance_between(predictions, scores) > CLUMPED:
+        return False
+    without_noise = fit_noise(scores, labels, groups, allows_noise=False)
+    return bool(fit.log_posterior < without_noise.log_posterior + VERY_STRONG_EVIDENCE)
 
 
-def estimate_label_errors(features: np.ndarray, labels: np.ndarray, classes: int) -> LabelEstimate:
-    """Judge each label by the (images, features) of all the images."""
-    logits = _out_of_fold_logits(features, labels, classes)
-    fits = (_fit_noise(softmax(scale * logits, 1), labels) for scale in LOGIT_SCALES)
-    posterior = max(fits, key=lambda fit: fit.log_likelihood).posterior
-    return LabelEstimate(
-        error_probabilities=1 - posterior[np.arange(len(labels)), labels],
-        suggestions=posterior.argmax(1),
-        kappa=_kappa(logits.argmax(1), labels, classes),
-    )
+def _share_of_variance_between(predictions: np.ndarray, scores: np.ndarray) -> float:
+    """Return the share of the scores' variance that lies between the predicted classes."""
+    in_class = membership(predictions, scores.shape[1])
+    means = in_class.T @ scores / in_class.sum(0).clip(1)[:, None]
+    return float(means[predictions].var() / (scores.var() + 1e-12))
 
 
 def _kappa(predictions: np.ndarray, labels: np.ndarray, classes: int) -> float:
@@ -61,45 +99,31 @@ def _kappa(predictions: np.ndarray, labels: np.ndarray, classes: int) -> float:
     return float((observed - expected) / max(1 - expected, 1e-9))
 
 
-def _out_of_fold_logits(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Score each fold's images by a linear discriminant that is fitted to the other folds."""
-    centre = features.mean(0)
-    scale = features.std(0) + 1e-6
-    shuffled = stream(0, "folds").permutation(len(labels))
-    folds = [fold for fold in np.array_split(shuffled, FOLDS) if len(fold)]
+def _prior_corrections(fit: NoiseFit, groups: np.ndarray) -> np.ndarray:
+    """Return the (groups, labels) factors by which the fitted prior odds of a wrong label are changed.
 
-    fold_moments = []
-    for fold in folds:
-        standardised = (features[fold] - centre).astype(float) / scale
-        one_hot = np.eye(classes)[labels[fold]]
-        fold_moments.append(_Moments(one_hot.sum(0), one_hot.T @ standardised, standardised.T @ standardised))
-    totals = [sum(parts) for parts in zip(*fold_moments, strict=True)]
+    The fit holds it against a label that it is rare in its group. That is fair only as far as wrong labels
+    fill such places, so the odds are drawn towards those of all the labels. They are also capped, so that it
+    is an image's looks that make it a suspect, and never its label and group alone.
+    """
+    true_counts = membership(groups, groups.max() + 1).T @ fit.class_probabilities
+    right = true_counts * fit.noise.diagonal() + 1e-12
+    wrong = true_counts @ (fit.noise - np.diag(fit.noise.diagonal())) + 1e-12
+    odds = wrong / right
+    common_odds = wrong.sum() / right.sum()
 
-    logits = np.empty((len(labels), classes))
-    for fold, own in zip(folds, fold_moments, strict=True):
-        others = _Moments(*(total - part for total, part in zip(totals, own, strict=True)))
-        logits[fold] = _discriminant_logits(others, (features[fold] - centre) / scale)
-    return logits
+    # How many of the labels are wrong in the place of a typical wrong label. From a half, the fit stands.
+    crowding = min(0.5, np.average(wrong / (wrong + right), weights=wrong))
+    drawn = common_odds * (odds / common_odds) ** (crowding / (1 - crowding))
+    return np.minimum(drawn, max(HIGHEST_PRIOR_ODDS, common_odds)) / odds
 
 
-def _discriminant_logits(moments: _Moments, standardised: np.ndarray) -> np.ndarray:
-    """Fit a linear discriminant to the moments, and return its logits for some standardised features."""
-    means = moments.sums / np.maximum(moments.counts, 1)[:, None]
-    covariance = (moments.products - means.T @ moments.sums) / moments.counts.sum()
-    spherical = (covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
-    slopes = np.linalg.solve((1 - SHRINKAGE) * covariance + SHRINKAGE * spherical, means.T)
-    log_priors = np.log(moments.counts + 0.1)
-    return standardised @ slopes - (means.T * slopes).sum(0) / 2 + log_priors
+def _without_small_groups(groups: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Merge the groups that have few units into one, and number all from 0."""
+    is_small = _units_in_each(groups, units)[groups] < SMALLEST_GROUP
+    return np.unique(np.where(is_small, -1, groups), return_inverse=True)[1]
 
 
-def _fit_noise(predicted: np.ndarray, labels: np.ndarray) -> _NoiseFit:
-    """Fit how often each true class gets each label, by expectation maximisation."""
-    classes = predicted.shape[1]
-    noise = 0.7 * np.eye(classes) + 0.3 / classes  # (true class, label)
-    for _ in range(EM_ITERATIONS):
-        joint = predicted * noise.T[labels]
-        posterior = joint / joint.sum(1, keepdims=True)
-        counts = np.full((classes, classes), 1 / classes)  # (label, true class)
-        np.add.at(counts, labels, posterior)
-        noise = counts.T / counts.sum(0)[:, None]
-    return _NoiseFit(float(np.log(joint.sum(1)).sum()), posterior)
+def _units_in_each(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Count the different units that have each value."""
+    return np.bincount(np.unique([values, units], axis=1)[0])

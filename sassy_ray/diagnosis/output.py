@@ -1,10 +1,11 @@
 """Where a command's answer goes: the terminal, as text or JSON, and a folder for its pictures."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from sassy_ray.common.terminal import show, visible
+from sassy_ray.runs.ledger import Ledger
 from sassy_ray.runs.storage import Storage
 
 
@@ -23,7 +24,10 @@ class Output:
         else:
             show("\n".join(visible(line) for line in lines))
 
-    def save_picture(self, name: str, png: bytes) -> str:
-        """Write a picture, and return where it is."""
-        self.storage.write(self.folder + name, png)
-        return f"{self.storage}/{self.folder}{name}"
+    def save_pictures(self, pictures: Mapping[str, bytes]) -> dict[str, str]:
+        """Write PNG files by name, and return where each is. A user's file is never replaced."""
+        if not pictures:
+            return {}
+        is_in_run = bool(self.folder)  # where an earlier release may have left its pictures
+        Ledger(self.storage, self.folder, "pictures").write(pictures, adopts=lambda name: is_in_run)
+        return {name: f"{self.storage}/{self.folder}{name}" for name in pictures}

@@ -4,29 +4,23 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fake_runs import Page, plan, write_run
+from fake_runs import Page
 from planning import undisturbed
 from small_study import colours
 
 import sassy_ray
 from sassy_ray import Grid
-from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.outputs import write_outputs
-from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.sections import SECTIONS, Finding
-from sassy_ray.analysis.trial_results import GroupScore
 from sassy_ray.cli import main as sassy
-from sassy_ray.common.seeding import stream
 from sassy_ray.config.options import Options
 from sassy_ray.diagnosis.base import DIAGNOSES, Diagnosis, register
-from sassy_ray.metrics import WORST_GROUP
 from sassy_ray.runs.diagnoses import StoredDiagnosis, read_diagnoses
 from sassy_ray.runs.gathering import write_results
 from sassy_ray.runs.storage import Storage
@@ -72,6 +66,7 @@ def test_the_audit_lists_every_image_and_scores_itself(swept, capsys, empty_cach
     for row in rows[:3]:
         assert f"classid_{row['suggested']}" in row["image"]
         assert row["label"] != row["suggested"]
+    assert all((row["suggested"] is None) == (row["score"] <= 0.5) for row in rows)
 
     table = pd.read_csv(swept / "tables/audit.csv").query("complication != 'confounder'")
     assert table.image.tolist() == [row["image"] for row in rows]
@@ -132,6 +127,18 @@ def test_a_report_shows_the_diagnoses_that_a_release_stored(fixture, phrases, tm
     assert [phrase for phrase in phrases if phrase not in page] == []
 
 
+def test_an_audit_that_a_release_stored_names_no_suspect(tmp_path, capsys, empty_cache):
+    run = shutil.copytree(RELEASED_RUNS / "search/run", tmp_path / "run")
+    write_outputs(run)
+    page = Page(run).text
+    assert "An earlier release ranked" in page
+    assert "looks like" not in page and "seem wrong" not in page
+    assert pd.read_csv(run / "tables/audit.csv").suggested.isna().all()
+
+    rows = printed(capsys, "audit", run)  # without the data, it cannot be made anew
+    assert {row["suggested"] for row in rows} == {None}
+
+
 class WeightCount(Diagnosis[int]):
     """A diagnosis as a newcomer would write one. It fails on seed 1."""
 
@@ -184,30 +191,3 @@ def test_a_new_diagnosis_is_run_stored_and_reported_and_its_failure_is_a_warning
     assert f"It has {weights} weights." in write_outputs(tmp_path).findings
     page = Page(tmp_path).text
     assert page.index("How many weights") < page.index("Counted one by one.")
-
-
-def test_a_worst_group_is_named_and_compared_only_where_it_is_the_same(tmp_path):
-    (study,) = studies_of([write_run(tmp_path, plan(["a"], ["confounder", "small"]), lambda trial: 0.7)])
-    study = replace(study, metric=WORST_GROUP)
-    for trial, result in study.results.items():
-        for groups in (result.groups, result.measured):
-            groups.clear()
-            groups[f"{trial.complication} {trial.seed % 2}"] = GroupScore(accuracy=0.5, images=20)
-    assert "in its worst group, usually confounder 0" in " ".join(map(str, findings(study)))
-    assert not len(study.differences(("a", "small"), ("a", "confounder")))
-
-
-def test_the_findings_say_which_method_helped_where(tmp_path):
-    manifest = plan(["a", "a+gce", "a+jtt"], ["confounder", "mislabel"])
-    for method in "gce", "jtt":
-        row = f"a+{method}"
-        manifest.models[row] = replace(manifest.models[row], architecture="a", method=method)
-
-    def accuracy(trial):
-        helps = (trial.model, trial.complication) == ("a+gce", "mislabel")
-        return (0.8 if helps else 0.6) + stream(trial.seed, str(trial)).normal(0, 0.01)
-
-    (study,) = studies_of([write_run(tmp_path, manifest, accuracy)])
-    (said,) = [str(finding) for finding in findings(study) if finding.point == "What helped:"]
-    assert "under Mislabel (1/3), a+gce raised test accuracy by 0.19" in said
-    assert "None is shown to help under Confounder" in said

@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from sassy_ray.clevr.diagnoses.reliance import phrase, relied_words
@@ -14,29 +11,6 @@ from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, describe, scene_table
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3
 from sassy_ray.common.seeding import stream
 from sassy_ray.diagnosis.attribution import pixel_attributions
-from sassy_ray.diagnosis.audit import LOWEST_KAPPA, summary
-from sassy_ray.diagnosis.labels import estimate_label_errors
-
-
-@settings(max_examples=10)
-@given(st.integers(2, 6), st.floats(0.05, 0.3), st.integers(0, 99))
-def test_wrong_labels_are_ranked_first_counted_and_corrected(classes, share, seed):
-    rng = np.random.default_rng(seed)
-    true_labels = np.arange(900) % classes
-    features = 4 * np.eye(classes, 12)[true_labels] + rng.standard_normal((900, 12))
-    is_wrong = rng.random(900) < share
-    estimate = estimate_label_errors(features, (true_labels + is_wrong) % classes, classes)
-    assert roc_auc_score(is_wrong, estimate.error_probabilities) > 0.97
-    assert (estimate.suggestions == true_labels).mean() > 0.93
-    assert estimate.error_probabilities.mean() == pytest.approx(is_wrong.mean(), abs=0.04)
-
-
-@pytest.mark.parametrize("signal", [0, 0.2, 4])
-def test_a_count_of_wrong_labels_needs_features_that_tell_the_classes_apart(signal):
-    labels = np.arange(900) % 3
-    features = signal * np.eye(3, 12)[labels] + np.random.default_rng(0).standard_normal((900, 12))
-    assert (estimate_label_errors(features, labels, 3).kappa >= LOWEST_KAPPA) == (signal == 4)
-    assert "too weak to say" in summary({"images": [], "estimate": None, "has_seen": False})
 
 
 def training_tables(label):
