@@ -16,6 +16,7 @@ import numpy as np
 
 from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.registry import Registry
+from sassy_ray.data.columns import UNKNOWN_GROUP
 from sassy_ray.study.spaces import TUNABLE, Space
 
 if TYPE_CHECKING:
@@ -222,6 +223,8 @@ def lack_of_groups(setup: TrialSetup, split: str) -> str:
         return ""
     if len(np.unique(chosen.groups)) > len(np.unique(chosen.true_labels)):
         return "its groups would give away which labels are wrong"
+    if split == "train" and UNKNOWN_GROUP in setup.dataset.group_values:
+        return "only val and test have groups"
     if setup.dataset.group_values or (setup.dataset.split(split).confounder_holds >= 0).any():
         return f"{split} has no minority group, as when a confounder always holds"
     return "the data has no groups"

@@ -189,7 +189,7 @@ def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     assert (best.epoch == results.selected_epoch.loc[best.index]).all()
     assert {"cat, place indoors", "dog, another's mark"} <= set(rows.group)
     assert result.table.index("Worst group") < result.table.index("Test acc")
-    assert "worst group" in result.findings
+    assert "worst-group accuracy" in result.findings
 
     table = pd.read_csv(out / "tables/worst_group.csv").set_index(key[:2])
     means = results.test_worst_group_acc.groupby(key[:2]).mean()

@@ -1,7 +1,8 @@
 """Small studies that between them use every built-in model, method and offline complication.
 
 Both the release and the working tree run this script, so it uses only what both have. Where a default has
-changed since, the options name the release's.
+changed since, the options name the release's. `dfr` and `long_tail` are left out, as their algorithms have
+been replaced.
 
     python bits_study.py INPUTS OUT [STUDY ...]
 """
@@ -20,7 +21,7 @@ from sassy_ray.cluster.connection import connected
 
 IS_TODAYS = Path(sassy_ray.__file__).parent.joinpath("runs/migrations").is_dir()
 
-METHODS = ["erm", "reweight", "group_dro", "dfr", "jtt", "logit_adjust", "gce"]  # xil needs object tables
+METHODS = ["erm", "reweight", "group_dro", "jtt", "logit_adjust", "gce"]  # xil needs object tables
 
 
 class Rows(nn.Sequential):
@@ -73,8 +74,8 @@ GRIDS = {
     ),
     "methods": Grid([small, frozen], ["symmetric"], seeds=[1], methods=[*METHODS, Smoothing()]),
     # A stronger shortcut would leave groups that are too small to measure.
-    "complications": Grid([small], ["none", "gaussian", "blur", "long_tail", "shortcut@0.7"], seeds=[2]),
-    "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "dfr"]),
+    "complications": Grid([small], ["none", "gaussian", "blur", "shortcut@0.7"], seeds=[2]),
+    "search": Grid([frozen], ["none"], seeds=[0, 1], methods=["erm", "gce"]),
     # The release begins these two, under defaults that have changed since. The working tree continues them.
     "class_folders": Grid([frozen], ["none"], seeds=[0, 1]),
     "made_splits": Grid([frozen], ["none"], seeds=[0, 1]),
@@ -88,7 +89,7 @@ def options(inputs):
     table["select"] = "best-val-loss"
     search = {"search": 4, "select": "best-val-acc"}
     if IS_TODAYS:
-        table["keep_leaks"] = True
+        table |= {"keep_leaks": True, "standardise": False, "even_batches": False}
         search["metric"] = "accuracy"  # in the release, the rule of selection judged a search
     return {
         "smoke": {"preset": "smoke"},

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 from small_study import assert_same_numbers, numbers
 from torchvision.models import resnet18
 from toy_data import write_table
@@ -20,8 +21,9 @@ from sassy_ray.runs.opening import open_run
 
 CHECKOUT = Path(__file__).parents[2]
 STUDY = Path(__file__).with_name("bits_study.py")
-TRIALS = {"smoke": 20, "scenes": 6, "methods": 16, "complications": 5, "search": 4}  # by study
+TRIALS = {"smoke": 20, "scenes": 6, "methods": 14, "complications": 4, "search": 4}  # by study
 CONTINUED = ("class_folders", "made_splits")
+REPLACED_DIAGNOSES = ("audit", "reliance")
 
 pytestmark = [pytest.mark.slow, pytest.mark.early]
 every_study = pytest.mark.parametrize("study", TRIALS)
@@ -31,7 +33,7 @@ def write_inputs(folder):
     """Write weights for ResNet18, and a table in which the place hints at the class.
 
     Its splits are given, as the release made others. Every group is large enough to measure, as the release
-    took all to be, even in the quarter of val that `dfr` scores.
+    took all to be.
     """
     for label in ("cat", "dog"):
         (folder / "photos/images" / label).mkdir(parents=True)
@@ -108,7 +110,7 @@ def test_every_score_and_prediction_is_the_releases(now, then, study):
 def test_every_weight_is_the_releases(now, then, study):
     files = [file.relative_to(then) for file in (then / study).rglob("*.safetensors")]
     assert len(files) >= TRIALS[study]
-    assert [file for file in files if (now / file).read_bytes() != (then / file).read_bytes()] == []
+    assert [file for file in files if weights_in(now / file) != weights_in(then / file)] == []
 
 
 @every_study
@@ -123,8 +125,10 @@ def test_the_examples_diagnoses_and_searches_are_the_releases(now, then, study):
 
 @every_study
 def test_the_main_tables_numbers_are_the_releases(now, then, study):
-    theirs = pd.read_csv(then / study / "tables/table3.csv").select_dtypes("number")
-    ours = pd.read_csv(now / study / "tables/table3.csv")
+    cell = ["model", "complication"]  # rows that were given groups now stand apart, in another order
+    theirs = pd.read_csv(then / study / "tables/table3.csv", index_col=cell).sort_index()
+    theirs = theirs.select_dtypes("number")
+    ours = pd.read_csv(now / study / "tables/table3.csv", index_col=cell).sort_index()
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, check_exact=True)
 
 
@@ -157,11 +161,33 @@ def tied_on_worst_group(predictions, epochs):
     return is_tied & (predictions.selection == "best-val-worst-group")
 
 
+def weights_in(file):
+    """Return the bytes of each of a file's tensors, but the Rule Learner's evidence as `parsed` gives it."""
+    tensors = {name: (value.shape, value.tobytes()) for name, value in load_file(file).items()}
+    if "rule_learner" in file.parts:
+        _, evidence = tensors["reasoner._extra_state"]
+        return tensors | {"reasoner._extra_state": parsed(evidence)}
+    return tensors
+
+
+def parsed(content):
+    """Read JSON without the Bayes factors of undecided words, which the release gave too low."""
+
+    def without_factor(entry):
+        for word in entry.get("undecided", []):
+            word.pop("is_limited", None)
+            del word["log_bayes_factor"]
+        return entry
+
+    return json.loads(content, object_hook=without_factor)
+
+
 def stored(file):
     """Read a Parquet file. A diagnosis is compared by its values, in any order of diagnoses."""
     table = pd.read_parquet(file)
     if "content" in table:
-        table["content"] = table["content"].map(json.loads)
+        table = table[~table.kind.isin(REPLACED_DIAGNOSES)]
+        table = table.assign(content=table["content"].map(parsed))
         return table.sort_values(["model", "complication", "seed", "kind"], ignore_index=True)
     return table
 
@@ -175,7 +201,7 @@ def description(run):
     for name in ("rows_key", "source_counts", "copy_count", "leaks"):
         del manifest["data"][name]
     if columns := manifest["data"]["columns"]:
-        del columns["subject"]
+        del columns["subject"], columns["cells"]
     else:
         del manifest["data"]["test_digest"]
     for info in manifest["models"].values():

@@ -13,7 +13,7 @@ from planning import plan_of, without_tune
 from small_study import assert_curves_match_parquet, numbers, stamps, with_quick_reports
 
 import sassy_ray
-from sassy_ray import InputError, Method, load_model
+from sassy_ray import InputError, load_model
 from sassy_ray.cli import main as sassy
 from sassy_ray.config.presets import PRESETS
 from sassy_ray.data import splits
@@ -56,6 +56,14 @@ def sweep(local_ray, monkeypatch):
     return run
 
 
+def trainable_part(stored):
+    """Return the command that made a stored run, without any row of `dfr`, which has been replaced."""
+    grid, options = stored.command()
+    if "dfr" in (grid.methods or ()):
+        options["methods"] = ["erm"]
+    return grid, options
+
+
 def images_tested(run):
     """Return the sets of images that a run's trials were tested on. There should be one."""
     predictions = numbers(run)["predictions"]
@@ -73,12 +81,13 @@ def assert_keeps_its_trials(stored):
 
 def test_it_plans_with_the_data_and_the_settings_that_it_started_with(stored):
     then = open_run(stored.folder).manifest
-    grid, options = stored.command()
+    grid, options = trainable_part(stored)
     plan = plan_of(grid, **options)
     assert plan.manifest.trials == then.trials and plan.manifest.selections == then.selections
     for trial, spec in plan.specs.items():
         assert spec.dataset.digest == then.data.digest
         assert (spec.settings, spec.training) == (then.settings, then.training_of(trial))
+        assert not spec.settings.even_batches and not spec.training.standardise
 
 
 @pytest.mark.parametrize("stored", ["search", "own_method"], indirect=True)
@@ -112,10 +121,12 @@ def test_missing_splits_are_made_as_format_2_made_them(given, expected):
 @pytest.mark.parametrize("stored", ["own_code", "search", "rules"], indirect=True)
 def test_a_finished_run_gains_a_seed(stored, sweep):
     weights = {file: time for file, time in stamps(stored.folder).items() if file.suffix == ".safetensors"}
-    sweep(stored, seeds=[0, 1])
+    _, options = trainable_part(stored)
+    sweep(stored, seeds=[0, 1], **options)
 
     results = numbers(stored.folder)["results"]
-    assert len(results) == 2 * len(numbers(stored.original)["results"])
+    before = numbers(stored.original)["results"]
+    assert len(results) == len(before) + (before.model != "tiny+dfr").sum()
     settings = results[["model", "selection", "precision", "lr", "data_digest"]]
     assert settings.drop_duplicates().model.is_unique
     assert images_tested(stored.folder) == images_tested(stored.original)
@@ -161,10 +172,11 @@ def test_a_search_that_was_killed_before_any_trial_ends_like_one_that_was_not(co
     then = open_run(finished).manifest
     assert now.data.digest == then.data.digest and images_tested(stored.folder) == images_tested(finished)
     assert now.searches_by_scope.keys() == then.searches_by_scope.keys()
-    for scope, search in then.searches_by_scope.items():
-        assert now.searches_by_scope[scope].hyperparameters == search.hyperparameters
-    losses = numbers(finished)["results"].val_loss.tolist()
-    assert numbers(stored.folder)["results"].val_loss.tolist() == pytest.approx(losses, rel=0.01)
+    # `dfr` has been replaced, so its search began again.
+    assert "l2" in now.searches_by_scope["tiny+dfr",].hyperparameters
+    assert now.searches_by_scope["tiny",].hyperparameters == then.searches_by_scope["tiny",].hyperparameters
+    ours, theirs = (numbers(run)["results"].query("model == 'tiny'") for run in (stored.folder, finished))
+    assert ours.val_loss.tolist() == pytest.approx(theirs.val_loss.tolist(), rel=0.01)
     assert not list(stored.folder.glob("search/**/*.*"))
 
 
@@ -176,14 +188,14 @@ def test_a_killed_search_keeps_its_scores_and_checkpoints(copy_of, local_ray, mo
 
     stored = copy_of("killed_search")
     before = sorted(file.name for file in stored.folder.glob("search/**/*.*"))
-    old_folders = [folder.name for folder in stored.folder.glob("search/*")]
+    (old_folder,) = {file.parents[3] for file in stored.folder.glob("search/*/*/trials/tiny/none")}
     monkeypatch.setattr("sassy_ray.sweep.tune_runner.run_with_tune", stop)
     grid, options = stored.command()
     with pytest.raises(Stopped):
         sassy_ray.run(grid, **options)
     files = list(stored.folder.glob("search/**/*.*"))
     assert sorted(file.name for file in files) == before
-    assert not [file for file in files if set(old_folders) & set(file.parts)]
+    assert not [file for file in files if old_folder in file.parents]
 
 
 def test_once_its_splits_are_stored_a_run_needs_no_old_way_of_making_them(copy_of, sweep):
@@ -193,13 +205,13 @@ def test_once_its_splits_are_stored_a_run_needs_no_old_way_of_making_them(copy_o
     assert pd.Series(read_splits(storage).splits).value_counts().to_dict() == manifest.data.counts
 
     storage.delete(ORIGINAL)
-    grid, options = stored.command()
+    grid, options = trainable_part(stored)
     assert plan_of(grid, **options).spec.dataset.digest == manifest.data.digest
 
 
 @pytest.mark.parametrize("stored", ["search", "killed_search"], indirect=True)
 def test_data_that_only_an_earlier_releases_cache_holds_is_recovered(stored, empty_cache):
-    grid, options = stored.command()
+    grid, options = trainable_part(stored)
     data = options.pop("data")
     with pytest.raises(InputError, match="is not in the cache"):
         plan_of(grid, **options)
@@ -226,12 +238,10 @@ def test_other_settings_are_refused_and_leave_the_run_as_it_was(copy_of):
 
 
 class TestAReplacedAlgorithm:
-    """A later release replaces `dfr`, and keeps no copy of the old one."""
+    """`dfr` has been replaced, and no copy of the old one is kept."""
 
     @pytest.fixture
-    def stored(self, copy_of, monkeypatch):
-        dfr = type(Method.named("dfr"))
-        monkeypatch.setattr(dfr, "algorithm_version", dfr.algorithm_version + 1)
+    def stored(self, copy_of):
         return copy_of("search")
 
     def test_its_finished_trials_report_and_predict(self, stored, sweep):

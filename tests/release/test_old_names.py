@@ -85,7 +85,9 @@ def test_whatever_the_releases_code_held_is_revived_and_recognised(release, tmp_
             faults.append(f"{name} is revived as {type(value)}")
         is_recognised = is_same_model(script["holding"](today[name]), newest_fingerprint(fingerprints))
         # A whole trained model has other private attributes now, and so takes --accept-changed-code.
-        if not is_recognised and not name.startswith("a trained"):
+        # So does code that holds an algorithm that has been replaced.
+        may_differ = name.startswith("a trained") or name.endswith(("dfr", "long_tail"))
+        if not is_recognised and not may_differ:
             faults.append(f"{name} is not recognised")
         if isinstance(value, torch.nn.Module):
             takes_images = "ResNet" in name or "trained" in name

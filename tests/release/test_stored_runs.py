@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 
 import pandas as pd
 import pytest
@@ -106,7 +107,8 @@ def test_the_weights_of_a_model_on_scene_graphs_give_its_loss(copy_of):
 def test_the_learned_rules_are_what_they_were(copy_of, capsys):
     stored = copy_of("rules")
     assert sassy(["rules", str(stored.folder)]) == 0
-    assert capsys.readouterr().out == (stored.original.parent / "rules.toml").read_text()
+    then = (stored.original.parent / "rules.toml").read_text()
+    assert tomllib.loads(capsys.readouterr().out) == tomllib.loads(then)
 
 
 @pytest.mark.parametrize(("name", "row"), [("own_code", "colours"), ("search", "tiny")])

@@ -1,14 +1,16 @@
 """What `dfr` refits on, and the solver that it refits with."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from planning import CPU, plan_of
 from sklearn.linear_model import LogisticRegression
 from torch import nn
+from toy_data import write_table
 from uneven_data import write_uneven
 
-from sassy_ray import Architecture, Grid
+from sassy_ray import Architecture, Grid, InputError
 from sassy_ray.inputs.pixels import MappedImages
 from sassy_ray.models.last_layer import logistic_regression
 
@@ -64,6 +66,18 @@ def test_its_spoiled_features_are_cached_apart_from_other_rows(plan):
         every = torch.arange(len(stored))
         images = MappedImages(spec, "val", CPU).inputs(every)
         torch.testing.assert_close(stored.inputs(every), images.flatten(1))
+
+
+def test_it_needs_groups_in_val_alone(table, tmp_path):
+    rows = pd.read_csv(table, dtype=str)
+    rows.loc[rows.split == "train", "place"] = ""
+    partial = write_table(table.with_name("partial.csv"), rows)
+    options = {"data": partial, "group": ["place"], "epochs": 1, "out": tmp_path}
+    planned = plan_of(Grid([FROZEN], ["none"], [0], methods=["dfr"]), **options)
+    job = planned.job(planned.spec.trial)
+    assert job.advance(1e9) and job.trainer.history[0]["test_acc"] > 0.8
+    with pytest.raises(InputError, match="only val and test have groups"):
+        plan_of(Grid([FROZEN], ["none"], [0], methods=["group_dro"]), **options | {"out": tmp_path / "other"})
 
 
 @pytest.mark.parametrize("l2", [0.01, 10])

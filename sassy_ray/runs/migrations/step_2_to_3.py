@@ -14,6 +14,7 @@ from sassy_ray.runs.migrations.step import Json, Step, parse_padded_json, with_n
 TRAINING_DEFAULTS = {"patience": None, "optimizer": "adam", "weight_decay": 0.0, "augment": "none"}
 WEIGHTS_OPTIONS = ("slot_weights", "imagenet_weights")
 FITTERS = {"rule_learner": "rule_search", "logic_reasoner": "given_rules"}  # by built-in model
+MADE_BOTH_SPLITS = "The data has no val or test split"  # opens a note
 EVERY_ROW_IS_TOLD = "val's groups, to pick the epoch"  # which format 2 recorded of `jtt` alone
 
 # The presets' grids, which format 2 did not store.
@@ -101,6 +102,9 @@ def _upgrade_data(data: Json, launches: list[Json]) -> None:
     if columns := data.get("columns"):
         columns["group"] = columns.pop("groups")
         columns["image_column"] = columns.pop("image")
+        columns["cells"] = "numbers"  # 1 and 1.0 were one value, and `a|b` was one class
+        if any(note.startswith(MADE_BOTH_SPLITS) for note in data.get("notes", [])):
+            columns["split_column"] = "none"  # or today's reader may find splits that format 2 overlooked
 
     checks = [launch.pop("hans3_scenes") for launch in launches if "hans3_scenes" in launch]
     if any(checks):
