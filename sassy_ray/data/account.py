@@ -8,12 +8,13 @@ from itertools import islice
 
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.data.files import File, Packed, Tree, name_of, walk
-from sassy_ray.data.image_files import is_image, masks_in
+from sassy_ray.data.image_files import is_image, masks_among
 
 FILES_SAMPLED = 1000  # of a folder that is left out, which may be vast
 NAMES_SHOWN = 3  # for each reason
 COLUMNS_SHOWN = 8
 OWN_NOTES = (".sassy-", ".recipe.json")  # hidden files that this program keeps beside what it writes
+OUTSIDE = "images outside the splits and class folders"
 MASK = "masks"
 NO_IMAGE = "not images"
 
@@ -34,16 +35,13 @@ def left_out(tree: Tree, used: Collection[str], reasons: Mapping[str, str], unli
     pending = [""]
     while pending:
         folder = pending.pop()
-        masks = None
-        for path, never_data in tree.entries(folder):
-            if path in used or name_of(path).startswith(OWN_NOTES):
-                continue
+        entries = dict(tree.entries(folder))
+        unused = [path for path in entries if path not in used and not name_of(path).startswith(OWN_NOTES)]
+        masks = masks_among(list(entries)) if unused else set()
+        for path in unused:
             if path in opened:
                 pending.append(path)
-                continue
-            if masks is None:
-                masks = masks_in(tree, folder)
-            if known := reasons.get(path) or never_data:
+            elif known := reasons.get(path) or entries[path]:
                 found[path] = known
             elif path in masks:
                 found[path] = MASK

@@ -1,17 +1,20 @@
 """Refuses data that could be read in two ways, or whose unread parts could change the reading."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.terminal import count, shell_word
-from sassy_ray.data.account import NO_IMAGE, some_files, tree_paths
+from sassy_ray.data.account import NO_IMAGE, OUTSIDE, some_files, tree_paths
+from sassy_ray.data.catalogue import folder_number
+from sassy_ray.data.columns import FROM_FOLDERS, NO_SPLIT, NO_SUBJECT, Columns
 from sassy_ray.data.files import HIDDEN, OWN_OUTPUT, Tree, name_of
 from sassy_ray.data.folder_levels import FolderLevels
 from sassy_ray.data.image_files import is_image, is_named_for_images, is_named_for_masks, stem_of
 from sassy_ray.data.layout import SPLITS, Layout
 from sassy_ray.data.listing import Listing
+from sassy_ray.data.tables.files import SUFFIXES, is_text_file
 
 BY_FOLDERS = "--label folder1"  # the option that makes the outermost folders the classes
 NEARLY_ALL = 0.9  # the share of the class folders' images that a table must list, to be taken unasked
@@ -33,6 +36,11 @@ class Overlap(NamedTuple):
     @property
     def share(self) -> float:
         return self.listed / self.total
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the table says of nearly all images what their folders say."""
+        return self.share >= NEARLY_ALL and self.has_same_classes and self.has_same_splits
 
 
 def overlap_of(table: Listing, levels: FolderLevels) -> Overlap | None:
@@ -57,30 +65,55 @@ def overlap_of(table: Listing, levels: FolderLevels) -> Overlap | None:
     return Overlap(listed, len(filed), follows_folders, has_same_classes, has_same_splits)
 
 
-def refuse_stray_table(
-    table: Listing, overlap: Overlap, levels: FolderLevels, label_is_guessed: bool
-) -> None:
+def refuse_stray_table(table: Listing, overlap: Overlap, levels: FolderLevels) -> None:
     """Refuse a table that lists few of the images in class folders, or may not be meant to label them."""
     assert table.columns is not None
+    label = table.columns.label
     names = tree_paths(levels.tree, table.read_files)
-    is_usual = any(stem_of(name).lower() in USUAL_TABLES for name in names)
+    stems = {stem_of(name).lower() for name in names}
     gives_splits = len(table.by_split) > len({image.split for image in levels.images})
-    if overlap.share < (MOST if is_usual else NEARLY_ALL) and not gives_splits:
-        fault = f"lists {overlap.listed:,} of the {count(overlap.total, 'image')} in class folders"
-    elif label_is_guessed and not is_usual and not overlap.follows_folders:
-        fault = f"has other classes in its column {table.columns.label} than the folders have"
-    else:
-        return
-    by_table = "the table itself to --data"
-    if table.columns.label:
-        by_table = f"--label {shell_word(table.columns.label)}"
-    raise InputError(
-        f"{levels.tree.path}: {first_few(names)} {fault}. Pass {BY_FOLDERS} for the classes in "
-        f"{levels.describe('folder1')}, or {by_table} for the table's."
-    )
+    by_table = f"--label {shell_word(label)}" if label else "the table itself to --data"
+    choices = f"{BY_FOLDERS} for the classes in {levels.describe('folder1')}, or {by_table} for the table's."
+
+    if overlap.share < (MOST if stems.intersection(USUAL_TABLES) else NEARLY_ALL) and not gives_splits:
+        raise InputError(
+            f"{levels.tree.path}: {first_few(names)} lists {overlap.listed:,} of the "
+            f"{count(overlap.total, 'image')} in class folders. Pass {choices}"
+        )
+    if not overlap.follows_folders and not _is_meant_to_label(table, stems, levels):
+        raise InputError(
+            f"{levels.tree.path}: {first_few(names)} has other classes in its column {label} than the "
+            f"folders have. Pass {choices} --label {FROM_FOLDERS} takes the folders' classes, and all else "
+            "from the table."
+        )
 
 
-def refuse_doubtful_levels(levels: FolderLevels, makes_splits: bool) -> None:
+def _is_meant_to_label(table: Listing, stems: set[str], levels: FolderLevels) -> bool:
+    """Tell whether a table's name and its column's say that it holds the labels, and not predictions, say."""
+    from sassy_ray.data.tables.columns import LABEL_COLUMNS  # pandas takes a while to import
+
+    assert table.columns is not None
+    if "labels" in stems:
+        return True
+    if table.columns.label not in LABEL_COLUMNS:
+        return False
+    return "metadata" in stems or set(table.class_names).isdisjoint(levels.names_at("folder1"))
+
+
+def refuse_doubtful_folders(
+    layout: Layout, levels: FolderLevels, left_out: Mapping[str, str], given: Columns, has_folds: bool
+) -> None:
+    """Refuse the outermost folders as the classes, if inner ones or what is left out speak against it."""
+    lacks_a_split = len(layout.labelled_splits) < len(SPLITS)
+    if lacks_a_split and given.split_column != NO_SPLIT:
+        stems = {stem_of(image.path) for image in levels.images}
+        _refuse_unread_splits(layout, left_out, stems)
+        _refuse_unread_tables(levels, left_out, stems)
+    subjects_may_leak = (lacks_a_split or has_folds) and given.subject != [NO_SUBJECT]
+    _refuse_doubtful_levels(levels, subjects_may_leak)
+
+
+def _refuse_doubtful_levels(levels: FolderLevels, subjects_may_leak: bool) -> None:
     """Refuse folders within the class folders that could be the classes, or subjects that would leak."""
     for level in levels.levels[1:]:
         if levels.repeats_across_classes(level):
@@ -90,7 +123,7 @@ def refuse_doubtful_levels(levels: FolderLevels, makes_splits: bool) -> None:
                 f"{level}. Write --subject for --group if those are patients or the like, or leave it out. "
                 "If the outer folders are splits, rename them train, val and test."
             )
-        if makes_splits and levels.looks_like_subjects(level):
+        if subjects_may_leak and levels.looks_like_subjects(level):
             raise InputError(
                 f"{levels.tree.path}: {levels.describe(level)} may be subjects, such as patients or videos, "
                 f"which must stay in one split. If so, pass {BY_FOLDERS} --subject {level}. If their images "
@@ -98,14 +131,12 @@ def refuse_doubtful_levels(levels: FolderLevels, makes_splits: bool) -> None:
             )
 
 
-def refuse_unread_splits(layout: Layout, left_out: Mapping[str, str], images: Collection[str]) -> None:
+def _refuse_unread_splits(layout: Layout, left_out: Mapping[str, str], stems: set[str]) -> None:
     """Refuse to make a split where a folder or a list that is left out could be that split."""
     missing = " or ".join(split for split in SPLITS if split not in layout.labelled_splits)
-    if not missing:
-        return
     tree = layout.tree
+    lacks_test = "test" not in layout.labelled_splits
     classes = set(map(name_of, layout.class_folders("train")))
-    stems = set(map(stem_of, images))
     for path, reason in left_out.items():
         if reason in (HIDDEN, OWN_OUTPUT):
             continue
@@ -117,11 +148,26 @@ def refuse_unread_splits(layout: Layout, left_out: Mapping[str, str], images: Co
                 f"To leave it out and have {missing} made, pass {BY_FOLDERS}."
             )
         for file in files:
-            if "test" not in layout.labelled_splits and _may_list_a_split(tree, file, stems):
+            if lacks_test and LIST_NAME.search(file) and _names_an_image(tree, file, stems):
                 raise InputError(
                     f"{tree.file(file)} may give the splits, but is in no form that is read. Save it as "
                     f"metadata.csv, with the columns filename and split. "
                     f"To have splits made, pass {BY_FOLDERS}."
+                )
+
+
+def _refuse_unread_tables(levels: FolderLevels, left_out: Mapping[str, str], stems: set[str]) -> None:
+    """Refuse folders as classes if a table among them names their images, as when each is a dataset."""
+    if not levels.levels or all(folder_number(name) is not None for name in set(levels.names_at("folder1"))):
+        return  # numbered folders are classes, even if each has a table of boxes
+    tree = levels.tree
+    for path in (path for path, reason in left_out.items() if reason in (NO_IMAGE, OUTSIDE)):
+        for file in some_files(tree, path):
+            is_table = file.lower().endswith(SUFFIXES) and not is_text_file(file)  # which may hold boxes
+            if is_table and _names_an_image(tree, file, stems):
+                raise InputError(
+                    f"{tree.file(file)} names images, and may give their labels. Pass it to --data, or pass "
+                    f"{BY_FOLDERS} for the classes in {levels.describe('folder1')}."
                 )
 
 
@@ -133,9 +179,9 @@ def _has_class_folders(folder: str, files: list[str], classes: set[str]) -> bool
     return len(inner) > 1 or any(name_of(path) in classes for path in inner)
 
 
-def _may_list_a_split(tree: Tree, path: str, image_stems: set[str]) -> bool:
-    """Tell whether a file is named for a split, and opens with the name of one of the images."""
-    if is_image(path) or not LIST_NAME.search(path) or not tree.has(path):
+def _names_an_image(tree: Tree, path: str, image_stems: set[str]) -> bool:
+    """Tell whether the name of one of the images stands near the start of a text file."""
+    if is_image(path) or not tree.has(path):
         return False
     text = tree.start_of(path, LIST_BYTES).decode(errors="ignore").replace("\0", "")
     words = re.split(r"[\r\n\t,;\"'/\\]", text) + re.split(r"[\s/\\]", text)

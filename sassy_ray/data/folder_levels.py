@@ -32,7 +32,7 @@ class FiledImage(NamedTuple):
 
 def names_levels(columns: Columns) -> bool:
     """Tell whether the options name levels of folders, and no column of a table."""
-    if replace(columns, label=None, group=[], subject=[]) != Columns():
+    if replace(columns, label=None, group=[], subject=[]).names_any:
         return False
     named = {columns.label, *columns.group, *columns.subject} - {None, NO_GROUP, NO_SUBJECT}
     return bool(named) and all(LEVEL.fullmatch(str(name)) for name in named)

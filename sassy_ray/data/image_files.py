@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sassy_ray.data.files import Tree, name_of, refuse_depth, subfolders
+from sassy_ray.data.files import Tree, name_of, refuse_depth, subfolders, walk
 
 # The last six cannot be decoded. They count as images so that they are refused, not skipped in silence.
 IMAGE_SUFFIXES = (
@@ -12,7 +12,7 @@ IMAGE_SUFFIXES = (
 )
 _MASK = r"masks?|seg|segmentations?|gt|ground[ _-]?truths?|annotations?|anno|labels?|trimaps?"
 _MASK_FOLDER = re.compile(_MASK, re.IGNORECASE)
-_MASK_STEM = re.compile(rf"(.+?)[ _.-](?:{_MASK})(?:[ _-]?\d+)?", re.IGNORECASE)
+_MASK_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[ _-]?\d+)?$", re.IGNORECASE)
 _IMAGES_FOLDER = re.compile(r"images?|imgs?|jpegimages|photos", re.IGNORECASE)
 
 
@@ -28,8 +28,9 @@ def stem_of(path: str) -> str:
 def images_below(tree: Tree, folder: str) -> Iterator[str]:
     """Yield the path of every image below a folder that is no mask, in no particular order."""
     refuse_depth(tree, folder)
-    masks = masks_in(tree, folder)
-    for path in tree.children(folder):
+    children = list(tree.children(folder))
+    masks = masks_among(children)
+    for path in children:
         if path in masks:
             continue
         if path.endswith("/"):
@@ -38,27 +39,31 @@ def images_below(tree: Tree, folder: str) -> Iterator[str]:
             yield path
 
 
+def has_images(tree: Tree, folder: str) -> bool:
+    """Tell whether there is an image somewhere below a folder. This stops at the first."""
+    return any(map(is_image, walk(tree, folder)))
+
+
 def folders_with_images(tree: Tree, folder: str) -> list[str]:
     """Return the sorted paths of the folders directly in `folder` that have an image somewhere below."""
     inner = subfolders(tree, folder)
     masks = _mask_folders(inner)
-    return [path for path in inner if path not in masks and any(images_below(tree, path))]
+    return [path for path in inner if path not in masks and has_images(tree, path)]
 
 
-def masks_in(tree: Tree, folder: str) -> set[str]:
-    """Return the masks directly in a folder: `masks` beside `images`, and `1_mask.png` beside `1.png`.
+def masks_among(siblings: list[str]) -> set[str]:
+    """Return the masks among a folder's paths: `masks` beside `images`, and `1_mask.png` beside `1.png`.
 
     A name alone is not enough, since `mask` and `no_mask` may be classes.
     """
-    inner = []
-    originals = {}  # the stem of the image that each file would be the mask of
-    for path in tree.children(folder):
-        if path.endswith("/"):
-            inner.append(path)
-        elif is_image(path) and (match := _MASK_STEM.fullmatch(stem_of(path))):
-            originals[path] = match[1]
-    stems = {stem_of(path) for path in tree.children(folder) if is_image(path)} if originals else set()
-    return _mask_folders(inner) | {path for path, original in originals.items() if original in stems}
+    masks = _mask_folders([path for path in siblings if path.endswith("/")])
+    stems = {path: path.rpartition(".")[0] for path in siblings if is_image(path)}
+    known = set(stems.values())
+    for path, stem in stems.items():
+        ending = _MASK_ENDING.search(stem)
+        if ending and stem[: ending.start()] in known:
+            masks.add(path)
+    return masks
 
 
 def is_named_for_images(folder: str) -> bool:

@@ -11,7 +11,13 @@ from typing import Literal
 from sassy_ray.common.errors import InputError, first_few, unknown
 from sassy_ray.data.files import Tree, name_of, open_tree, reading, refuse_dangling_links, subfolders, walk
 from sassy_ray.data.image_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from sassy_ray.data.image_files import folders_with_images, images_below, is_image, is_named_for_images
+from sassy_ray.data.image_files import (
+    folders_with_images,
+    has_images,
+    images_below,
+    is_image,
+    is_named_for_images,
+)
 from sassy_ray.data.own_output import is_run
 from sassy_ray.data.sources import SOURCES
 from sassy_ray.data.split_names import SPELLINGS, parse_split_name, split_of_folder, splits_among
@@ -72,7 +78,7 @@ class Layout:
         """Whether the first split has scene files, or a class in the name of one of its first images."""
         if any(self._scene_files(self._first_split)):
             return True
-        images = images_below(self.tree, self._outer_images_folder(self._first_split))
+        images = filter(is_image, walk(self.tree, self._outer_images_folder(self._first_split)))
         return any(CLASS_IN_NAME.search(name_of(path)) for path in islice(images, NAMES_SAMPLED))
 
     def files(self, split: str) -> Iterator[tuple[FileKind, str]]:
@@ -250,9 +256,7 @@ def _fitting_folders(tree: Tree, root: str) -> dict[str, list[str]]:
 def _fitting_directly_in(tree: Tree, parent: str) -> dict[str, list[str]]:
     """Return the folders that fit each split. One that is named just so counts even if it has no image."""
     named = [path for path in subfolders(tree, parent) if parse_split_name(name_of(path))]
-    folders = {
-        name_of(path): path for path in named if _is_named_exactly(path) or any(images_below(tree, path))
-    }
+    folders = {name_of(path): path for path in named if _is_named_exactly(path) or has_images(tree, path)}
     return {split: [folders[name] for name in names] for split, names in splits_among(folders).items()}
 
 

@@ -18,7 +18,7 @@ from sassy_ray.data.layout import SPLITS, Layout, find_layout, find_layouts, ref
 from sassy_ray.data.listing import Listing
 from sassy_ray.data.reader import list_folders
 from sassy_ray.data.splits import Splitting
-from sassy_ray.data.tables.files import SUFFIXES, find_tables, is_table_file
+from sassy_ray.data.tables.files import find_tables, is_table_file
 
 # Why something is left out.
 UNLISTED = "images that no table lists"
@@ -36,7 +36,7 @@ class LocalData:
         self.account: list[str] = []  # lines on what is read and what is left out
         self._rows: Listing | None = None  # unless plain class folders or scenes give the labels
         self._overruled: list[str] = []  # tables of images that the folders are taken over
-        is_a_table = path.suffix.lower() in SUFFIXES and not path.is_dir()
+        is_a_table = is_table_file(path)
         if not is_a_table:
             refuse_a_run(path)
 
@@ -49,7 +49,7 @@ class LocalData:
         elif table := self._table_unless_folders_win(columns):
             self._use_table(table)
         else:
-            self._use_folders()
+            self._use_folders(columns)
 
     def warn(self) -> None:
         """Warn if a table that may give labels is passed over."""
@@ -79,7 +79,7 @@ class LocalData:
                 yield listing
 
     def _read_tables(self, columns: Columns) -> Listing | None:
-        if not self._tables:
+        if not self._tables and not columns.table:
             return None
         from sassy_ray.data.tables.rows import list_tables  # pandas takes a while to import
 
@@ -125,11 +125,8 @@ class LocalData:
         if table is None:
             self._overruled = []
             return None
-        assert table.columns is not None
         overlap = doubts.overlap_of(table, FolderLevels([layout]))
-        if overlap is None or not (overlap.has_same_classes and overlap.has_same_splits):
-            return None
-        if overlap.share < doubts.NEARLY_ALL or not (table.columns.has_groups or table.columns.has_subjects):
+        if overlap is None or not overlap.agrees or not _has_groups_or_subjects(table):
             return None
         self._overruled = []
         return table
@@ -146,12 +143,12 @@ class LocalData:
                 f"{error} Or pass {doubts.BY_FOLDERS} to read no table, and take the classes from "
                 f"{levels.describe('folder1')}."
             ) from error
-        if table is not None and (overlap := doubts.overlap_of(table, levels)):
-            from sassy_ray.data.tables.columns import LABEL_COLUMNS
-
-            assert table.columns is not None
-            label_is_guessed = table.columns.label not in LABEL_COLUMNS
-            doubts.refuse_stray_table(table, overlap, levels, label_is_guessed)
+        if table is None or (overlap := doubts.overlap_of(table, levels)) is None:
+            return table
+        if self.splitting.keeps_folders and overlap.agrees and not _has_groups_or_subjects(table):
+            self._overruled = list(self._tables)
+            return None
+        doubts.refuse_stray_table(table, overlap, levels)
         return table
 
     def _use_table(self, table: Listing) -> None:
@@ -182,7 +179,7 @@ class LocalData:
         read = [words for layout in layouts for words in _renamed_splits(layout)]
         self.account = account_lines(read, paths, self._rows.unread_columns)
 
-    def _use_folders(self) -> None:
+    def _use_folders(self, columns: Columns) -> None:
         layout = find_layout(self.path, may_lack_splits=True)
         layout.folder("train")  # refuses a dataset that has none
         _refuse_dangling_classes(layout)
@@ -195,7 +192,7 @@ class LocalData:
         paths = left_out(layout.tree, used, reasons | _unlabelled(layout), OUTSIDE)
 
         if levels and not self.splitting.keeps_folders:
-            doubts.refuse_doubtful_folders(layout, levels, paths, has_folds=bool(self.splitting.folds))
+            doubts.refuse_doubtful_folders(layout, levels, paths, columns, bool(self.splitting.folds))
         self.account = account_lines(
             _renamed_splits(layout), paths, levels.unused("folder1") if levels else {}
         )
@@ -203,7 +200,7 @@ class LocalData:
 
 def has_clevr_hans_layout(path: Path) -> bool:
     """Tell whether a path's data is read as CLEVR-Hans is, when no option names a column."""
-    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+    if is_table_file(path):
         return False
     refuse_a_run(path)
     _, tables = find_tables(path)
@@ -220,6 +217,10 @@ def _labelled_layout(path: Path) -> Layout | None:
         if "train" in layout.splits and (layout.is_clevr_hans or len(layout.class_folders("train")) > 1):
             return layout
     return None
+
+
+def _has_groups_or_subjects(table: Listing) -> bool:
+    return table.columns is not None and (table.columns.has_groups or table.columns.has_subjects)
 
 
 def _refuse_dangling_classes(layout: Layout) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sassy_ray.common.errors import first_few
 from sassy_ray.common.terminal import count
 from sassy_ray.data import leaks
-from sassy_ray.data.columns import Columns
+from sassy_ray.data.columns import FROM_FOLDERS, Columns
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedRows
 from sassy_ray.data.partition import TEST, TRAIN, VAL, Partition
@@ -17,6 +17,13 @@ MADE_SPLITS = "The data has no"
 FOLDS = "Every image is tested once"
 FROM_A_FILE = "The splits are those of"
 PLAIN_NOTES = (MADE_SPLITS, FOLDS, FROM_A_FILE)
+
+
+def labels_source(columns: Columns | None, of_folders: str = "folders") -> str:
+    """Name the column or the level of folders that holds the labels. Plain class folders are `of_folders`."""
+    if columns is None or columns.label is None or columns.label == FROM_FOLDERS:
+        return of_folders
+    return f"column {columns.label}" if columns.image_column else columns.label
 
 
 def on_file(file: SplitsFile | None, given: Partition) -> str | None:
@@ -54,7 +61,7 @@ def on_made_splits(given: Partition, partition: Partition, columns: Columns | No
     how += " in every group"
     if columns and columns.has_subjects:
         how += " as nearly as whole subjects allow"
-    labels = f"column {columns.label}" if columns and columns.label else "the labels"
+    labels = labels_source(columns, "the labels")
     return (
         f"{MADE_SPLITS} {' or '.join(made)} split{left}, so {how}, the same for all seeds. "
         f"The choice depends on {labels}, whose errors are carried into {' and '.join(made)}."

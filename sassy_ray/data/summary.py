@@ -7,12 +7,12 @@ import numpy as np
 
 from sassy_ray.common.errors import first_few
 from sassy_ray.common.terminal import count, say, visible, warn
-from sassy_ray.data.columns import Columns
+from sassy_ray.data.columns import NO_SPLIT, Columns
 from sassy_ray.data.dataset import CONFOUNDER_STATES, Dataset, Split
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedRows
 from sassy_ray.data.partition import Partition
-from sassy_ray.data.split_notes import PLAIN_NOTES
+from sassy_ray.data.split_notes import PLAIN_NOTES, labels_source
 
 FEWEST_SCORED = 20  # images of a group, with which its accuracy is good to about 0.2
 SHOWN_GROUPS = 24  # the most that the table lists
@@ -112,16 +112,23 @@ def _units_text(dataset: Dataset) -> str:
 
 
 def _origin(columns: Columns | None) -> str:
+    """Say where the classes, images, groups and splits come from."""
     if columns is None:
         return "from folders"
+    parts = [f"from {labels_source(columns)}"]
+    if columns.finding:
+        parts.append(f"with {columns.finding} or without")
+    if columns.image_column:
+        from sassy_ray.data.tables.columns import LISTED  # pandas takes a while to import
+
+        parts.append(f"images from {'a list' if columns.image_column == LISTED else columns.image_column}")
+    if columns.split_column not in (None, NO_SPLIT):
+        parts.append(f"splits from column {columns.split_column}")
     if columns.has_groups:
-        groups = f"groups by {' and '.join(columns.group)}"
+        parts.append(f"groups by {' and '.join(columns.group)}")
     else:
-        groups = "no groups (--group names a column)"
-    if columns.image_column is None:  # levels of folders
-        return f"from {columns.label}, {groups}"
-    labels = f"column {columns.label}" if columns.label else "folders"
-    return f"from {labels}, images from {columns.image_column}, {groups}"
+        parts.append("no groups (--group names a column)")
+    return ", ".join(parts)
 
 
 def _print_table(heading: str, names: list[str], shown: list[int], sizes: dict[str, np.ndarray]) -> None:

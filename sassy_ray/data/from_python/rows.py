@@ -15,6 +15,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.data.from_python.pictures import Loaded, as_array
 
 ITEMS_REREAD = 16  # of a Dataset, to see whether it gives the same images each time
+IMAGE = "image"  # the column of images, where the data has no columns
 Row = dict[str, Any]
 
 
@@ -34,13 +35,19 @@ def kind_of(data: Any) -> str:
     return "arrays" if isinstance(data, list | tuple) else type(data).__name__
 
 
+def known_length(data: Any) -> int:
+    """Return the number of images, or 0 if that shows only as they are read."""
+    images = data[0] if _is_a_pair(data) else data
+    return len(images) if isinstance(images, Sized) else 0
+
+
 def rows_of(data: Any) -> Iterator[Row]:
     """Yield a row for each image, with a cell that holds it or its path."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return iter(data.rename(columns=str).to_dict("records"))
     if getattr(data, "features", None) is not None and hasattr(data, "cast_column"):
         return _hugging_face_rows(data)
-    if isinstance(data, list | tuple) and len(data) == 2:
+    if _is_a_pair(data):
         return _paired_rows(*data)
     if not is_python_data(data) or isinstance(data, Mapping) or hasattr(data, "shape"):
         raise InputError(
@@ -57,6 +64,10 @@ def plain_value(cell: Any) -> Any:
     return cell
 
 
+def _is_a_pair(data: Any) -> bool:
+    return isinstance(data, list | tuple) and len(data) == 2
+
+
 def _paired_rows(images: Any, labels: Any) -> Iterator[Row]:
     if not isinstance(images, Sized) or not isinstance(labels, Sized) or len(images) != len(labels):
         raise InputError(
@@ -64,7 +75,7 @@ def _paired_rows(images: Any, labels: Any) -> Iterator[Row]:
         )
     assert isinstance(images, Iterable) and isinstance(labels, Iterable)
     for image, label in zip(images, labels, strict=True):
-        yield {"image": image, "label": _label(label)}
+        yield {IMAGE: image, "label": _label(label)}
 
 
 def _label(cell: Any) -> Any:
@@ -111,7 +122,7 @@ def _dataset_rows(dataset: Any) -> Iterator[Row]:
         image, label = item[0], _label(item[1])
         if samples := getattr(whole, "imgs", None):  # as torchvision's ImageFolder has
             image = Loaded(image, samples[position])
-        yield {"image": image, "label": _class_name(whole, label)}
+        yield {IMAGE: image, "label": _class_name(whole, label)}
 
 
 def _without_subsets(dataset: Any, index: int) -> tuple[Any, int]:

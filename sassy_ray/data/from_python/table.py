@@ -20,9 +20,11 @@ from sassy_ray.common.errors import InputError, first_few, unknown
 from sassy_ray.common.threads import in_threads
 from sassy_ray.data.from_python import FOLDER
 from sassy_ray.data.from_python.pictures import Encoded, as_file, holds_a_picture
-from sassy_ray.data.from_python.rows import Row, kind_of, plain_value, rows_of
+from sassy_ray.data.from_python.rows import IMAGE, Row, kind_of, known_length, plain_value, rows_of
 from sassy_ray.data.image_files import is_image
 from sassy_ray.data.split_names import splits_among
+
+MAX_IMAGES = 1_000_000
 
 
 class Staged(NamedTuple):
@@ -37,6 +39,7 @@ class Staged(NamedTuple):
 def write_table(data: Any, image_column: str | None = None) -> Path:
     """Return the path of a table of the data. `image_column` says which of several columns has the images."""
     parts = _by_split(data)
+    _refuse_too_many(sum(map(known_length, parts.values())))
     home = cache_dir() / FOLDER
     scratch = home / ".scratch"
     with writing(home), terminal.phase(f"Reading the {kind_of(data)}"):
@@ -69,6 +72,11 @@ def _by_split(data: Any) -> dict[str, Any]:
     return {split_of[str(name)]: part for name, part in data.items()}
 
 
+def _refuse_too_many(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise InputError(f"data is past the limit of {MAX_IMAGES:,} images. Pass a part of it.")
+
+
 def _with_image_column(rows: Iterator[Row], given: str | None) -> tuple[Iterator[Row], str]:
     first = next(rows, None)
     if first is None:
@@ -76,6 +84,8 @@ def _with_image_column(rows: Iterator[Row], given: str | None) -> tuple[Iterator
     if given and given not in first:
         raise unknown("column", given, first)
     columns = [given] if given else [name for name, cell in first.items() if holds_a_picture(cell)]
+    if not columns and IMAGE in first:  # which is then refused for what it holds
+        columns = [IMAGE]
     if len(columns) != 1:
         raise InputError(
             f"the images, or their paths, could be in any of {first_few(columns or list(first))}. "
@@ -88,6 +98,7 @@ def _stage(rows: Iterator[Row], column: str, split: str, scratch: Path, images: 
     """Put one split's files into the scratch folder, add them to `images`, and return its other cells."""
     cells = []
     for row, file in in_threads(lambda row: as_file(row[column]), rows):
+        _refuse_too_many(len(images) + 1)  # a stream has no length, and may have no end
         staged = scratch / str(len(images))
         number = posixpath.join(split, f"{len(cells):07}")
         if isinstance(file, Encoded):
