@@ -14,7 +14,7 @@ from sassy_ray.common.seeding import stream
 from sassy_ray.data.arrays import in_batches
 
 FOLDS = 10
-LANDMARKS = 1000  # images that stand for all in the kernel, by Nyström's method
+LANDMARKS = 2000  # images that stand for all in the kernel, by Nyström's method
 PENALTIES = (0.3, 1, 3, 10, 100)  # of the regression. The one whose scores follow the labels best wins.
 GROUP_SCALE = 10  # of the columns that mark the groups. So large a column is hardly penalised.
 BATCH = 4096  # images that are compared with the landmarks at once

@@ -30,7 +30,7 @@ class _Parameters(NamedTuple):
 
 # The priors are normal, but for that of the share of wrong labels, which is a beta distribution.
 PRIOR_MEANS = _Parameters(slope=1, class_slopes=0, offsets=0, rate=-2, pull=0.5, pairs=0)
-PRIOR_DEVIATIONS = _Parameters(slope=1.5, class_slopes=0.3, offsets=2, rate=np.inf, pull=0.5, pairs=1)
+PRIOR_DEVIATIONS = _Parameters(slope=1.5, class_slopes=0.3, offsets=2, rate=np.inf, pull=0.5, pairs=0.8)
 PRIOR_WRONG_LABELS = 1
 PRIOR_RIGHT_LABELS = 9
 
