@@ -14,6 +14,11 @@ HOW_TO_CHECK = (
     "To check, run its sweep's command again, which keeps the splits and the finished trials. "
     "Subjects can be checked only if every table names them."
 )
+# What was wrong with the first version of an algorithm, by its name. Its trials still report.
+FIRST_VERSIONS = {
+    "dfr": "dfr refitted on images that no complication reached, so its gains under one are too high",
+    "long_tail": "long_tail thinned the classes in the order of their names, which may have evened them",
+}
 
 
 def warnings(study: Study) -> list[str]:
@@ -21,7 +26,7 @@ def warnings(study: Study) -> list[str]:
     notes = [missing_note(study)]
     for section in ordered_sections():
         notes += section.warnings(study)
-    notes += [last_batch_note(study), leak_note(study), *data_notes(study)]
+    notes += [last_batch_note(study), outdated_note(study), leak_note(study), *data_notes(study)]
     return [note for note in notes if note]
 
 
@@ -38,6 +43,19 @@ def leak_note(study: Study) -> str:
     if leaks is None and study.is_users_data:
         return f"{UNCHECKED} {HOW_TO_CHECK}"
     return leaks or ""
+
+
+def outdated_note(study: Study) -> str:
+    """Say which numbers come from an earlier release's faulty algorithm. Empty if none do."""
+    run = study.manifest
+    versions = {name: part.algorithm_version for name, part in run.parts.items() if not part.code}
+    for info in run.models.values():
+        if not info.method_code:
+            versions[info.method.partition("@")[0]] = info.algorithm_version
+    faults = [fault for name, fault in FIRST_VERSIONS.items() if versions.get(name) == 1]
+    if not faults:
+        return ""
+    return f"In this run, {'; and '.join(faults)}. For today's algorithm, sweep again with another --out."
 
 
 def missing_note(study: Study, most: int = 8) -> str:

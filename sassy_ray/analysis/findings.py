@@ -29,7 +29,8 @@ def findings(study: Study) -> list[Finding]:
         return [Finding("No trial has finished yet.")]
     cell = _closely_examined(study)
     first, *standing_apart = standing.findings(study)
-    headlines = [_leaks(study), *standing_apart, remedies.finding(study), remedies.idle_finding(study)]
+    headlines = [_leaks(study), _outdated(study), *standing_apart]
+    headlines += [remedies.finding(study), remedies.idle_finding(study)]
     details = [_weakness(study, cell), costs.finding(study, cell[0])]
     for section in ordered_sections():
         if section.is_headline:
@@ -92,6 +93,11 @@ def _leaks(study: Study) -> Finding | None:
     if not leaks:
         return None
     return Finding("These scores may be too high.", spaced(leaks, AVOID_LEAKS if study.is_users_data else ""))
+
+
+def _outdated(study: Study) -> Finding | None:
+    note = caveats.outdated_note(study)
+    return Finding("Some numbers may mislead.", note) if note else None
 
 
 def _dropped_or_unchecked(study: Study) -> Finding | None:

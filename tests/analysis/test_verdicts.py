@@ -287,3 +287,15 @@ def test_a_complication_with_groups_of_its_own_has_a_cost_only_by_another_metric
     study = replace(study)  # which forgets what it has worked out
     assert not costs.table(study).rows and "only by `sassy report --metric accuracy`" in said(study)
     assert costs.table(with_metric(study, "accuracy")).rows
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_with_a_faulty_first_version_of_an_algorithm_says_so(version):
+    manifest = plan_on(IMAGES, ["a", "a+dfr@share=0.5"], ["long_tail"])
+    manifest.models["a+dfr@share=0.5"] = replace(
+        manifest.models["a+dfr@share=0.5"], algorithm_version=version
+    )
+    parts = manifest.complications["long_tail"].parts
+    parts[0] = replace(parts[0], algorithm_version=version)
+    notes = " ".join(tables.table3(Study([], manifest, "last", {})).warnings)
+    assert ("dfr refitted" in notes) == ("long_tail thinned" in notes) == (version == 1)
