@@ -14,7 +14,7 @@ from sassy_ray.data.folder_levels import FolderLevels
 from sassy_ray.data.image_files import is_image, is_named_for_images, is_named_for_masks, stem_of
 from sassy_ray.data.layout import SPLITS, Layout
 from sassy_ray.data.listing import Listing
-from sassy_ray.data.tables.files import SUFFIXES, is_text_file
+from sassy_ray.data.tables.files import SUFFIXES, WORKBOOKS, is_text_file
 
 BY_FOLDERS = "--label folder1"  # the option that makes the outermost folders the classes
 NEARLY_ALL = 0.9  # the share of the class folders' images that a table must list, to be taken unasked
@@ -71,11 +71,14 @@ def refuse_stray_table(table: Listing, overlap: Overlap, levels: FolderLevels) -
     label = table.columns.label
     names = tree_paths(levels.tree, table.read_files)
     stems = {stem_of(name).lower() for name in names}
-    gives_splits = len(table.by_split) > len({image.split for image in levels.images})
+    own_splits = {image.split for image in levels.images}
+    gives_splits = len(table.by_split) > len(own_splits)
+    loses_a_split = len(table.by_split) < len(own_splits)
     by_table = f"--label {shell_word(label)}" if label else "the table itself to --data"
     choices = f"{BY_FOLDERS} for the classes in {levels.describe('folder1')}, or {by_table} for the table's."
 
-    if overlap.share < (MOST if stems.intersection(USUAL_TABLES) else NEARLY_ALL) and not gives_splits:
+    lists_few = overlap.share < (MOST if stems.intersection(USUAL_TABLES) else NEARLY_ALL)
+    if (lists_few and not gives_splits) or (loses_a_split and overlap.share < 1):
         raise InputError(
             f"{levels.tree.path}: {first_few(names)} lists {overlap.listed:,} of the "
             f"{count(overlap.total, 'image')} in class folders. Pass {choices}"
@@ -163,10 +166,9 @@ def _refuse_unread_tables(levels: FolderLevels, left_out: Mapping[str, str], ste
     tree = levels.tree
     for path in (path for path, reason in left_out.items() if reason in (NO_IMAGE, OUTSIDE)):
         for file in some_files(tree, path):
-            is_table = file.lower().endswith(SUFFIXES) and not is_text_file(file)  # which may hold boxes
-            if is_table and _names_an_image(tree, file, stems):
+            if _may_be_a_table_of_images(tree, file, stems):
                 raise InputError(
-                    f"{tree.file(file)} names images, and may give their labels. Pass it to --data, or pass "
+                    f"{tree.file(file)} may give the images' labels. Pass it to --data, or pass "
                     f"{BY_FOLDERS} for the classes in {levels.describe('folder1')}."
                 )
 
@@ -177,6 +179,13 @@ def _has_class_folders(folder: str, files: list[str], classes: set[str]) -> bool
         return False
     inner = {path.removeprefix(folder).rpartition("/")[0] for path in files if is_image(path)} - {""}
     return len(inner) > 1 or any(name_of(path) in classes for path in inner)
+
+
+def _may_be_a_table_of_images(tree: Tree, path: str, image_stems: set[str]) -> bool:
+    if not path.lower().endswith(SUFFIXES) or is_text_file(path):  # a .txt among images holds boxes
+        return False
+    is_binary = path.lower().endswith((".parquet", *WORKBOOKS))
+    return is_binary or _names_an_image(tree, path, image_stems)
 
 
 def _names_an_image(tree: Tree, path: str, image_stems: set[str]) -> bool:

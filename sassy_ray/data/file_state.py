@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.data.files import File, on_disk, reading
+from sassy_ray.data.file_kinds import File, on_disk, reading
 
 COARSE_TICK = 2.0  # seconds between the timestamps of a file system that stores whole seconds
 FINE_TICK = 0.03  # seconds between the timestamps of any other

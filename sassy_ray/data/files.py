@@ -4,22 +4,20 @@ Paths within a tree are strings joined by `/`. A folder's path ends in `/`, and 
 """
 
 import io
-import lzma
 import os
 import re
 import stat
 import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
-from sassy_ray.common.cache import cache_dir
 from sassy_ray.common.errors import InputError
+from sassy_ray.data.file_kinds import File, Member, Packed, reading
+from sassy_ray.data.folder_tree import HIDDEN, OWN_OUTPUT, Folder, is_ignored
 from sassy_ray.data.own_output import LEDGERS, OwnOutput
 
 MAX_ARCHIVE_BYTES = 500 * 10**9  # the size of an archive's contents, unpacked
@@ -27,102 +25,10 @@ MAX_ARCHIVE_FILES = 2_000_000  # entries in one archive
 MAX_FILE_BYTES = 256 * 10**6  # the size of a file that is read into memory whole
 MAX_DEPTH = 12  # levels of nested folders
 CHUNK_BYTES = 10**6  # how much of a file is read at a time
-# Files and folders that operating systems and tools leave behind, in lower case.
-IGNORED_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
-RESTORE = "Restore it, or fetch the dataset again."
-# Why an entry is never data.
-HIDDEN = "hidden, or the system's"
-NOT_REGULAR = "not a regular file"
-OWN_OUTPUT = "a run, a report or the cache"
 
-# zipfile raises RuntimeError for a password, or for a compression method that it lacks.
-_READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _INDEX_ENTRY_SIGNATURE = b"PK\x01\x02"  # the bytes that start each entry of a zip archive's index
 _UTF8_FLAG = 0x800  # set on a zip entry whose name is declared to be UTF-8
 _EXTENSION = re.compile(r"\.[a-z]{2,4}$")
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """A file in a zip archive."""
-
-    archive: Path
-    path: str
-
-    def __str__(self) -> str:
-        return f"{self.archive}/{self.path}"
-
-
-@dataclass(frozen=True, slots=True)
-class Packed:
-    """An image whose bytes lie inside another file, such as a Parquet table."""
-
-    container: "File"
-    name: str  # which no other image of the container has
-    read: Callable[[], bytes] = field(compare=False, repr=False)
-
-    def __str__(self) -> str:
-        return f"{self.container}/{self.name}"
-
-
-File = Path | Member | Packed
-
-
-class Folder:
-    """A folder on disk, seen as a tree of files."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._own_output = OwnOutput(self)
-
-    def file(self, path: str) -> File:
-        """Return the file at a path within the tree."""
-        return self.path / path
-
-    def children(self, folder: str) -> Iterator[str]:
-        """Yield the paths of the files and folders directly in `folder` that may be data, in no order."""
-        return (path for path, reason in self.entries(folder) if not reason)
-
-    def entries(self, folder: str) -> Iterator[tuple[str, str]]:
-        """Yield every path directly in `folder`, with the reason if it is never data."""
-        with reading(self.path / folder), os.scandir(self.path / folder) as items:
-            for item in items:
-                name = _name_in_tree(item)
-                yield folder + name, self._why_no_data(folder, name, item)
-
-    def every_subfolder(self, folder: str) -> list[str]:
-        """Return the sorted paths of the folders directly in `folder`, including empty ones."""
-        return subfolders(self, folder)
-
-    def names(self, folder: str) -> Iterator[str]:
-        """Yield the names in a folder but for system files, or none if it cannot be read."""
-        with suppress(OSError), os.scandir(self.path / folder) as items:
-            yield from (_name_in_tree(item) for item in items if not _is_ignored(item.name))
-
-    def has(self, path: str) -> bool:
-        """Tell whether there is a regular file at a path, or a folder if the path ends in `/`."""
-        is_there = (
-            os.path.isdir if path.endswith("/") else os.path.isfile
-        )  # Path's would raise without access
-        return is_there(f"{self.path}/{path}")
-
-    def start_of(self, path: str, size: int) -> bytes:
-        """Return the first bytes of a file, or none if it cannot be read."""
-        with suppress(OSError), (self.path / path).open("rb") as stream:
-            return stream.read(size)
-        return b""
-
-    def is_the_cache(self, folder: str) -> bool:
-        with suppress(OSError):
-            return cache_dir().samefile(self.path / folder)
-        return False
-
-    def _why_no_data(self, folder: str, name: str, item: os.DirEntry) -> str:
-        if _is_ignored(item.name):
-            return HIDDEN
-        if not item.is_file() and not item.is_dir() and Path(item).exists():  # a broken link is refused later
-            return NOT_REGULAR
-        return OWN_OUTPUT if self._own_output.includes(folder, name) else ""
 
 
 class Archive:
@@ -212,7 +118,7 @@ class Archive:
         if not parts:
             return
         for depth, part in enumerate(parts):
-            if _is_ignored(part):
+            if is_ignored(part):
                 parent = "".join(f"{outer}/" for outer in parts[:depth])
                 ending = "/" if depth < len(parts) - 1 or name.endswith("/") else ""
                 self._no_data[parent][parent + part + ending] = HIDDEN
@@ -316,15 +222,6 @@ def refuse_depth(tree: Tree, folder: str) -> None:
 
 
 @contextmanager
-def reading(file: File) -> Iterator[None]:
-    """Turn a failure to read within the block into an InputError that names the file."""
-    try:
-        yield
-    except _READ_ERRORS as error:
-        raise InputError(f"cannot read {file}: {_cause(error)}. {_advice(file, error)}") from error
-
-
-@contextmanager
 def open_file(file: File) -> Iterator[IO[bytes]]:
     """Open a file on disk or in an archive for binary reading."""
     with reading(file), _open(file) as stream:
@@ -340,15 +237,6 @@ def read_bytes(file: File) -> bytes:
             if len(chunks) * CHUNK_BYTES > MAX_FILE_BYTES:
                 raise InputError(f"{file} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Shrink it.")
     return b"".join(chunks)
-
-
-def on_disk(file: File) -> Path:
-    """Return the file itself, or the archive or table that holds it."""
-    if isinstance(file, Packed):
-        return on_disk(file.container)
-    if isinstance(file, Member):
-        return file.archive
-    return file
 
 
 def _open(file: File) -> IO[bytes]:
@@ -375,25 +263,3 @@ def _entry_name(entry: zipfile.ZipInfo) -> str:
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
     return name
-
-
-def _cause(error: Exception) -> str:
-    if "is encrypted" in str(error):
-        return "it is encrypted"
-    return getattr(error, "strerror", None) or str(error)
-
-
-def _advice(file: File, error: Exception) -> str:
-    if isinstance(error, PermissionError):
-        return "Give yourself read access to it."
-    if isinstance(file, Path):
-        return RESTORE
-    return "Fetch the archive again, or pass it unpacked."
-
-
-def _name_in_tree(item: os.DirEntry) -> str:
-    return f"{item.name}/" if item.is_dir() else item.name
-
-
-def _is_ignored(name: str) -> bool:
-    return name.startswith(".") or name.lower() in IGNORED_NAMES

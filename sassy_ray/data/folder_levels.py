@@ -94,7 +94,7 @@ class FolderLevels:
 
     def repeats_across_classes(self, level: str) -> bool:
         """Tell whether most images lie in folders of this level whose names recur in another outer folder."""
-        names = self.names_at(level)
+        names = [re.sub(r"[\W_]", "", name.casefold()) for name in self.names_at(level)]
         outer_folders = defaultdict(set)
         for name, outer in zip(names, self.names_at(self.levels[0]), strict=True):
             outer_folders[name].add(outer)

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from sassy_ray.common import terminal
 from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.threads import in_threads
-from sassy_ray.data.files import RESTORE, File, read_bytes
+from sassy_ray.data.file_kinds import RESTORE
+from sassy_ray.data.files import File, read_bytes
 from sassy_ray.data.transparency import alpha_of, on_background
 
 MAX_PIXELS = 80_000_000  # pixels in one image, before it is resized

@@ -98,8 +98,8 @@ def _refuse_other_pixels(dataset: Dataset, run: Run) -> None:
     if dataset.transparent_count and not stored.transparent_count and dataset.counts == stored.counts:
         raise InputError(
             f"{dataset.name} has {count(dataset.transparent_count, 'image')} with transparent parts, which "
-            f"are put on a background. {run.storage} began with their colours alone, or with other images, so "
-            "new trials would be unlike its own. Choose another --out."
+            f"are put on a background. {run.storage} began with their colours alone, or with other images, "
+            "so new trials would be unlike its own. Choose another --out."
         )
 
 

@@ -136,8 +136,12 @@ def test_images_that_a_table_does_not_list_are_named(data):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["{art,photo}/images/{cat,dog,train}/#.png", "all/{art,photo}/{cat,dog,train}/#.png"]
-    + ["{train,test}/{art,photo}/{cat,dog,train}/#.png", "{art,photo}/{train,test}/{cat,dog,train}/#.png"],
+    [
+        "{art,photo}/images/{cat,dog,train}/#.png",
+        "all/{art,photo}/{cat,dog,train}/#.png",
+        "{train,test}/{art,photo}/{cat,dog,train}/#.png",
+        "{art,photo}/{train,test}/{cat,dog,train}/#.png",
+    ],
 )
 def test_domains_of_classes(data, pattern):
     write_tree(data, pattern)
@@ -211,6 +215,13 @@ def test_a_stray_table_beside_class_folders(data, name, column, rows):
     assert identify(data / name).class_names == ["x", "y"]
 
 
+def test_a_table_that_lacks_the_test_folder(data):
+    write_tree(data, "train/{cat,dog}/{a,b,c}#.png", "test/{cat,dog}/#.png")
+    write_table(data / "metadata.csv", table_of(data, "train/*/*", label=lambda _, path: path.parent.name))
+    with pytest.raises(InputError, match="lists 24 of the 32 images"):
+        identify(data)
+
+
 def test_a_table_of_predictions_is_not_taken_for_the_labels(data):
     write_tree(data, "{cat,dog}/#.png")
     write_table(data / "predicted.csv", table_of(data, label=lambda number, _: ("cat", "dog")[number % 2]))
@@ -223,7 +234,7 @@ def test_folders_are_no_classes_while_a_table_among_them_is_unread(data, table):
     write_tree(data, "{north,south}/images/scan#.png", table)
     assert table.split("/")[0] in account(identify(data))
     (data / table).write_text("image_id,dx\nscan000,nv\nscan001,mel\n")
-    with pytest.raises(InputError, match=f"{table} names images, and may give their labels"):
+    with pytest.raises(InputError, match=f"{table} may give the images' labels"):
         identify(data)
 
 

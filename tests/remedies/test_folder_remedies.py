@@ -30,7 +30,8 @@ CLASSES = tree("{cat,dog}/{a,b}#.png")
 DOMAINS = tree("{art,photo}/{cat,dog}/#.png")
 SPLIT_LIST = [CLASSES, written("data/splits.yaml", "test:\n- cat/a001.png\n")]
 AS_A_TABLE = """$ cd data; rm splits.yaml; echo filename,split > metadata.csv
-    for f in */a*; do echo $f,train; done >> metadata.csv; for f in */b*; do echo $f,test; done >> metadata.csv"""
+    for f in */a*; do echo $f,train; done >> metadata.csv
+    for f in */b*; do echo $f,test; done >> metadata.csv"""
 AS_A_DATASET = """$ cd data/cat; echo filename,label > labels.csv
     for f in *.png; do echo $f,${f%%0*}; done >> labels.csv"""
 
@@ -48,7 +49,8 @@ CASES = [
          "--label folder1"),
     Case("put it beside...under that name...pass --label folder1", tree("{train,val,new}/{cat,dog}/#.png"),
          "$ mv data/new data/test", "--label folder1"),
-    Case("Keep one, and name it test", tree("{train,val,test1,test2}/{cat,dog}/#.png"), "$ mv data/test1 data/test"),
+    Case("Keep one, and name it test", tree("{train,val,test1,test2}/{cat,dog}/#.png"),
+         "$ mv data/test1 data/test"),
     Case("Save it as metadata.csv...pass --label folder1", SPLIT_LIST, AS_A_TABLE, "--label folder1"),
     Case("Pass --label folder1 for the classes...or --label reason",
          [CLASSES, table("to_review.csv", ["reason"], slice(2, 10))], "--label folder1", "--label reason"),
@@ -61,7 +63,8 @@ CASES = [
     Case("Put each image in a folder named for its class", tree("{train,test}/{a,b}#.png"),
          "$ for d in data/*; do mkdir $d/x $d/y; mv $d/a* $d/x; mv $d/b* $d/y; done"),
     Case("Move it into one of those folders",
-         [DOMAINS, "$ mv data/art/cat/000.png data/art", "--label folder2"], "$ mv data/art/000.png data/art/cat"),
+         [DOMAINS, "$ mv data/art/cat/000.png data/art", "--label folder2"],
+         "$ mv data/art/000.png data/art/cat"),
 ]
 # fmt: on
 

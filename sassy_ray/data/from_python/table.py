@@ -96,7 +96,7 @@ def _with_image_column(rows: Iterator[Row], given: str | None) -> tuple[Iterator
 
 def _stage(rows: Iterator[Row], column: str, split: str, scratch: Path, images: list[Staged]) -> pd.DataFrame:
     """Put one split's files into the scratch folder, add them to `images`, and return its other cells."""
-    cells = []
+    cells: list[dict[str, str]] = []
     for row, file in in_threads(lambda row: as_file(row[column]), rows):
         _refuse_too_many(len(images) + 1)  # a stream has no length, and may have no end
         staged = scratch / str(len(images))
