@@ -31,13 +31,6 @@ class Columns:
         must_be="a column's name",
         min_length=1,
     )
-    finding: str | None = option(
-        None,
-        "where a label lists several, the classes are with this one and without it",
-        metavar="NAME",
-        must_be="a finding's name",
-        min_length=1,
-    )
     group: Annotated[list[str], BeforeValidator(_as_list)] = option(
         [],
         f"a group is a class crossed with these; {NO_GROUP} for no groups",
@@ -58,6 +51,13 @@ class Columns:
         metavar="COLUMN",
         must_be="a list of columns' names",
     )
+    finding: str | None = option(
+        None,
+        "where a label lists several, the classes are with this one and without it",
+        metavar="NAME",
+        must_be="a finding's name",
+        min_length=1,
+    )
     split_column: str | None = option(
         None,
         f"the split; {NO_SPLIT} to take splits from no column or list",
@@ -67,7 +67,7 @@ class Columns:
     )
     split_values: Annotated[list[SplitValue], BeforeValidator(_as_list)] = option(
         [],
-        "what that column's values stand for, as in 0=test 1=val other=train empty=dropped",
+        "what its values, or tables' names, stand for, as in 0=test 1=val other=train empty=dropped",
         metavar="VALUE=SPLIT",
         must_be="a list of VALUE=SPLIT, where SPLIT is train, val, test or dropped",
     )
@@ -77,8 +77,9 @@ class Columns:
     image_folder: str | None = option(
         None, "where the images are, from the table's folder", metavar="PATH", must_be="a path", min_length=1
     )
-    cells: Literal["auto", "text", "numbers"] = option(
-        "auto", "text keeps labels and groups as they are written, and numbers reads 1 and 1.0 as one"
+    cells: Literal["auto", "text", "numbers", "loose"] = option(
+        "auto",
+        "text keeps labels and groups as written, numbers reads 1 and 1.0 as one, loose also Dog and dog",
     )
     skip_incomplete: bool = option(False, "leave out the rows that have no label or no file")
 

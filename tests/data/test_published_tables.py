@@ -1,4 +1,4 @@
-"""Well-known datasets that come with tables or lists, in their authors' layouts, with stand-ins for images."""
+"""Well-known datasets that come with tables or lists, as their authors ship them, with stand-in images."""
 
 import pandas as pd
 import pytest
@@ -128,7 +128,7 @@ def test_oxford_pets(tmp_path):
     write_lines(tmp_path / "annotations/list.txt", ["#Image CLASS-ID SPECIES BREED ID", *rows.line])
     write_lines(tmp_path / "annotations/trainval.txt", rows.line[:8])
     write_lines(tmp_path / "annotations/test.txt", rows.line[8:])
-    with pytest.raises(InputError, match="any of column2, column3, column4. Choose with --label"):
+    with pytest.raises(InputError, match=r"any of column2, column3, column4. Choose with --label"):
         Listed(tmp_path)
     assert Listed(tmp_path, label="column2").rows == expected(rows)
 

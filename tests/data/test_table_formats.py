@@ -99,6 +99,16 @@ def test_the_first_row_is_the_header_whatever_the_others_hold(folder, rows, labe
         Listed(folder)
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    "note", ["dark, small, " * 200, "a;b;c;d;e;f", "1,5", "A|B|C|D|E", 'a "b"\nc'], ids=lambda note: note[:9]
+)
+def test_no_cell_changes_the_delimiter(tmp_path, delimiter, note):
+    file = write_table(tmp_path / "t.csv", {"id": ["a", "b"], "note": note}, sep=delimiter)
+    (sheet,) = read_sheets(file)
+    assert sheet.cells.note.tolist() == [note.strip()] * 2
+
+
 def test_sheets_are_chosen_as_tables_are(folder, rows):
     notes = pd.DataFrame({"term": ["cat"], "meaning": ["a cat"]})
     file = write_workbook(folder / "t.xlsx", Legend=notes, Data=rows)
@@ -111,7 +121,7 @@ def test_sheets_are_chosen_as_tables_are(folder, rows):
 
     write_workbook(file, Ann=rows.assign(label="cat"), Bob=rows)
     with pytest.raises(
-        InputError, match="several tables of images: Ann, Bob. Name those to read with --table"
+        InputError, match=r"several tables of images: Ann, Bob. Name those to read with --table"
     ):
         Listed(file)
     assert Listed(file, table="Bob").rows == expected(rows)
@@ -129,7 +139,7 @@ def test_a_workbook_gives_way_to_its_export(folder, rows):
     ("name", "content", "message"),
     [
         ("t.csv", "filename,label\na.png,café".encode("cp1252"), "Save it again as CSV UTF-8"),
-        ("t.txt", "filename\tlabel\na.png\tкот".encode("cp1251"), "Save it again as CSV UTF-8"),
+        ("t.txt", "filename\tlabel\na.png\tщи".encode("cp1251"), "Save it again as CSV UTF-8"),
         ("t.csv", b"filename,label\na.png,cat\nb.png,big,dog\nc.png,cat", "row 3 has more cells"),
         ("t.csv", b'id, label\na, "cat\nb, dog', "a cell in row 2 runs on"),
         ("t.xlsx", b"filename,label", "no workbook.*Save it again"),

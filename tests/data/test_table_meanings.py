@@ -1,8 +1,9 @@
-"""Splits, labels and paths in any wording are read as they were meant, or refused with the option that tells."""
+"""Splits, labels and paths in any wording are read as meant, or refused with the option that tells."""
 
 import re
 import shlex
 
+import pandas as pd
 import pytest
 from listed import Listed, expected, twelve_rows, write_files, write_lines
 from toy_data import write_table
@@ -71,13 +72,14 @@ def test_flags_give_splits(tmp_path, rows, flags, others):
         ("part", "tr", "va", "te"),
         ("conjunto", "entrenamiento", "validación", "prueba"),
         ("cohort", "internal", "tuning", "external test"),
+        ("split", 3, 2, 1),
         ("split", "fit", "tune", "report"),
         ("stage", "train", "", "test"),
         ("which", "train", "test1", "test2"),
     ],
 )
 def test_a_column_that_may_hold_splits_is_refused_until_an_option_tells(tmp_path, rows, column):
-    name, train, val, test = column
+    name, _, val, test = column
     write_table(tmp_path / "t.csv", reworded(rows, *column))
     with pytest.raises(InputError, match=f"column {name}.*--split-values .*--split-column none"):
         Listed(tmp_path)
@@ -188,7 +190,7 @@ def test_a_missing_file_is_not_replaced_by_one_of_its_name(tmp_path, prefix, own
     write_files(tmp_path, [f"all/{own}/1.png", f"all/{other}/2.png", f"all/{other}/3.png"])
     names = [f"{prefix}{own}/1.png", f"{prefix}{own}/2.png", f"{prefix}{other}/3.png"]
     table = write_table(tmp_path / "t.csv", {"filename": names, "label": ["a", "a", "b"]})
-    with pytest.raises(InputError, match="1 row with no such file: row 3.*--skip-incomplete"):
+    with pytest.raises(InputError, match=r"1 row with no such file: row 3.*--skip-incomplete"):
         Listed(table)
     assert set(Listed(table, skip_incomplete=True).rows) == {f"all/{own}/1.png", f"all/{other}/3.png"}
 
@@ -204,7 +206,7 @@ def test_the_images_are_in_the_column_that_names_files(tmp_path, rows):
 def test_the_image_folder_tells_copies_apart(tmp_path, rows):
     write_files(tmp_path, "small/" + rows.filename.str[7:])
     write_table(tmp_path / "t.csv", rows.assign(filename=rows.filename.str[7:]))
-    with pytest.raises(InputError, match="several files of that name.*--image-folder"):
+    with pytest.raises(InputError, match=r"several files of that name.*--image-folder"):
         Listed(tmp_path)
     assert_read(tmp_path, rows, image_folder="images")
     (tmp_path / "work").mkdir()
@@ -234,6 +236,23 @@ def test_eval_is_val_beside_test(tmp_path, rows, form):
         assert_read(tmp_path, rows)
 
 
+@pytest.mark.parametrize("column", [("phase", "train", "eval", "eval"), ("is_train", 1, 0, 0)])
+def test_what_train_holds_out_is_val_beside_a_table_for_test(tmp_path, rows, column):
+    write_table(tmp_path / "train.csv", reworded(rows, *column)[:8])
+    write_table(tmp_path / "test.csv", rows[8:].drop(columns="split"))
+    assert_read(tmp_path, rows)
+
+
+@pytest.mark.parametrize("name", ["splits.json", "test_list.mat"])
+def test_splits_in_a_format_that_is_not_read_are_refused(tmp_path, rows, name):
+    write_table(tmp_path / "t.csv", rows.drop(columns="split"))
+    write_files(tmp_path, [name])
+    with pytest.raises(InputError, match=f"{name} may give the splits"):
+        Listed(tmp_path)
+    write_table(tmp_path / "splits.csv", rows.drop(columns="label"))
+    assert_read(tmp_path, rows)
+
+
 def test_a_table_that_is_named_takes_no_splits_from_another_version_of_it(tmp_path, rows):
     write_table(tmp_path / "old.csv", rows)
     assert_read(write_table(tmp_path / "new.csv", rows.drop(columns="split")), rows.assign(split="train"))
@@ -241,13 +260,19 @@ def test_a_table_that_is_named_takes_no_splits_from_another_version_of_it(tmp_pa
     assert_read(tmp_path / "new.csv", rows)
 
 
-@pytest.mark.parametrize("marks", [(0, 1), (0.0, 1.0), (False, True), ("", 1)])
+@pytest.mark.parametrize("marks", [(0, 1), (0.0, 1.0), (False, True), ("", 1), ("0E+00", "1.0e+00")])
 @pytest.mark.parametrize("classes", [("cat", "Big dog"), ("person", "train")])
 def test_a_column_for_each_class(tmp_path, rows, marks, classes):
     rows["label"] = classes * 6
     columns = {name: [marks[label == name] for label in rows.label] for name in classes}
     write_table(tmp_path / "t.csv", rows.drop(columns="label").assign(**columns))
     assert not assert_read(tmp_path, rows).columns.has_subjects
+
+
+def test_the_classes_may_be_letters(tmp_path, rows):
+    rows["label"] = list("AWXY") * 3
+    write_table(tmp_path / "t.csv", rows.drop(columns="label").join(pd.get_dummies(rows.label)))
+    assert not assert_read(tmp_path, rows).columns.has_groups
 
 
 def test_columns_for_classes_that_are_unclear_are_refused(tmp_path, rows):
@@ -282,6 +307,26 @@ def test_a_class_may_have_several_words(tmp_path, rows, classes):
     rows["label"] = classes * 4
     write_table(tmp_path / "t.csv", rows)
     assert_read(tmp_path, rows)
+
+
+@pytest.mark.parametrize("column", ["label", "place"])
+def test_values_that_differ_only_in_case_are_refused(tmp_path, rows, column):
+    rows["place"] = "cat"
+    write_table(tmp_path / "t.csv", rows.assign(**{column: rows[column].mask(rows.index == 0, "Cat")}))
+    with pytest.raises(InputError, match="differ only in case"):
+        Listed(tmp_path)
+    assert assert_read(tmp_path, rows, cells="loose").listing.group_values == ["place cat"]
+    apart = Listed(tmp_path, cells="text").listing
+    assert len(apart.class_names) + len(apart.group_values) == 4
+
+
+def test_a_labelled_table_beside_train_may_be_the_test_split(tmp_path, rows):
+    write_table(tmp_path / "train.csv", rows[:6].drop(columns="split"))
+    write_table(tmp_path / "unseen.csv", rows[8:].drop(columns="split"))
+    with pytest.raises(InputError, match="pass --split-values unseen=test"):
+        Listed(tmp_path)
+    assert_read(tmp_path, rows[rows.split != "val"], split_values="unseen=test")
+    assert_read(tmp_path, rows[:6], split_column="none")
 
 
 def test_a_test_split_without_labels_is_left_out(tmp_path, rows):

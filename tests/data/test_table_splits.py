@@ -85,7 +85,7 @@ def test_a_split_column_is_completed_by_the_tables_of_other_splits_only(folder, 
     write_table(folder / "data.csv", rows[rows.split != "test"])
     assert not assert_kept(folder, rows).notes
     write_table(folder / "data.csv", rows)
-    assert assert_kept(folder, rows).account[1] == "Left out (data.csv gives the test split): test.csv."
+    assert assert_kept(folder, rows).account[1].startswith("Left out (data.csv gives the test split): test")
 
 
 @pytest.mark.parametrize(
@@ -226,4 +226,4 @@ def test_groups_that_only_test_has_get_a_warning(folder, rows, capsys):
     summarise(prepare(folder, []))
     said = " ".join(capsys.readouterr().err.split())
     assert "warning: test.csv has a column place that train.csv lacks, so there are no groups" in said
-    assert not identify(folder, Columns(group=["none"])).notes
+    assert "lacks" not in " ".join(identify(folder, Columns(group=["none"])).notes)

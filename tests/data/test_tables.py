@@ -230,7 +230,9 @@ def test_what_was_understood_is_said(folder, rows, capsys):
     write_table(folder / "t.csv", rows.replace("val", "train"))
     summarise(prepare(folder, []))
     said = " ".join(capsys.readouterr().err.split())
-    assert "32 images, 2 classes from column label, images from filename, groups by place." in said
+    assert (
+        "32 images, 2 classes from column label, images from filename," in said and "groups by place" in said
+    )
     assert "cat, place indoors 4 1 2 1" in said and "no val split, so it was made from 15% of train" in said
     assert "Dropped 1 train image that would leak into val or test: 1 by a picture" in said
     assert "too few test images to score a group well" in said

@@ -9,6 +9,7 @@ from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.terminal import count
 
 SHOWN_CHARACTERS = 80  # of a cell, in a message
+MOST_SPELLINGS = 10  # of yes and no in one column
 YES = ("1", "true", "yes", "y")
 NO = ("0", "false", "no", "n", "")
 
@@ -49,7 +50,10 @@ def tidy(cells: pd.Series) -> pd.Series:
 def as_flags(column: pd.Series) -> pd.Series | None:
     """Return a column of 0 and 1, or of yes and no, as booleans. Return None for any other column."""
     values = pd.Series(column.unique(), dtype=str)
-    words = tidy(values).str.casefold()
+    if len(values) > MOST_SPELLINGS:
+        return None
+    numbers = pd.to_numeric(tidy(values), errors="coerce")
+    words = values.str.casefold().mask(numbers == 0, "0").mask(numbers == 1, "1")
     if not words.isin([*YES, *NO]).all() or words.eq("").all():
         return None
     return column.isin(values[words.isin(YES)])

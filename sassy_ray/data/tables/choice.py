@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from sassy_ray.common.errors import InputError, first_few, unknown
 from sassy_ray.data.columns import NO_SPLIT, Columns
-from sassy_ray.data.files import Tree
+from sassy_ray.data.files import Tree, reading
 from sassy_ray.data.layout import IMAGE_SUFFIXES, SPLITS
 from sassy_ray.data.tables.cells import plain
 from sassy_ray.data.tables.columns import IMAGE_SAMPLE, has_label_column
@@ -22,12 +22,15 @@ from sassy_ray.data.tables.files import (
     splits_by_name,
     table_name,
     tables_around,
+    whole_name,
 )
 from sassy_ray.data.tables.labels import label_columns
-from sassy_ray.data.tables.split_columns import find_split_columns
+from sassy_ray.data.tables.split_columns import find_split_columns, told_splits
 from sassy_ray.data.tables.table import SHARD, Table, TableOpener, group_shards
 
-MOST_NEIGHBOURS = 20  # tables beside the one of --data. Among more, only those named for splits are opened.
+# Past these, the tables beside the one of --data are opened only if they are named for splits.
+MOST_NEIGHBOURS = 20
+LARGEST_NEIGHBOUR = 30 * 10**6  # bytes
 
 
 class TableRank(IntEnum):
@@ -53,6 +56,9 @@ def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, i
     """Open the tables at these paths and choose among them. With `is_named`, --data gave the only path."""
     choice = Choice(is_named=is_named)
     paths = {**_named_paths(tree, paths, given), **paths}
+    told = {name: split for name, split in told_splits(given).items() if split in SPLITS}
+    if not is_named:
+        paths = {path: told.get(whole_name(path).casefold(), split) for path, split in paths.items()}
     neighbours = _neighbours(tree, next(iter(paths))) if is_named else {}
     opener = TableOpener(tree, given)
     tables: list[Table] = []
@@ -82,9 +88,9 @@ def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, i
     choice.chosen = _choose(tree, _most_telling(candidates), given)
     choice.spare = [table for table in tables if table not in choice.chosen]
 
-    for path, error in failures.items():
+    for path, failure in failures.items():
         if _is_needed(path, splits[path], path in paths, choice):
-            raise error
+            raise failure
     return choice
 
 
@@ -114,10 +120,17 @@ def _neighbours(tree: Tree, path: str) -> dict[str, str | None]:
     """Return the tables and lists beside the one that --data names."""
     beside = tables_around(tree, images_home(tree, path))
     beside.pop(path, None)
-    beside = {other: split for other, split in beside.items() if not SHARD.search(other)}
-    if len(beside) > MOST_NEIGHBOURS:
-        return {other: split for other, split in beside.items() if split or is_splits_file(other)}
-    return beside
+    neighbours = {}
+    for other, split in beside.items():
+        is_cheap = len(beside) <= MOST_NEIGHBOURS and _size(tree, other) <= LARGEST_NEIGHBOUR
+        if (is_cheap or split or is_splits_file(other)) and not SHARD.search(other):
+            neighbours[other] = split
+    return neighbours
+
+
+def _size(tree: Tree, path: str) -> int:
+    with reading(tree.file(path)):
+        return (tree.path / path).lstat().st_size
 
 
 def _export_of(path: str, paths: Mapping[str, str | None], given: Columns) -> str | None:

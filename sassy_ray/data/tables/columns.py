@@ -133,14 +133,13 @@ def label_candidates(cells: pd.DataFrame, given: Columns, taken: Collection[str]
     single = without_twins(cells)
     roles = {plain(name) for name in (*given.group, *given.subject)} - set(LABEL_COLUMNS)
     free = [name for name in single if name not in {*taken, *roles, plain(given.true_label or "")}]
-    if "x" in free and "y" in free:  # a point
-        free = [name for name in free if name not in ("x", "y")]
-    named = [name for name in free if name in LABEL_COLUMNS]
-    if named:
-        return named
     flags = _flag_columns(single, free)
     if not is_one_hot(single, flags):
         flags = []
+    if "x" in free and "y" in free and "y" not in flags:  # a point
+        free = [name for name in free if name not in ("x", "y")]
+    if named := [name for name in free if name in LABEL_COLUMNS and name not in flags]:
+        return named
     # Among the 0/1 columns, person is a class like any other.
     return [
         name for name in free if name in flags or not (name in IMAGE_COLUMNS or holds_subjects(single, name))
@@ -238,8 +237,10 @@ def _find_label(cells: pd.DataFrame, given: Columns, taken: Collection[str], whe
 
 def _flag_columns(cells: pd.DataFrame, names: Iterable[str]) -> list[str]:
     """Return the 0/1 columns that may stand for classes."""
-    names = [name for name in names if name not in (*LABEL_COLUMNS, "group", "place")]
-    return [name for name in names if as_flags(cells[name]) is not None]
+    flags = [name for name in names if as_flags(cells[name]) is not None]
+    if {"w", "x", "y"} <= set(flags):  # the classes are letters
+        return flags
+    return [name for name in flags if name not in (*LABEL_COLUMNS, "group", "place")]
 
 
 def ambiguous(where: str, role: str, names: Sequence[str], option: str) -> InputError:

@@ -115,6 +115,11 @@ def table_name(path: str) -> str:
     return path.rpartition("/")[2].rpartition(".")[0]
 
 
+def whole_name(path: str) -> str:
+    """Return a table's name without the number of its shard."""
+    return re.sub(r"-\d+-of-\d+[\w-]*$", "", table_name(path))
+
+
 def is_text_file(path: str) -> bool:
     return path.lower().endswith(".txt")
 
@@ -145,7 +150,7 @@ def splits_by_name(tables: list[str]) -> dict[str, str | None]:
     stand_ins = {}
     held_out = []
     for table in tables:
-        words = name_words(table_name(table))
+        words = name_words(whole_name(table))
         splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
         if splits == {"train", "val"} and not is_splits_file(table):
             stand_ins[table] = "train"

@@ -16,6 +16,7 @@ from sassy_ray.data.layout import IMAGE_SUFFIXES
 from sassy_ray.data.tables import limits
 
 DELIMITERS = [",", ";", "\t", "|"]
+HEADER_LINE = re.compile(r"^.*[,;\t|].*", re.MULTILINE)
 SNIFFED_CHARACTERS = 2000  # the time to sniff grows faster than their number
 IMAGE_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 FIXED_DIGITS = re.compile(r"0+(?:\.(0+))?")  # a spreadsheet's format for numbers, such as 000 or 0.00
@@ -31,6 +32,8 @@ def read_text(file: File) -> str:
     except UnicodeError as error:
         raise InputError(f"{file} is not Unicode text. Save it again as CSV UTF-8, or as .xlsx.") from error
     limits.refuse_large(file, rows=text.count("\n") - 1)
+    if max(map(len, text.split("\n"))) > limits.MAX_LINE:
+        raise InputError(f"{file} has a line over the limit of {limits.MAX_LINE:,} characters. Shorten it.")
     return text.replace("\0", "")
 
 
@@ -38,9 +41,11 @@ def delimited_rows(file: File, text: str) -> Iterator[Row]:
     """Yield the rows of a CSV or TSV file."""
     from clevercsv import Sniffer
 
-    dialect = Sniffer().sniff(text[:SNIFFED_CHARACTERS], DELIMITERS)
+    # The header alone, since the cells below may be prose with any number of commas.
+    header = HEADER_LINE.search(text)
+    dialect = Sniffer().sniff(header[0][:SNIFFED_CHARACTERS] if header else "", DELIMITERS)
     if dialect is None:
-        raise InputError(f"{file} has no clear delimiter. Save it again as CSV UTF-8, or as .xlsx.")
+        raise InputError(f"{file} has two kinds of delimiter in its header. Save it again as .xlsx.")
     delimiter = dialect.delimiter or ","  # a single column has none
     limits.refuse_large(file, cells=text.count(delimiter))
 

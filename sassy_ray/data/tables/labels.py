@@ -75,7 +75,7 @@ def single_labels(values: list[str], columns: Columns, where: str) -> dict[str, 
     if columns.finding:
         return _with_or_without(findings, columns.finding, where)
     combined = [value for value, parts in findings.items() if len(parts) > 1]
-    if combined and columns.cells == "auto":
+    if combined and columns.cells in ("auto", "loose"):
         commonest, _ = Counter(part for value in combined for part in findings[value]).most_common(1)[0]
         raise InputError(
             f"{where}: column {columns.label} lists several findings in a cell, as in {combined[0]}. "

@@ -1,19 +1,24 @@
 """Completes a table from those beside it: with the columns that it lacks, and with its rows' splits."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
 
 from sassy_ray.common.errors import InputError, first_few
+from sassy_ray.common.terminal import shell_word
 from sassy_ray.data.columns import NO_SPLIT, Columns
+from sassy_ray.data.files import name_of
 from sassy_ray.data.tables import given_splits
 from sassy_ray.data.tables.cells import Headers, plain, without_twins
 from sassy_ray.data.tables.choice import Choice, is_named_by
 from sassy_ray.data.tables.columns import IMAGE_SAMPLE, find_subject_columns, has_label_column
-from sassy_ray.data.tables.files import is_splits_file
+from sassy_ray.data.tables.files import is_splits_file, whole_name
 from sassy_ray.data.tables.labels import label_columns
 from sassy_ray.data.tables.split_columns import find_split_columns, refuse_doubtful_columns
 from sassy_ray.data.tables.table import Table
+
+UNREAD_SPLITS = re.compile(r"(split|partition|^test|_test).*\.(json|mat|pkl|pickle|np[yz]|lst|list|ya?ml)$")
 
 
 class Lenders:
@@ -76,6 +81,28 @@ class Lenders:
             if other not in self.used and other.paths != table.paths:
                 refuse_doubtful_columns(other.cells, other.cells.columns[1:], other.where)
                 raise _unmatched(other, table)
+        for path in table.finder.tree.children(table.finder.folder):
+            if UNREAD_SPLITS.search(name_of(path)):
+                raise InputError(
+                    f"{table.finder.tree.file(path)} may give the splits, but is in no format that is read. "
+                    "Save it as splits.csv, with the columns filename and split, "
+                    f"or {given_splits.OR_MAKE_THEM}"
+                )
+
+    def refuse_unused_labelled_tables(self, train: Table, label: str | None) -> None:
+        """Refuse a table of other labelled images beside that of train, since it may be the test split."""
+        if self.is_named or train.split != "train":
+            return
+        for other in self.spare:
+            if other.split or not other.image_column or not label_columns(other.cells, label):
+                continue
+            if other.packed is not None or not other.identities.isin(train.identities).any():
+                told = shell_word(f"{whole_name(other.path)}=test")
+                raise InputError(
+                    f"{other.where} lists other labelled images than {train.title}, and is named for no "
+                    f"split. If it is the test split, pass --split-values {told}. "
+                    f"Else {given_splits.OR_MAKE_THEM}"
+                )
 
     def _splits_files(self) -> list[Table]:
         return [table for table in self.spare if is_splits_file(table.path) and not table.split]
@@ -83,8 +110,10 @@ class Lenders:
     def _from_tables(self, table: Table, others: list[Table]) -> pd.Series | None:
         """Return the splits that the other tables agree on, if any gives some."""
         others = [other for other in others if is_named_by(other, self.given)] or others
-        offered = {other: given_splits.from_table(table, other, self.given) for other in others}
-        offered = {other: splits for other, splits in offered.items() if splits is not None}
+        offered: dict[Table, pd.Series] = {}
+        for other in others:
+            if (splits := given_splits.from_table(table, other, self.given)) is not None:
+                offered[other] = splits
         if len({tuple(splits) for splits in offered.values()}) > 1:
             raise InputError(
                 f"{table.where} has several files of splits: "

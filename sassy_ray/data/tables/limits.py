@@ -7,6 +7,7 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_CELLS = 50_000_000  # rows times columns
 MAX_CHARACTERS = 256_000_000  # in all cells together
+MAX_LINE = 10_000_000  # characters
 MAX_WORKBOOK_BYTES = 100 * 10**6  # an .xlsx file, unpacked
 MAX_ROW_GROUP_BYTES = 10**9  # the part of a Parquet file that is read at a time, unpacked
 

@@ -16,7 +16,7 @@ from sassy_ray.data.tables.columns import used_columns
 from sassy_ray.data.tables.lending import Lenders
 from sassy_ray.data.tables.placing import Part
 from sassy_ray.data.tables.table import Table
-from sassy_ray.data.tables.values import class_folders, distinct_values
+from sassy_ray.data.tables.values import class_folders, distinct_values, in_one_case
 
 MAX_GROUP_VALUES = 1000
 NO_ROLE = "no option names it"
@@ -27,6 +27,11 @@ def make_listing(parts: list[Part], subjects: list[str] | str, columns: Columns)
     _check_together(parts)
     where = parts[0].table.where
     rows = pd.concat([part.rows for part in parts]).assign(subject=subjects)
+    rows["label"] = in_one_case(rows.label, columns.cells, where)
+    if columns.cells == "loose":
+        spelling = {label.casefold(): label for label in rows.label.unique()}
+        rows["truth"] = rows.truth.map(lambda truth: spelling.get(truth.casefold(), truth))
+    rows["group"] = in_one_case(rows.group, columns.cells, where)
     classes = distinct_values(rows.label, "--label", MAX_CLASSES, where)
     groups = distinct_values(rows.group, "--group", MAX_GROUP_VALUES, where)
     groups.sort(key=lambda group: group == UNKNOWN_GROUP)
@@ -125,6 +130,6 @@ def _why_spare(table: Table, parts: list[Part]) -> str:
     if not table.image_column:
         return "it has no column of images"
     if table.is_list:
-        return "it lists images, but gives no row its split"
+        return "it lists images without labels, or gives no row its split"
     rival = next((part for part in parts if part.table.split == table.split), parts[0])
     return f"{rival.table.title} is read instead; --table chooses"

@@ -61,7 +61,7 @@ def place_tables(tables: list[Table], given: Columns, lenders: Lenders) -> list[
             reason = f"{tables[0].title} gives the {table.split} split"
             parts.append(Part(table, pd.DataFrame(), [], False, left_out=reason))
             continue
-        part = _place_rows(lenders.with_columns(table), given, lenders, is_alone=len(tables) == 1)
+        part = _place_rows(lenders.with_columns(table), given, lenders, [each.split for each in tables])
         part.drop(part.rows.split.eq(DROPPED), "in no split")
         if missing := missing_shards(table):
             part.notes.append(f"{table.title} is read without {count(missing, 'other shard')} of its split.")
@@ -95,21 +95,26 @@ def refuse_unread_splits(parts: list[Part], columns: Columns, lenders: Lenders) 
         unused = [name for name in part.table.cells if name not in used]
         refuse_doubtful_columns(part.table.cells, unused, part.table.where)
     lenders.refuse_unused_splits_files(parts[0].table)
+    lenders.refuse_unused_labelled_tables(parts[0].table, columns.label)
 
 
-def _place_rows(table: Table, given: Columns, lenders: Lenders, is_alone: bool) -> Part:
+def _place_rows(table: Table, given: Columns, lenders: Lenders, all_splits: list[str | None]) -> Part:
     """Find each row's file and split.
 
     The split comes from the first of these that gives one: a column, another table or lists, the images'
-    folders, and the table's name. It is train if none does.
+    folders, and the table's name. It is train if none does. `all_splits` are those of all the tables' names.
     """
     taken = {table.image_column, *used_columns(table.cells, given)}
     if not given.label:
         taken.update(LABEL_COLUMNS)
     columns = find_split_columns(table.cells, given, table.where, taken)
+    is_alone = len(all_splits) == 1
     may_hold_all = is_alone or not table.split
     if columns:
-        splits = read_splits(table.cells, columns, given, table.where, has_header=not table.is_list)
+        held_out = None
+        if table.split == "val" or (table.split != "test" and "test" in all_splits):
+            held_out = "val"
+        splits = read_splits(table.cells, columns, given, table.where, not table.is_list, held_out)
     else:
         splits = lenders.splits(table, may_hold_all)
     has_given_splits = splits is not None

@@ -61,16 +61,26 @@ def find_split_columns(
 
 
 def read_splits(
-    cells: pd.DataFrame, names: list[str], given: Columns, where: str, has_header: bool = True
+    cells: pd.DataFrame,
+    names: list[str],
+    given: Columns,
+    where: str,
+    has_header: bool,
+    held_out: str | None = None,
 ) -> pd.Series:
-    """Return each row's split, or DROPPED. It is empty where flags only say what the row is not."""
+    """Return each row's split, or DROPPED. It is empty where flags only say what the row is not.
+
+    `held_out` is what a word such as eval stands for, if the other tables show that.
+    """
     if len(names) > 1 or (_flagged_split(cells, names[0]) and not given.split_values):
-        return _from_flags(cells, names, where)
+        return _from_flags(cells, names, where, held_out or "test")
     values = tidy(cells[names[0]]).str.casefold()
     distinct = set(values.unique())
-    meanings = splits_of(distinct, given)
+    meanings = splits_of(distinct, given, held_out)
     # Alone, 0 and 1 could mean anything, but for the order that a column named split has by custom.
-    if (has_header and names[0] in SPLIT_COLUMNS) or distinct == set(NUMBERED_SPLITS):
+    numbers = {value for value in distinct if value.isdecimal()}
+    is_customary = has_header and names[0] in SPLIT_COLUMNS and numbers <= set(NUMBERED_SPLITS)
+    if is_customary or numbers == set(NUMBERED_SPLITS):
         meanings = NUMBERED_SPLITS | meanings
     splits = values.map(meanings)
     unknown = sorted(value or EMPTY for value in distinct - set(meanings))
@@ -83,7 +93,9 @@ def read_splits(
     return splits
 
 
-def splits_of(values: Collection[str], given: Columns | None = None) -> dict[str, str]:
+def splits_of(
+    values: Collection[str], given: Columns | None = None, held_out: str | None = None
+) -> dict[str, str]:
     """Return the split of each value, in lower case, that --split-values or its own words give one."""
     words = {value: _words(value) for value in values}
     meanings = {value: SPLIT_WORDS[word] for value, word in words.items() if word in SPLIT_WORDS}
@@ -97,10 +109,10 @@ def splits_of(values: Collection[str], given: Columns | None = None) -> dict[str
         if split := told.get(value or EMPTY):
             meanings[value] = split
 
-    held_out = [value for value, word in words.items() if word in HELD_OUT_WORDS and value not in meanings]
-    vacant = [split for split in ("test", "val") if split not in meanings.values()]
-    if len(held_out) == 1 and vacant:
-        meanings[held_out[0]] = vacant[0]
+    unsettled = [value for value, word in words.items() if word in HELD_OUT_WORDS and value not in meanings]
+    vacant = [split for split in (held_out or "test", "val") if split not in meanings.values()]
+    if len(unsettled) == 1 and vacant:
+        meanings[unsettled[0]] = vacant[0]
     if OTHER in told:
         return dict.fromkeys(values, told[OTHER]) | meanings
     return meanings
@@ -164,13 +176,13 @@ def _flag_columns(cells: pd.DataFrame) -> list[str]:
     return names if words_of(cells, name)[0] in ("is", "in", "for") and is_usual_share else []
 
 
-def _from_flags(cells: pd.DataFrame, names: list[str], where: str) -> pd.Series:
+def _from_flags(cells: pd.DataFrame, names: list[str], where: str, held_out: str) -> pd.Series:
     flags = pd.DataFrame({name: as_flags(cells[name]) for name in names})
     split_of = {name: _flagged_split(cells, name) for name in names}
     marks = flags.sum(axis=1)
     splits = flags.idxmax(axis=1).map(split_of)
     if list(split_of.values()) == ["train"]:
-        return splits.where(marks == 1, "test")
+        return splits.where(marks == 1, held_out)
     is_unclear = marks != 1 if "train" in split_of.values() else marks > 1
     advice = (
         f"Mark one for each row, or choose a column with --split-column, or pass --split-column {NO_SPLIT}."

@@ -7,8 +7,7 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.common.terminal import warn
+from sassy_ray.common.errors import InputError
 from sassy_ray.data.files import File
 from sassy_ray.data.tables.files import folder_split
 from sassy_ray.data.tables.images import below_shared_folder
@@ -36,13 +35,23 @@ def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -
             f"{where}: {option} has {len(values):,} values, and the limit is {limit:,}. "
             "Choose another column."
         )
-    spellings = Counter(value.casefold() for value in values)
-    if twins := [value for value in values if spellings[value.casefold()] > 1]:
-        warn(
-            f"these differ only in case, and are kept apart: {first_few(twins)}. "
-            "If that is a slip, correct it."
-        )
     return values
+
+
+def in_one_case(values: pd.Series, cells: str, where: str) -> pd.Series:
+    """Refuse values that differ only in case, unless --cells says whether they are the same."""
+    if cells in ("text", "numbers"):
+        return values
+    commonest: dict[str, str] = {}
+    uses = Counter(values)
+    for value in sorted(uses, key=lambda value: (-uses[value], value)):
+        first = commonest.setdefault(value.casefold(), value)
+        if first != value and cells == "auto":
+            raise InputError(
+                f"{where}: {first} and {value} differ only in case. "
+                "Pass --cells loose if they are the same, or --cells text to keep them apart."
+            )
+    return values.map({value: commonest[value.casefold()] for value in uses})
 
 
 def labels_from_folders(files: Iterable[File], columns: Sequence[Sequence[str]]) -> list[str] | None:
