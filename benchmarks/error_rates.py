@@ -77,7 +77,7 @@ CASES: dict[str, World] = {
 }
 # An interval makes no promise here. It shows what one split leaves out.
 BEYOND_THE_PROMISE: dict[str, World] = {
-    "One split, over training sets": Trained(200, signal=0.5, folds=0, over_training_sets=True)
+    "One split, over training sets": Trained(2000, signal=0.5, folds=0, over_training_sets=True)
 }
 
 
@@ -156,7 +156,7 @@ def statements(study: Study, draw: Draw, truth: Truth) -> dict[str, bool]:
 
 def coverage(study: Study, metric: Metric, truth: Truth) -> dict[str, bool]:
     """Tell whether each kind of interval holds the truth: under one complication, and over them all."""
-    covers = {}
+    covers: dict[str, bool] = {}
     for complications in ([study.base], list(study.complications)):
         firsts, seconds = (
             [[study.finished((model, name))[seed] for name in complications] for seed in study.seeds]
@@ -213,7 +213,7 @@ def main() -> None:
     cases = CASES | BEYOND_THE_PROMISE
     for run in arguments.runs:
         cases |= real_cases(run)
-    rows = {}
+    rows: dict[tuple[str, str], dict[str, float]] = {}
     for name, world in cases.items():
         if arguments.only in name:
             rows |= {(name, metric): row for metric, row in rates(world, arguments.studies).items()}

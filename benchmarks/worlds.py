@@ -136,7 +136,7 @@ class Trained:
 
     images: int
     signal: float  # the distance from each class's mean to the boundary
-    folds: int = 5  # or 0, to train on `images` and test on as many more
+    folds: int = 5  # or 0, to test all of `images` and train on a tenth as many others
     shared_features: int = 0  # of the FEATURES that each has
     over_training_sets: bool = False  # if so, the truth is their mean over training sets, and they are equal
 
@@ -154,7 +154,7 @@ class Trained:
 
     def _train_and_test(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return each model's predictions, and its true accuracy as a mean over the folds."""
-        count = self.images if self.folds else 2 * self.images
+        count = self.images if self.folds else self.images + self.images // 10
         signs = np.arange(count) % 2 * 2 - 1
         centre = self.signal / np.sqrt(FEATURES)
         points = centre * signs[:, None] + rng.normal(size=(count, 2 * FEATURES - self.shared_features))

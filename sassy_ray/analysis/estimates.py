@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -129,7 +129,7 @@ def estimate(sample: Sample, added: Readings, subtracted: Readings = ()) -> Esti
     shared, own = _split_variance(residuals)
     unseen = sum(math.sqrt(total.unseen_variance(strata)) for strata, total in totals.items()) ** 2
     squares = np.sum([strata.unit_weights(total.weights) for strata, total in totals.items()], axis=0) ** 2
-    first, second = _Allowances(added), _Allowances(subtracted)
+    first, second = _allowances(added), _allowances(subtracted)
     return Estimate(
         by_seed,
         units=sample.count,
@@ -182,10 +182,15 @@ class _Total:
         return float(of_unseen + strata.lone_variances(self.weights, spans).sum())
 
 
-class _Allowances:
-    """The mean biases and limits of one side's readings. All are 0 if it has none."""
+class _Allowances(NamedTuple):
+    """The mean biases and limits of one side's readings."""
 
-    def __init__(self, readings: Readings) -> None:
-        rows = [(each.too_low, each.too_high, *each.limits) for of_seed in readings for each in of_seed]
-        means = np.mean(rows, axis=0).tolist() if rows else [0, 0, 0, 0]
-        self.too_low, self.too_high, self.lowest, self.highest = means
+    too_low: float = 0
+    too_high: float = 0
+    lowest: float = 0
+    highest: float = 0
+
+
+def _allowances(readings: Readings) -> _Allowances:
+    rows = [(each.too_low, each.too_high, *each.limits) for of_seed in readings for each in of_seed]
+    return _Allowances(*np.mean(rows, axis=0).tolist()) if rows else _Allowances()

@@ -88,7 +88,7 @@ def confounder_change(study: Study, cell: Cell) -> Estimate | None:
     results = study.finished(cell).values()
     readings = []
     for result in results:
-        has_both = result.by_confounder.images.all(axis=0)
+        has_both = result.by_confounder.images.min(axis=0) > 0
         if not has_both.any():
             return None
         answers = result.answers.unpacked()

@@ -40,7 +40,8 @@ def _read_study(location: Location, selection: str | None) -> Study:
     storage, stored_manifest = open_run(location)
     manifest = replace(stored_manifest, data=with_distinct_names(stored_manifest.data)).printable()
     selection = selection or manifest.settings.select
-    results = read_trial_results(storage, manifest, selection, GroupTitles(stored_manifest.data))
+    splits = read_splits(storage)
+    results = read_trial_results(storage, manifest, selection, GroupTitles(stored_manifest.data), splits)
     diagnoses = [diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial.pooled in results]
     return Study(
         runs=[str(storage)],
@@ -50,7 +51,7 @@ def _read_study(location: Location, selection: str | None) -> Study:
         examples=read_table(storage, "examples").to_pylist(),
         can_continue=storage.is_named_whole and storage.read(FILE) is not None,
         diagnoses=diagnoses,
-        splits=read_splits(storage),
+        splits=splits,
     )
 
 

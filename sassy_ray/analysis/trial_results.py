@@ -20,6 +20,7 @@ from sassy_ray.analysis.tally import GroupScore, measured_scores
 from sassy_ray.analysis.tested_images import ImageOrder
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.dataset import UNKNOWN, Dataset
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Answers, ClassCounts, class_counts, group_counts
 from sassy_ray.runs.gathering import gather
 from sassy_ray.runs.manifest import Manifest
@@ -105,7 +106,7 @@ class TrialResult:
 
 
 def read_trial_results(
-    storage: Storage, manifest: Manifest, selection: str, titles: GroupTitles
+    storage: Storage, manifest: Manifest, selection: str, titles: GroupTitles, splits: StoredSplits | None
 ) -> dict[Trial, TrialResult]:
     """Return the result of each finished trial under a rule of selection, in the order planned.
 
@@ -116,7 +117,7 @@ def read_trial_results(
             f"{storage} did not keep its answers under {selection}. "
             f"Sweep with --select {selection} and another --out."
         )
-    scorer = _Scorer(manifest, selection, titles)
+    scorer = _Scorer(manifest, selection, titles, splits)
     gathered = gather(storage, manifest, scorer.take, scorer.columns)
     on_test = scorer.finish()
     histories = _histories(gathered.epochs)
@@ -167,10 +168,12 @@ class _Scorer:
     The folds of one seed are scored together, as one trial.
     """
 
-    def __init__(self, manifest: Manifest, selection: str, titles: GroupTitles) -> None:
+    def __init__(
+        self, manifest: Manifest, selection: str, titles: GroupTitles, splits: StoredSplits | None
+    ) -> None:
         self.columns = [name for name in PREDICTIONS.names if name != "epoch"]
         self._titles = titles
-        self._order = ImageOrder(has_folds=bool(manifest.data.folds))
+        self._order = ImageOrder(bool(manifest.data.folds), splits)
         self._data = manifest.data
         self._selection = selection
         # Groups are shown in this order. Any that a complication brings come after the data's own.

@@ -9,8 +9,10 @@ from fake_runs import plan, simulate
 
 from sassy_ray.analysis.estimation import change_between, confounder_change, difference, sample_of
 from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.runs.gathering import write_results
 from sassy_ray.runs.records import write_record
+from sassy_ray.runs.splits import write_splits
 from sassy_ray.runs.storage import Storage
 
 A, B = ("a", "noise"), ("b", "noise")
@@ -57,6 +59,16 @@ def test_the_unit_is_all_that_subjects_and_copies_link(tmp_path, unit, subject, 
     study = stored(tmp_path, with_columns(unit=unit, subject=subject))
     assert (sample_of(study).count, sample_of(study).noun) == (count, noun)
     assert difference(study, A, B).units == count
+
+
+def test_the_runs_splits_give_the_units_that_its_trials_did_not_store(tmp_path):
+    stored(tmp_path, with_columns(unit=lambda n: None))
+    names = [f"image_{number:06}.png" for number in range(120)] * 2
+    splits = ["test"] * 120 + ["train"] * 120
+    units = [row // 4 for row in range(240)]
+    write_splits(Storage(tmp_path), StoredSplits(names, splits, splits, [""] * 240, units, [""] * 240))
+    sample = sample_of(studies_of([tmp_path])[0])
+    assert (sample.count, sample.noun) == (30, "distinct picture")
 
 
 def test_the_order_of_a_trials_rows_changes_no_bit(tmp_path):
