@@ -54,6 +54,7 @@ def logistic_regression(
     solver = torch.optim.LBFGS(
         [slopes, biases],
         max_iter=MOST_ITERATIONS,
+        max_eval=MOST_ITERATIONS,
         tolerance_grad=TOLERANCE,
         tolerance_change=0,
         history_size=10,

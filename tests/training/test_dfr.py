@@ -11,6 +11,7 @@ from toy_data import write_table
 from uneven_data import write_uneven
 
 from sassy_ray import Architecture, Grid, InputError
+from sassy_ray.common.errors import Diverged
 from sassy_ray.inputs.pixels import MappedImages
 from sassy_ray.models.last_layer import logistic_regression
 
@@ -90,6 +91,16 @@ def test_the_solver_reaches_scikit_learns_optimum(l2):
     slopes, biases = logistic_regression(*map(torch.from_numpy, (features, labels, weights)), 4, l2)
     ours = (torch.from_numpy(features) @ slopes.T + biases).softmax(1)
     np.testing.assert_allclose(ours, theirs.predict_proba(features), atol=1e-3)
+
+
+def test_a_refit_that_does_not_converge_fails_and_a_larger_penalty_helps(monkeypatch):
+    monkeypatch.setattr("sassy_ray.models.last_layer.MOST_ITERATIONS", 14)
+    features = torch.randn(40, 30, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    images = (features, torch.arange(40) % 2, torch.ones(40).double())
+    with pytest.raises(Diverged, match="A larger l2"):
+        logistic_regression(*images, 2, l2=0.001)
+    slopes, _ = logistic_regression(*images, 2, l2=10_000)
+    assert 0 < slopes.abs().max() < 0.01
 
 
 def test_a_class_that_a_complication_removed_is_never_predicted():
