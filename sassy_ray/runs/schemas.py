@@ -127,7 +127,7 @@ def results_schema() -> pa.Schema:
     """Return all the columns of `results.parquet`."""
     hyperparameters = {name: _column_type(field.annotation) for name, field in options_of(Training).items()}
     scores = dict.fromkeys(score_columns(), _FLOAT)
-    return _extended(_RESULTS, _JUDGING | scores | hyperparameters | _OF_METHODS)
+    return _extended(_RESULTS, _JUDGING | _OF_METHODS | hyperparameters | scores)
 
 
 def epochs_schema() -> pa.Schema:

@@ -46,7 +46,9 @@ def read(values):
 
 @given(text=ANY_TEXT, lr=st.floats(1e-300, 1e15))
 def test_a_manifest_is_read_back_as_it_was_written(text, lr):
-    data = replace(RUN.data, name=text, class_names=[text, "b", "c"], columns=Columns("dx", ["sex"]))
+    data = replace(
+        RUN.data, name=text, class_names=[text, "b", "c"], columns=Columns(label="dx", group=["sex"])
+    )
     run = replace(RUN, data=data, settings=Settings(search=2), searches=[SEARCH])
     run = with_row(run, title=text, training=Training(lr=lr))
 
