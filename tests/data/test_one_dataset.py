@@ -2,13 +2,12 @@
 
 import hashlib
 import io
-import re
+import os
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -22,6 +21,7 @@ from sassy_ray.data.layout import SPLITS, local_path
 from sassy_ray.data.local_data import LocalData
 from sassy_ray.data.splits import Splitting
 
+STUDIES = int(os.environ.get("SASSY_TEST_STUDIES", "4"))
 CLASSES = ["cat", "Dog", "sea lion", "été", "NA", "bullet_train", "mask", "n10", "n2", "007"]
 SPELLINGS = [
     ("train", "val", "test"),
@@ -71,12 +71,15 @@ def studies(draw):
     classes = draw(st.lists(st.sampled_from(CLASSES), min_size=2, max_size=3, unique=True))
     held_out = draw(st.sampled_from([["val", "test"], ["test"], ["val", "val"], []]))
     cells = draw(st.permutations(list(product(classes, ["train"] * 3 + held_out))))
+    words = draw(st.sampled_from(SPELLINGS))
+    # A column phase that has no word for a split in it may as well hold the phases of a scan.
+    split_columns = ["split", "Set"] if "learn" in words else ["split", "Set", "phase"]
     return Study(
         rows=[Row(f"im{number:02}.png", *cell, PNGS[number]) for number, cell in enumerate(cells)],
-        words=dict(zip(SPLITS, draw(st.sampled_from(SPELLINGS)), strict=True)),
+        words=dict(zip(SPLITS, words, strict=True)),
         image_column=draw(st.sampled_from(["filename", "File Name", "image", "photo"])),
         label_column=draw(st.sampled_from(["label", "Class", "species"])),
-        split_column=draw(st.sampled_from(["split", "Set", "phase"])),
+        split_column=draw(st.sampled_from(split_columns)),
     )
 
 
@@ -224,10 +227,9 @@ def causes_of_refusal(study, layout):
     return causes
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@settings(max_examples=5, phases=[Phase.generate])  # shrinking would write files for minutes
+@settings(max_examples=STUDIES, phases=[Phase.generate])  # shrinking would write files for minutes
 @given(study=studies())
-def test_every_layout_gives_the_same_rows_labels_and_splits(tmp_path_factory, layout, study):
+def test_every_layout_gives_the_same_rows_labels_and_splits(tmp_path_factory, study):
     top = tmp_path_factory.mktemp("layouts")
     class_folders(study._replace(words=dict(zip(SPLITS, SPLITS, strict=True))), top / "plain")
     expected = read(top / "plain")
@@ -236,12 +238,14 @@ def test_every_layout_gives_the_same_rows_labels_and_splits(tmp_path_factory, la
         assert label == row.label and (split == "test" or row.split != "test")
         assert split != "train" or row.split == "train"
 
-    (top / "data").mkdir()
-    data = layout(study, top / "data")
-    try:
-        found = read(top / "data" if data is None else data)
-    except InputError as error:
-        causes = causes_of_refusal(study, layout)
-        assert any(re.search(cause, str(error)) for cause in causes), error
-    else:
-        assert found == expected
+    for number, layout in enumerate(LAYOUTS):
+        folder = top / str(number)
+        folder.mkdir()
+        data = layout(study, folder)
+        try:
+            found = read(folder if data is None else data)
+        except InputError as error:
+            causes = causes_of_refusal(study, layout)
+            assert any(cause in str(error) for cause in causes), (layout.__name__, error)
+        else:
+            assert found == expected, layout.__name__

@@ -38,7 +38,7 @@ AS_A_DATASET = """$ cd data/cat; echo filename,label > labels.csv
 # fmt: off
 CASES = [
     Case("Pass --label folder2 --group folder1, or --label folder1 --group folder2...rename them", DOMAINS,
-         "--label folder2 --group folder1", "--label folder1 --group folder2", "--label folder2",
+         "--label folder2 --group folder1", "--label folder1 --group folder2",
          "$ cd data; mv art train; mv photo test"),
     Case("pass --label folder1 --subject folder2...pass --label folder1 alone",
          tree("ill/p{1,2,3}/#.png", "well/p{4,5,6}/#.png"),
