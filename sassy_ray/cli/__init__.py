@@ -18,6 +18,7 @@ COMMANDS = {
     "aws": "after a sweep on AWS: its report, and the removal of what `ray up` made",
     "predict": "classify images with a trial's trained model",
     "explain": "show what a trained model relies on, as a whole or in given images",
+    "slices": "find the parts of a class in which a model is weak, though nobody labelled them",
     "rules": "print the rules that a Rule Learner found, as a rule file",
     "audit": "rank the training images by how likely their labels are to be wrong",
     "render": "write a dataset of rendered scenes in the CLEVR-Hans layout",

@@ -6,13 +6,20 @@ from functools import partial
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import phase, warn
 from sassy_ray.config.request import Request
+from sassy_ray.data.layout import local_path
+from sassy_ray.data.local_data import LocalData
+from sassy_ray.data.sources import named_source
 from sassy_ray.diagnosis.base import DIAGNOSES, Diagnosis
 from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
+from sassy_ray.diagnosis.slices.diagnosis import SLICES, has_own_files
+from sassy_ray.diagnosis.slices.image_facts import store_facts
 from sassy_ray.runs.diagnoses import StoredDiagnosis, read_diagnoses, write_diagnoses
 from sassy_ray.runs.manifest import Manifest
+from sassy_ray.runs.opening import Run
 from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import open_table
 from sassy_ray.study.trial import Trial
+from sassy_ray.sweep.fetching import splitting_of
 
 PATIENCE = 3600  # seconds that a diagnosis of a user's own model may take
 
@@ -24,17 +31,19 @@ def update(
 
     `whole` is all the run's sound, finished trials, and `new` is those that this sweep has trained.
     """
-    if not new and open_table(storage, "insights"):
-        return
-    # Where a model has new trials under a complication, its first finished seed may have changed.
-    changed = {(trial.model, trial.complication) for trial in new}
-    results = [
-        result
-        for result in read_diagnoses(storage)
-        if (result.trial.model, result.trial.complication) not in changed
-    ]
     trials = [trial for trial in manifest.trials if trial in whole]
     sweep = FinishedSweep(storage, manifest, request.rows, request.conditions, trials)
+    _store_image_facts(storage, manifest, request)
+    # Where a model has new trials under a complication, its first finished seed may have changed.
+    changed = {(trial.model, trial.complication) for trial in new}
+    results = []
+    for result in read_diagnoses(storage):
+        is_outdated = result.kind == SLICES.name and SLICES.is_outdated(sweep, result)
+        if not is_outdated and (result.trial.model, result.trial.complication) not in changed:
+            results.append(result)
+    lacks_slices = SLICES.routine_trials(sweep, [result.trial for result in SLICES.results_among(results)])
+    if not new and not lacks_slices and open_table(storage, "insights"):
+        return
 
     with phase("Explaining the models and auditing the labels"):
         for diagnosis in DIAGNOSES.values():
@@ -43,6 +52,20 @@ def update(
 
     position = {trial: index for index, trial in enumerate(manifest.trials)}
     write_diagnoses(storage, sorted(results, key=lambda result: (result.kind, position[result.trial])))
+
+
+def _store_image_facts(storage: Storage, manifest: Manifest, request: Request) -> None:
+    """Keep what slices need of the user's own files, if this sweep was given their path."""
+    data = request.preset.data
+    if not isinstance(data, str) or named_source(data) or not has_own_files(manifest):
+        return
+    try:
+        path = local_path(data)
+        splitting = splitting_of(request, Run(storage, manifest))
+        with LocalData(path, request.preset.columns, splitting).listing() as listing:
+            store_facts(storage, listing, path, manifest.data)
+    except InputError as error:
+        warn(f"slices cannot use the table's other columns or the images' sizes: {error}")
 
 
 def _routine_results(

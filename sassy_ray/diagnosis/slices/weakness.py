@@ -1,0 +1,65 @@
+"""Tests whether a slice is weaker than the rest of its class, with each unit counted once.
+
+A unit is a subject, or a picture with its copies. `right` is the share of seeds that got an image right.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from sassy_ray.analysis.statistics import ALPHA, Interval
+
+
+class Tally(NamedTuple):
+    """The units in a slice and in the rest of its class, and how many of each are right."""
+
+    units: int
+    right: float
+    other_units: int
+    other_right: float
+
+
+def tally(is_inside: np.ndarray, right: np.ndarray, units: np.ndarray) -> Tally:
+    """Count the units of one class, each as right by the share of its images that are.
+
+    The two sides must share no unit. So one with images on both goes to the side that has fewer, and its
+    images on the other side are left out.
+    """
+    unit_of_image = np.unique(units, return_inverse=True)[1]
+    inside = np.bincount(unit_of_image, is_inside)
+    outside = np.bincount(unit_of_image, ~is_inside)
+    goes_inside = outside == 0
+    on_both_sides = np.flatnonzero((inside > 0) & (outside > 0))
+    wanted_inside = max(0, len(inside) // 2 - goes_inside.sum())
+    goes_inside[on_both_sides[:wanted_inside]] = True
+
+    counts = is_inside == goes_inside[unit_of_image]
+    shares = np.bincount(unit_of_image, right * counts) / np.bincount(unit_of_image, counts)
+    return Tally(
+        units=int(goes_inside.sum()),
+        right=float(shares[goes_inside].sum()),
+        other_units=int((~goes_inside).sum()),
+        other_right=float(shares[~goes_inside].sum()),
+    )
+
+
+def p_values(tallies: Sequence[Tally]) -> np.ndarray:
+    """Return the chance of so few right units in each slice, by Fisher's exact test on the rounded counts.
+
+    Shares vary less than answers that are all right or all wrong, so with them it errs on the safe side.
+    """
+    units, right, other_units, other_right = np.array(tallies).reshape(-1, 4).round().astype(int).T
+    return stats.hypergeom.cdf(right, units + other_units, right + other_right, units)
+
+
+def accuracy_interval(right: np.ndarray, units: np.ndarray) -> Interval:
+    """Return Clopper and Pearson's interval, as if a unit's images were all right or all wrong together."""
+    sizes = np.unique(units, return_counts=True)[1]
+    effective = sizes.sum() ** 2 / (sizes**2).sum()
+    successes = right.mean() * effective
+    failures = effective - successes
+    low = stats.beta.ppf(ALPHA / 2, successes, failures + 1) if successes > 0 else 0
+    high = stats.beta.ppf(1 - ALPHA / 2, successes + 1, failures) if failures > 0 else 1
+    return Interval(float(low), float(high))
