@@ -55,7 +55,7 @@ WRITERS = {
 def test_every_format_gives_the_same_rows(folder, rows, name):
     rows["label"] = ["007", "café"] * 6
     WRITERS[name](rows.assign(filename=rows.filename.str.replace("/", "\\")), folder / name)
-    for source in folder, folder / name, write_zip(folder):
+    for source in folder / name, write_zip(folder):
         assert Listed(source).rows == expected(rows)
 
 

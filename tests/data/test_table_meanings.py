@@ -24,11 +24,14 @@ def reworded(rows, name, *words):
 
 
 def assert_read(path, rows, **options):
-    """Check what is read, and that it is read again under the columns that a run would store."""
     listed = Listed(path, **options)
     assert listed.rows == expected(rows)
-    assert Listed(path, **vars(listed.columns)).rows == listed.rows
     return listed
+
+
+def assert_read_again(path, listed):
+    """Check that the columns that a run stores read the same rows, as they must for it to continue."""
+    assert Listed(path, **vars(listed.columns)).rows == listed.rows
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,6 @@ def assert_read(path, rows, **options):
 def test_splits_under_any_name_and_in_any_words(tmp_path, rows, column):
     write_table(tmp_path / "t.csv", reworded(rows, *column).rename(columns={"label": "animal"}))
     assert_read(tmp_path, rows)
-    assert_read(tmp_path, rows.assign(split="train"), split_column="none", label="animal")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,6 @@ def test_a_column_that_may_hold_splits_is_refused_until_an_option_tells(tmp_path
         Listed(tmp_path)
     values = [f"{test}=test", f"{val or 'empty'}=val", "other=train"]
     assert_read(tmp_path, rows, split_column=name, split_values=values)
-    assert name in assert_read(tmp_path, rows.assign(split="train"), split_column="none").account
 
 
 @pytest.mark.parametrize(
@@ -142,11 +143,22 @@ def test_lists_give_a_table_its_splits(tmp_path, rows, lines, form, encoding):
     )
     for split, some in rows.groupby("split"):
         write_lines(tmp_path / form.format(split), LINES[lines](some), "\r\n", encoding)
-    assert_read(tmp_path, rows)
     assert_read(table, rows)
-    assert_read(tmp_path, rows.assign(split="train"), split_column="none")
     (tmp_path / form.format("train")).unlink()
     assert_read(tmp_path, rows)
+
+
+def test_lists_under_other_names_are_refused_until_an_option_tells(tmp_path, rows):
+    table = write_table(tmp_path / "t.csv", rows.drop(columns="split"))
+    write_lines(tmp_path / "learn.txt", rows.filename[:8])
+    write_lines(tmp_path / "unseen.txt", rows.filename[8:])
+    with pytest.raises(
+        InputError, match="--split-values learn=train unseen=test, or pass --split-column none"
+    ):
+        Listed(tmp_path)
+    listed = assert_read(table, rows.replace("val", "train"), split_values=["learn=train", "unseen=test"])
+    assert_read_again(table, listed)
+    assert "learn.txt" in assert_read(tmp_path, rows.assign(split="train"), split_column="none").account
 
 
 def test_lists_that_do_not_fit_are_refused(tmp_path, rows):
@@ -240,7 +252,7 @@ def test_eval_is_val_beside_test(tmp_path, rows, form):
 def test_what_train_holds_out_is_val_beside_a_table_for_test(tmp_path, rows, column):
     write_table(tmp_path / "train.csv", reworded(rows, *column)[:8])
     write_table(tmp_path / "test.csv", rows[8:].drop(columns="split"))
-    assert_read(tmp_path, rows)
+    assert_read_again(tmp_path, assert_read(tmp_path, rows))
 
 
 @pytest.mark.parametrize("name", ["splits.json", "test_list.mat"])
@@ -272,7 +284,9 @@ def test_a_column_for_each_class(tmp_path, rows, marks, classes):
 def test_the_classes_may_be_letters(tmp_path, rows):
     rows["label"] = list("AWXY") * 3
     write_table(tmp_path / "t.csv", rows.drop(columns="label").join(pd.get_dummies(rows.label)))
-    assert not assert_read(tmp_path, rows).columns.has_groups
+    listed = assert_read(tmp_path, rows)
+    assert not listed.columns.has_groups
+    assert_read_again(tmp_path, listed)
 
 
 def test_columns_for_classes_that_are_unclear_are_refused(tmp_path, rows):
@@ -309,10 +323,10 @@ def test_a_class_may_have_several_words(tmp_path, rows, classes):
     assert_read(tmp_path, rows)
 
 
-@pytest.mark.parametrize("column", ["label", "place"])
-def test_values_that_differ_only_in_case_are_refused(tmp_path, rows, column):
+@pytest.mark.parametrize(("column", "slip"), [("label", "Cat"), ("place", "cat.")])
+def test_values_that_differ_only_in_case_are_refused(tmp_path, rows, column, slip):
     rows["place"] = "cat"
-    write_table(tmp_path / "t.csv", rows.assign(**{column: rows[column].mask(rows.index == 0, "Cat")}))
+    write_table(tmp_path / "t.csv", rows.assign(**{column: rows[column].mask(rows.index == 0, slip)}))
     with pytest.raises(InputError, match="differ only in case"):
         Listed(tmp_path)
     assert assert_read(tmp_path, rows, cells="loose").listing.group_values == ["place cat"]

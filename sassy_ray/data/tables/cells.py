@@ -9,7 +9,7 @@ from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.terminal import count
 
 SHOWN_CHARACTERS = 80  # of a cell, in a message
-MOST_SPELLINGS = 10  # of yes and no in one column
+ZERO_OR_ONE = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?")
 YES = ("1", "true", "yes", "y")
 NO = ("0", "false", "no", "n", "")
 
@@ -49,14 +49,17 @@ def tidy(cells: pd.Series) -> pd.Series:
 
 def as_flags(column: pd.Series) -> pd.Series | None:
     """Return a column of 0 and 1, or of yes and no, as booleans. Return None for any other column."""
-    values = pd.Series(column.unique(), dtype=str)
-    if len(values) > MOST_SPELLINGS:
+    flags = {}
+    for value in column.unique():
+        word = value.casefold()
+        if number := ZERO_OR_ONE.fullmatch(word):
+            word = number[1]
+        if word not in (*YES, *NO):
+            return None
+        flags[value] = word in YES
+    if set(flags) <= {""}:
         return None
-    numbers = pd.to_numeric(tidy(values), errors="coerce")
-    words = values.str.casefold().mask(numbers == 0, "0").mask(numbers == 1, "1")
-    if not words.isin([*YES, *NO]).all() or words.eq("").all():
-        return None
-    return column.isin(values[words.isin(YES)])
+    return column.map(flags).astype(bool)
 
 
 def refuse_rows(where: str, fault: str, is_faulty: pd.Series, shown: pd.Series, advice: str) -> None:

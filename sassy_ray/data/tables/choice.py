@@ -56,10 +56,11 @@ def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, i
     """Open the tables at these paths and choose among them. With `is_named`, --data gave the only path."""
     choice = Choice(is_named=is_named)
     paths = {**_named_paths(tree, paths, given), **paths}
-    told = {name: split for name, split in told_splits(given).items() if split in SPLITS}
-    if not is_named:
-        paths = {path: told.get(whole_name(path).casefold(), split) for path, split in paths.items()}
-    neighbours = _neighbours(tree, next(iter(paths))) if is_named else {}
+    neighbours = {}
+    if is_named:
+        neighbours = _as_told(_neighbours(tree, next(iter(paths))), given)
+    else:
+        paths = _as_told(paths, given)
     opener = TableOpener(tree, given)
     tables: list[Table] = []
     failures: dict[str, InputError] = {}
@@ -107,6 +108,12 @@ def plainest(tables: list[Table]) -> list[Table]:
         if all(words[table] < words[other] for other in tables if other is not table):
             return [table]
     return tables
+
+
+def _as_told(paths: Mapping[str, str | None], given: Columns) -> dict[str, str | None]:
+    """Give each table the split that --split-values gives its name, if it does."""
+    told = {name: split for name, split in told_splits(given).items() if split in SPLITS}
+    return {path: told.get(whole_name(path).casefold(), split) for path, split in paths.items()}
 
 
 def _named_paths(tree: Tree, paths: Mapping[str, str | None], given: Columns) -> dict[str, str | None]:

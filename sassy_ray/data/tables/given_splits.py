@@ -58,7 +58,7 @@ def from_lists(table: Table, lists: list[Table], given: Columns) -> tuple[pd.Ser
     A row that no list names is dropped if train has a list, and else has an empty split.
     """
     lists = [each for each in lists if is_named_by(each, given)] or lists
-    is_listed = {each: _listed_rows(table, each) for each in lists}
+    is_listed = {each: listed_rows(table, each) for each in lists}
     splits = pd.Series("", table.cells.index)
     used: list[Table] = []
     for split in SPLITS:
@@ -87,7 +87,7 @@ def from_lists(table: Table, lists: list[Table], given: Columns) -> tuple[pd.Ser
     return splits, used
 
 
-def _listed_rows(table: Table, listed: Table) -> pd.Series:
+def listed_rows(table: Table, listed: Table) -> pd.Series:
     """Tell which rows a list names: by their images, or else by another column, such as patients."""
     if listed.image_column:
         is_listed = table.names.isin(listed.names)

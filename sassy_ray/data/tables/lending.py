@@ -89,6 +89,22 @@ class Lenders:
                     f"or {given_splits.OR_MAKE_THEM}"
                 )
 
+    def refuse_unnamed_lists(self, table: Table) -> None:
+        """Refuse lists that divide most of a table's rows among them, under names that say no split."""
+        unnamed = [each for each in self.spare if each.is_list and not each.split and each.image_column]
+        rows = {each: given_splits.listed_rows(table, each) for each in unnamed}
+        parts = [each for each in unnamed if rows[each].any() and not rows[each].all()]
+        if len(parts) < 2 or pd.concat(map(rows.get, parts), axis=1).sum(axis=1).eq(1).mean() <= 0.5:
+            return
+        told = [
+            f"{whole_name(each.path)}={split}" for each, split in zip(parts, ("train", "test"), strict=False)
+        ]
+        raise InputError(
+            f"{first_few([each.title for each in parts])} divide the rows of {table.where}, as splits would. "
+            f"Say which is which, as in --split-values {' '.join(map(shell_word, told))}, "
+            f"or {given_splits.OR_MAKE_THEM}"
+        )
+
     def refuse_unused_labelled_tables(self, train: Table, label: str | None) -> None:
         """Refuse a table of other labelled images beside that of train, since it may be the test split."""
         if self.is_named or train.split != "train":

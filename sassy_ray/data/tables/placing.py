@@ -95,6 +95,7 @@ def refuse_unread_splits(parts: list[Part], columns: Columns, lenders: Lenders) 
         unused = [name for name in part.table.cells if name not in used]
         refuse_doubtful_columns(part.table.cells, unused, part.table.where)
     lenders.refuse_unused_splits_files(parts[0].table)
+    lenders.refuse_unnamed_lists(parts[0].table)
     lenders.refuse_unused_labelled_tables(parts[0].table, columns.label)
 
 

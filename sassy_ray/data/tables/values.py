@@ -1,6 +1,7 @@
 """Numbers the values of a table's label and group columns, and finds names for classes that have none."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -39,19 +40,24 @@ def distinct_values(cells: Iterable[str], option: str, limit: int, where: str) -
 
 
 def in_one_case(values: pd.Series, cells: str, where: str) -> pd.Series:
-    """Refuse values that differ only in case, unless --cells says whether they are the same."""
+    """Refuse values that differ only in case or the like, unless --cells says whether they are the same."""
     if cells in ("text", "numbers"):
         return values
     commonest: dict[str, str] = {}
     uses = Counter(values)
     for value in sorted(uses, key=lambda value: (-uses[value], value)):
-        first = commonest.setdefault(value.casefold(), value)
+        first = commonest.setdefault(_loosely(value), value)
         if first != value and cells == "auto":
             raise InputError(
-                f"{where}: {first} and {value} differ only in case. "
+                f"{where}: {first} and {value} differ only in case, or as a slip in typing would. "
                 "Pass --cells loose if they are the same, or --cells text to keep them apart."
             )
-    return values.map({value: commonest[value.casefold()] for value in uses})
+    return values.map({value: commonest[_loosely(value)] for value in uses})
+
+
+def _loosely(value: str) -> str:
+    """Return what is left of a value without its case, the width of its letters and a final full stop."""
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 def labels_from_folders(files: Iterable[File], columns: Sequence[Sequence[str]]) -> list[str] | None:
