@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN")
     parser.add_argument("--model", help="default: the one that leads on validation")
     parser.add_argument(
-        "--studies", type=int, default=500, help="with no weak slice, and a fifth as many with one"
+        "--studies", type=int, default=200, help="with no weak slice, and a fifth as many with one"
     )
     options = parser.parse_args()
     for run in options.runs:

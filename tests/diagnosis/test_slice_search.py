@@ -67,6 +67,16 @@ def test_overlapping_slices_are_told_once_by_their_column_and_the_worst_comes_fi
     assert worst.members.tolist() == np.flatnonzero(is_test & (place == 1) & (LABELS == 0)).tolist()
 
 
+def test_a_broad_slice_gives_way_to_its_weak_core():
+    look = np.random.default_rng(0).random(IMAGES)
+    right = (look > 0.4) | (LABELS == 1)
+    broad = Candidate("property", look < 0.45, "broad")
+    core = Candidate("cluster", look < 0.27, "core")
+    speck = Candidate("cluster", look < 0.1, "speck")
+    (told,) = weak_slices([broad, core, speck], outcomes(right)).slices
+    assert told.candidate is core
+
+
 def test_test_images_have_no_say_in_the_candidates():
     def candidates(seed_of_test):
         values = np.random.default_rng(0).normal(size=(IMAGES, 4))
@@ -135,9 +145,9 @@ def test_each_property_follows_its_words():
     changed = {
         "darker": image - 0.2,
         "flatter": image / 2 + 0.25,
-        "more colourful": image + [0, 0, 0.2],
-        "redder": image + [0.2, 0, 0],
-        "greener": image + [0, 0.2, 0],
+        "more colourful": image + np.array([0, 0, 0.2]),
+        "redder": image + np.array([0.2, 0, 0]),
+        "greener": image + np.array([0, 0.2, 0]),
         "blurrier": image[::4, ::4].repeat(4, axis=0).repeat(4, axis=1),
     }
     for position, (word, other) in enumerate(changed.items()):

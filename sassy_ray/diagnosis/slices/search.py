@@ -12,7 +12,7 @@ import numpy as np
 
 from sassy_ray.analysis.statistics import ALPHA, holm
 from sassy_ray.diagnosis.slices.candidates import Candidate, Source
-from sassy_ray.diagnosis.slices.weakness import p_values, tally
+from sassy_ray.diagnosis.slices.weakness import accuracy_interval, p_values, tally
 
 SHORTLIST = 8  # slices from each source
 FEWEST_TO_SHORTLIST = 3  # units in a slice, and in the rest of its class
@@ -61,7 +61,7 @@ def weak_slices(candidates: Sequence[Candidate], outcomes: Outcomes) -> Found:
         gap = outcomes.right[each.others].mean() - outcomes.right[each.members].mean()
         if p <= ALPHA and gap >= SMALLEST_GAP:
             confirmed.append(each)
-    told = _told_once(confirmed)
+    told = _told_once(confirmed, outcomes)
     told.sort(key=lambda each: (outcomes.right[each.members].mean(), -len(each.members)))
     return Found(told, len(tested))
 
@@ -95,14 +95,15 @@ def _judged(
     """Test each slice on the images that are used, if it and the rest of its class have `fewest` units."""
     classes = {label for _, label in proposed}
     images_of = {label: np.flatnonzero(is_used & (outcomes.labels == label)) for label in classes}
+    units_of = {each: np.unique(outcomes.units[images_of[each]], return_inverse=True)[1] for each in classes}
     slices = []
     tallies = []
     for candidate, label in proposed:
         images = images_of[label]
         is_inside = candidate.is_member[images]
-        if min(is_inside.sum(), (~is_inside).sum()) < fewest:
+        if not fewest <= np.count_nonzero(is_inside) <= len(images) - fewest:
             continue
-        counted = tally(is_inside, outcomes.right[images], outcomes.units[images])
+        counted = tally(is_inside, outcomes.right[images], units_of[label])
         if min(counted.units, counted.other_units) >= fewest:
             slices.append(Slice(candidate, label, images[is_inside], images[~is_inside]))
             tallies.append(counted)
@@ -111,21 +112,38 @@ def _judged(
     return slices
 
 
-def _told_once(confirmed: list[Slice]) -> list[Slice]:
-    """Of overlapping slices keep the surest. A column's evidence counts double, as users can act on it."""
+def _told_once(confirmed: list[Slice], outcomes: Outcomes) -> list[Slice]:
+    """Let one slice stand for those that overlap, starting from the surest.
+
+    A column's evidence counts double, since users can act on it. Any other slice may be the surest only by
+    being broad, so it gives way to one of at least half its size whose accuracy is more surely low.
+    """
 
     def doubt(each: Slice) -> float:
         return each.p**2 if each.candidate.source == "column" else each.p
 
-    told: list[Slice] = []
-    for each in sorted(confirmed, key=doubt):
-        for other in told:
-            if _shared(each, other) > OVERLAPPING * min(len(each.members), len(other.members)):
-                other.overlapping.append(each.candidate)
-                break
-        else:
-            told.append(each)
+    def highest_accuracy(each: Slice) -> float:
+        return accuracy_interval(outcomes.right[each.members], outcomes.units[each.members]).high
+
+    told = []
+    untold = sorted(confirmed, key=doubt)
+    while untold:
+        surest = untold[0]
+        chosen = surest
+        if surest.candidate.source != "column":
+            most_of_it = [each for each in untold if _shared(each, surest) >= len(surest.members) / 2]
+            chosen = min(most_of_it, key=highest_accuracy)
+        alike = [each for each in untold if _overlap(each, surest) or _overlap(each, chosen)]
+        chosen.overlapping = [
+            each.candidate for each in alike if each is not chosen and _overlap(each, chosen)
+        ]
+        told.append(chosen)
+        untold = [each for each in untold if each not in alike]
     return told
+
+
+def _overlap(one: Slice, other: Slice) -> bool:
+    return _shared(one, other) > OVERLAPPING * min(len(one.members), len(other.members))
 
 
 def _are_the_same(one: Slice, other: Slice) -> bool:
@@ -134,4 +152,6 @@ def _are_the_same(one: Slice, other: Slice) -> bool:
 
 
 def _shared(one: Slice, other: Slice) -> int:
+    if one.label != other.label:
+        return 0
     return len(np.intersect1d(one.members, other.members, assume_unique=True))

@@ -21,13 +21,12 @@ class Tally(NamedTuple):
     other_right: float
 
 
-def tally(is_inside: np.ndarray, right: np.ndarray, units: np.ndarray) -> Tally:
-    """Count the units of one class, each as right by the share of its images that are.
+def tally(is_inside: np.ndarray, right: np.ndarray, unit_of_image: np.ndarray) -> Tally:
+    """Count a class's units, which are numbered from 0. Each is right by the share of its images that are.
 
     The two sides must share no unit. So one with images on both goes to the side that has fewer, and its
     images on the other side are left out.
     """
-    unit_of_image = np.unique(units, return_inverse=True)[1]
     inside = np.bincount(unit_of_image, is_inside)
     outside = np.bincount(unit_of_image, ~is_inside)
     goes_inside = outside == 0
