@@ -33,6 +33,7 @@ def provenance(study: Study) -> str:
     sentences = [
         f"Data: {_data_text(study)}.",
         _splits_text(study),
+        _fixes_text(study),
         f"Weights: {_weights_text(study)}.",
         f"Protocol: {_protocol_text(study)}.",
         f"Selection: {selection_text(study)}",
@@ -62,8 +63,9 @@ def figure_caption(study: Study, opening: str) -> str:
         scored += f" at {SELECTED_EPOCHS[study.selection]}"
     unfinished = f"{count(len(study.missing), study.trial_noun)} unfinished." if study.missing else ""
     leaks = "The splits leak." if data.leaks else ""
+    fixes = "Trained with --fixes." if data.fixes else ""
     return spaced(
-        opening, f"{scored}.", guessing_sentence(study), leaks, training_differences(study), unfinished
+        opening, f"{scored}.", guessing_sentence(study), leaks, fixes, training_differences(study), unfinished
     )
 
 
@@ -163,6 +165,11 @@ def _splits_text(study: Study) -> str:
     if study.manifest.settings.keep_leaks and data.leaks == "" and study.is_users_data:
         return "Its splits are kept exactly (--keep-leaks), and no leak was found in them."
     return ""
+
+
+def _fixes_text(study: Study) -> str:
+    fixes = study.manifest.data.fixes
+    return f"Fixes: {fixes}. Val and test are unchanged." if fixes else ""
 
 
 def _weights_text(study: Study) -> str:

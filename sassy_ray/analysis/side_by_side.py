@@ -59,10 +59,7 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
             scores = [texts.get(label, NOTHING) for label in studies]
             rows.append(entries(headings[identity], models[model], *scores))
 
-    caption = (
-        f"{sentence_case(first.score_title)} as the {SPREAD}. These runs differ in data, weights, settings "
-        "or code, so they are not averaged, and none is called better."
-    )
+    caption = f"{sentence_case(first.score_title)} as the {SPREAD}. {_why_apart(studies)}"
     if changes:
         caption += f" A change is from {first_label}, paired by seed and by image."
     if with_intervals := [change for change in changes if change.interval]:
@@ -103,6 +100,18 @@ def algorithm_note(studies: Mapping[str, Study], label: str) -> str:
     if not sentences:
         return ""
     return spaced(*sentences, "To pool them, run the older one's sweep again with another --out.")
+
+
+def _why_apart(studies: Mapping[str, Study]) -> str:
+    """Say why the studies are not pooled, and whether a change can be put down to one cause."""
+    first, *others = studies.values()
+    found = [line for study in others for line in differences(first.manifest, study.manifest)]
+    if found and all(line.startswith("--fixes:") for line in found):
+        return "These runs differ only in their fixes, and are scored on the same test images and labels."
+    return (
+        "These runs differ in data, weights, settings or code, so they are not averaged, "
+        "and none is called better."
+    )
 
 
 def _study_note(studies: Mapping[str, Study], label: str) -> str:

@@ -1,6 +1,10 @@
 """The `sassy audit` command, which ranks the training images by how likely their labels are to be wrong."""
 
 import argparse
+from pathlib import Path
+
+from sassy_ray.common.errors import InputError
+from sassy_ray.common.terminal import say, shell_word
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,14 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--json", action="store_true", help="print image, label, suggested and score for every training image"
     )
+    add("--out", metavar="FILE", help="write this audit as a new CSV file, to review for `sweep --fixes`")
     add("--trust-code", action="store_true", help="run the code that someone else's run holds for its model")
 
 
 def run(options: argparse.Namespace) -> int:
     """Print an audit that the sweep stored if one fits the options and is current, and else compute one."""
-    from sassy_ray.common.errors import InputError
-    from sassy_ray.common.terminal import say
-    from sassy_ray.diagnosis.audit import AUDIT, is_current, ranked_auditors
+    from sassy_ray.diagnosis.audit import AUDIT, is_current, ranked_auditors, table_of
+    from sassy_ray.diagnosis.audit_table import HOW_TO_REVIEW
     from sassy_ray.diagnosis.finished import FinishedTrial
     from sassy_ray.diagnosis.output import Output
     from sassy_ray.diagnosis.trial_choice import choose_trial
@@ -29,6 +33,8 @@ def run(options: argparse.Namespace) -> int:
     from sassy_ray.runs.folds import say_which_fold
     from sassy_ray.runs.opening import open_run
 
+    if options.out:
+        _check_new_file(Path(options.out))
     storage, manifest = open_run(options.folder)
     stored = {result.trial: result for result in AUDIT.results_among(read_diagnoses(storage))}
     candidates = [*stored, *ranked_auditors(storage, manifest)]
@@ -52,4 +58,41 @@ def run(options: argparse.Namespace) -> int:
                 raise
             say(f"The stored audit is outdated, and cannot be made anew: {error}")
     AUDIT.show(finished, result, Output(options.json, storage))
+    if options.out:
+        _write_new_file(Path(options.out), table_of(manifest, [result]))
+
+    if trial.complication != manifest.base:
+        say("--fixes takes only an audit of the data's own labels, and this one is under a complication.")
+    elif options.out:
+        say(f"To mend the labels, open {options.out} in a spreadsheet. {HOW_TO_REVIEW}")
+        say(_how_to_sweep(options.out))
+    elif result is stored.get(trial):
+        say(f"To mend the labels, save a copy of {storage}/tables/audit.csv as reviewed.csv. {HOW_TO_REVIEW}")
+        say(_how_to_sweep("reviewed.csv"))
+    else:
+        say("The run's tables/audit.csv lacks this audit. For a table to mend the labels by, add --out FILE.")
     return 0
+
+
+def _how_to_sweep(file: str) -> str:
+    return (
+        f"Then run the sweep's command with `--fixes {shell_word(file)}` and another --out. "
+        "`sassy report RUN FIXED_RUN` gives the change."
+    )
+
+
+def _check_new_file(file: Path) -> None:
+    if file.suffix.lower() != ".csv":
+        raise InputError(f"--out: {file} would be a CSV file. End its name in .csv.")
+    if file.exists():
+        raise InputError(f"--out: {file} is there already, and may hold a review. Choose another name.")
+
+
+def _write_new_file(file: Path, content: bytes) -> None:
+    from sassy_ray.common.cache import atomic
+
+    try:
+        with atomic(file) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"--out: cannot write {file}: {error}") from error

@@ -66,6 +66,12 @@ class Scope:
     splits: PathText | None = option(
         None, "an earlier run's tables/splits.csv, to split as it did", metavar="FILE", must_be="one path"
     )
+    fixes: PathText | None = option(
+        None,
+        "a reviewed copy of an earlier run's tables/audit.csv: training labels to change and images to drop",
+        metavar="FILE",
+        must_be="one path",
+    )
 
 
 @checked

@@ -4,6 +4,7 @@ import os
 import reprlib
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from sassy_ray.common.errors import InputError, unknown
@@ -14,6 +15,7 @@ from sassy_ray.config.presets import PAPER_MODELS, PRESETS, Preset
 from sassy_ray.config.rows import Row, kind_of, rows_of
 from sassy_ray.data.annotations import read_rules
 from sassy_ray.data.columns import Columns
+from sassy_ray.data.fixes_file import FixesFile, read_fixes_file
 from sassy_ray.data.layout import local_path
 from sassy_ray.data.local_data import has_clevr_hans_layout
 from sassy_ray.data.sources import SOURCES, Source
@@ -41,6 +43,7 @@ class Request:
     searcher: Any  # one of Tune's, or None for random samples
     options: Options  # as they were given
     splits_file: SplitsFile | None = None  # that --splits names
+    fixes_file: FixesFile | None = None  # that --fixes names, unless it is gone and a run may have its fixes
 
     @property
     def settings(self) -> Settings:
@@ -119,7 +122,16 @@ def resolve_data(options: Options, run: Preset | None = None) -> Request:
         searcher=None,
         options=options,
         splits_file=splits_file,
+        fixes_file=_fixes_file(options.scope.fixes, run),
     )
+
+
+def _fixes_file(path: str | None, run: Preset | None) -> FixesFile | None:
+    if path is None:
+        return None
+    if run and not Path(path).expanduser().exists():
+        return None
+    return read_fixes_file(path)
 
 
 def _named_preset(options: Options) -> Preset:

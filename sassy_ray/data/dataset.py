@@ -18,6 +18,7 @@ from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.arrays import damaged_cache_file, is_whole, map_array
 from sassy_ray.data.columns import Columns
+from sassy_ray.data.fixes import Fixes
 from sassy_ray.data.image_store import FOLDER, ImageStore, ImageView
 
 MAX_CLASSES = 10_000
@@ -151,6 +152,7 @@ class Dataset:
     leaks: str | None = None  # a sentence on what its splits share; empty if nothing, None if unchecked
     rows_key: str = ""  # names its folder, by the digest and by what else the rows hold, such as subjects
     transparent_count: int = 0  # of the images that are put on a background
+    fixes: Fixes | None = None  # by --fixes. The splits, the counts and the digests are those without them.
     account: list[str] = field(default_factory=list, compare=False)  # lines on what was read and left out
 
     def __hash__(self) -> int:
@@ -205,6 +207,11 @@ class Dataset:
     def split(self, split: str) -> Split:
         """Return the names, labels and other columns of a split."""
         return Split(map_array(self.rows_file), self.index().splits[split])
+
+    def fixed_train_labels(self) -> np.ndarray:
+        """Return the labels of train after any fixes, with NO_LABEL for each image that they drop."""
+        labels = self.split("train").labels
+        return self.fixes.applied_to(labels, self.fold_number) if self.fixes else labels
 
     def dropped(self) -> Split:
         """Return the columns of the images that are in no split."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from sassy_ray.data.columns import Columns
 from sassy_ray.data.dataset import UNKNOWN
 from sassy_ray.data.files import File
 from sassy_ray.data.image_store import ImageStore
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class Listing:
     read_files: list[File] = field(default_factory=list)  # besides the images, such as tables
     unread_files: dict[File, str] = field(default_factory=dict)  # that a reader passed over, with the reason
     unread_columns: dict[str, str] = field(default_factory=dict)  # likewise, by the column's name
+    # The columns of each table that have no role, indexed by the source's split and the image's name.
+    unused_cells: list["pd.DataFrame"] = field(default_factory=list, compare=False)
 
     def __len__(self) -> int:
         return sum(map(len, self.by_split.values()))

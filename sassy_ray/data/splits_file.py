@@ -1,7 +1,5 @@
 """Reads the file that --splits names: a run's tables/splits.csv, perhaps as a spreadsheet saved it."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sassy_ray.common.errors import InputError, first_few
-from sassy_ray.common.terminal import count, visible
+from sassy_ray.common.terminal import count
 from sassy_ray.data.layout import SPLIT_WORDS
 from sassy_ray.data.partition import CODES, DROPPED, TEST, TRAIN, Partition, as_codes
+from sassy_ray.data.spellings import as_written
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,8 +137,7 @@ def _folds(cells: "pd.Series", splits: "pd.Series", names: "pd.Series", where: s
 
 def _key(name: str, drops_zeros: bool) -> str:
     """Return what is the same for an image's name and for what a CSV file or a spreadsheet makes of it."""
-    key = visible(unicodedata.normalize("NFC", name)).strip()
-    key = re.sub(r"^'\s*(?=[=+@-])", "", key)  # the quote that keeps a name from running as a formula
+    key = as_written(name)
     if drops_zeros and key.isdecimal():
         return key.lstrip("0") or "0"
     return key

@@ -6,11 +6,12 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from sassy_ray.analysis.formats import records_as_csv
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.templating import render
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say
+from sassy_ray.data.fixing import has_repeated_names
+from sassy_ray.diagnosis.audit_table import audit_csv
 from sassy_ray.diagnosis.base import Diagnosis, register
 from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
 from sassy_ray.diagnosis.labels import estimate_label_errors
@@ -40,6 +41,7 @@ class AuditedImage(TypedDict):
     label: str
     suggested: str | None  # the likeliest other class, only if the label is a suspect
     score: float  # the probability that its label is wrong
+    source_split: NotRequired[str]  # only if the names of training images repeat
 
 
 class AuditCheck(TypedDict):
@@ -80,17 +82,24 @@ class Audit(Diagnosis[AuditedLabels]):
     order = 40
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
-        """Choose the best auditor of each complication, where that is cheap and labels may be wrong."""
+        """Choose the best auditor of each complication, where that is cheap and labels may be wrong.
+
+        The data's own labels are audited in every fold, since a suggestion may mend only its own fold.
+        """
+
+        def scope(trial: Trial) -> tuple[str, int | None]:
+            return trial.complication, trial.fold if trial.complication == sweep.manifest.base else None
+
         audited = {trial.complication for trial in examined}
-        considered = set(audited)
+        considered = set(map(scope, examined))
         requested = set(sweep.requested_trials)
         chosen = []
         for trial in ranked_auditors(sweep.storage, sweep.manifest):
-            if len(audited) >= ROUTINE_AUDITS:
-                break
-            if trial not in requested or trial.complication in considered:
+            if trial not in requested or scope(trial) in considered:
                 continue
-            considered.add(trial.complication)
+            if trial.complication != sweep.manifest.base and len(audited) >= ROUTINE_AUDITS:
+                continue
+            considered.add(scope(trial))
             if _is_worth_auditing(sweep.open(trial)):
                 audited.add(trial.complication)
                 chosen.append(trial)
@@ -118,6 +127,10 @@ class Audit(Diagnosis[AuditedLabels]):
             )
             for index in ranking
         ]
+        if has_repeated_names(finished.manifest.data):
+            source_splits = data.split("train").source_splits[training_set.rows[ranking]]
+            for image, source_split in zip(images, source_splits.tolist(), strict=True):
+                image["source_split"] = source_split
         content = AuditedLabels(
             images=images,
             version=VERSION,
@@ -149,50 +162,57 @@ class Audit(Diagnosis[AuditedLabels]):
             say(f"--json lists all {len(images):,}.")
 
     def html(self, study: Study) -> str:
-        results = self.results_in(study)
-        if not results:
+        first_folds: dict[str, StoredDiagnosis[AuditedLabels]] = {}
+        for result in self.results_in(study):
+            first_folds.setdefault(result.trial.complication, result)
+        if not first_folds:
             return ""
         return render(
             "sassy_ray.diagnosis",
             "audit.html",
             study=study,
-            results=results,
+            results=list(first_folds.values()),
             summary=summary,
             is_current=is_current,
         )
 
     def files(self, study: Study) -> Mapping[str, bytes]:
-        records = []
-        for result in self.results_in(study):
-            records += [{**result.trial.as_dict(), **image} for image in listed_images(result.content)]
-        if not records:
+        results = self.results_in(study)
+        if not results:
             return {}
-        return {"audit.csv": records_as_csv(records).encode()}
+        return {"audit.csv": table_of(study.manifest, results)}
+
+
+def table_of(manifest: Manifest, results: Sequence[StoredDiagnosis[AuditedLabels]]) -> bytes:
+    """Return some of a run's audits as the CSV file that --fixes reads."""
+    return audit_csv(manifest, {result.trial: listed_images(result.content) for result in results}).encode()
 
 
 def ranked_auditors(storage: Storage, manifest: Manifest) -> list[Trial]:
     """Return the finished trials, from the best judge of labels to the worst.
 
     Frozen backbones come first, and models that train nothing last. Then an architecture ranks by the best
-    validation accuracy that it reached when trained plainly.
+    validation accuracy that it reached when trained plainly. Each fold is ranked by itself, the first first,
+    since one fold's val holds another's test images.
     """
 
     def architecture_of(row: str) -> str:
         return manifest.models[row].architecture or row
 
     finished = set()
-    best_accuracy = defaultdict[str, float](float)
+    best_accuracy = defaultdict[tuple[str, int | None], float](float)
     for result in read_table(storage, "results").to_pylist():
         finished.add(Trial(result["model"], result["complication"], result["seed"], result["fold"]))
         if manifest.models[result["model"]].method in ("", PLAIN):
-            architecture = architecture_of(result["model"])
-            best_accuracy[architecture] = max(best_accuracy[architecture], result[ACCURACY.column("val")])
+            judge = architecture_of(result["model"]), result["fold"]
+            best_accuracy[judge] = max(best_accuracy[judge], result[ACCURACY.column("val")])
 
-    def rank(trial: Trial) -> tuple[bool, bool, float]:
+    def rank(trial: Trial) -> tuple[int, bool, bool, float]:
         model = manifest.models[trial.model]
         is_frozen = model.backbone is not None and model.trainable_parameters < model.parameters
         trains_nothing = model.trainable_parameters == 0
-        return not is_frozen, trains_nothing, -best_accuracy[architecture_of(trial.model)]
+        accuracy = best_accuracy[architecture_of(trial.model), trial.fold]
+        return trial.fold or 0, not is_frozen, trains_nothing, -accuracy
 
     return sorted((trial for trial in manifest.trials if trial in finished), key=rank)
 

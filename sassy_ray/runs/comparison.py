@@ -104,6 +104,10 @@ def _data_and_weights(run: Manifest) -> Iterator[_Factor]:
     if run.data.columns:
         shown += f", {run.data.columns}"
     yield _Factor("--data", run.data.digest, shown)
+    if fixes := run.data.fixes:
+        yield _Factor("--fixes", fixes.digest, f"{fixes} ({fixes.digest[:DIGITS] or 'no effect'})")
+    else:
+        yield _Factor("--fixes", "", "none")
     if run.data.columns and run.data.columns.subject:  # which the digest does not cover
         subject = run.data.columns.subject
         yield _Factor("--subject", sorted(subject), visible(" ".join(subject)))

@@ -216,6 +216,8 @@ def _refuse_differences(
             "Leave --metric out, or choose another --out. To rank the run's trials by another metric, "
             "pass it to `sassy report`."
         )
+    elif all(line.startswith("--fixes:") for line in found):
+        advice = "Choose another --out for these fixes, or leave --fixes out to go on as the run began."
     else:
         advice = "Use the run's settings, or choose another --out."
     usual_out = os.environ.get("SASSY_OUT")

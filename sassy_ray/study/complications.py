@@ -19,6 +19,7 @@ from sassy_ray.common.errors import InputError, unknown
 from sassy_ray.common.registry import Registry
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.fixes import NO_LABEL
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import check_name
 
@@ -167,6 +168,11 @@ class Condition:
         )
 
     @property
+    def ignores_seed(self) -> bool:
+        """Whether it edits images alike under every seed."""
+        return all(part.complication.ignores_seed for part in self.parts)
+
+    @property
     def attacks(self) -> bool:
         """Whether it adds adversarial noise, and so needs the weights of the network that is attacked."""
         return any(part.complication is COMPLICATIONS[ADVERSARIAL] for part in self.parts)
@@ -179,8 +185,14 @@ class Condition:
         dataset: Dataset | None = None,
         split: str = "train",
     ) -> TrainingSet:
-        """Spoil a split and return it. The result depends on the seed, and never on the model."""
+        """Spoil a split and return it. The result depends on the seed, and never on the model.
+
+        The dataset's fixes come first, so a complication spoils the mended labels.
+        """
+        if dataset and dataset.fixes and split == "train":
+            labels = dataset.fixes.applied_to(labels, dataset.fold_number)
         images = replace(TrainingSet.whole(labels, classes), dataset=dataset, split=split)
+        images = images.keep(images.labels != NO_LABEL)
         for part in self.steps:
             if split in part.complication.splits:
                 images = _spoiled(images, part, seed)

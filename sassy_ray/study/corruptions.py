@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from sassy_ray.common.errors import InputError
+from sassy_ray.data.fixes import NO_LABEL
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.models import imagenet
 from sassy_ray.models.weights import Weights
@@ -77,7 +78,8 @@ def _long_tail(images: TrainingSet, last_share: float, rng: Generator) -> Traini
     sizes = np.bincount(images.true_labels, minlength=images.classes)
     train_sizes = sizes
     if images.dataset and images.split != "train":  # the same classes must be rare in all that is fitted
-        train_sizes = np.bincount(images.dataset.split("train").labels, minlength=images.classes)
+        train_labels = images.dataset.fixed_train_labels()
+        train_sizes = np.bincount(train_labels[train_labels != NO_LABEL], minlength=images.classes)
     by_size = np.argsort(-train_sizes, kind="stable")[: np.count_nonzero(train_sizes)]
     shares = np.full(images.classes, last_share, float)
     shares[by_size] = last_share ** np.linspace(0, 1, len(by_size))

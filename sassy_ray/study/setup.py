@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sassy_ray.common.cache import digest
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.models import imagenet
@@ -62,6 +63,10 @@ class TrialSetup:
 
     def edits_key(self, split: str) -> str:
         """Return a cache key for what `chosen` does to the images of a split."""
+        fixes = self.dataset.fixes
+        # Fixes change the classes, and with them the marks and the random draws that images get.
+        if split == "train" and fixes and fixes.digest and not self.condition.ignores_seed:
+            return digest(self.edits, fixes.digest)
         return self.edits
 
     def weight_files(self) -> list[Path]:

@@ -17,6 +17,7 @@ from sassy_ray.models.weights import Weights
 from sassy_ray.runs import migrations
 from sassy_ray.runs.opening import Run
 from sassy_ray.study.settings import Settings
+from sassy_ray.sweep.fixing import fixed_dataset
 
 
 def fetch_weights(request: Request) -> dict[str, Weights]:
@@ -44,7 +45,7 @@ def _fetch_attacked_weights() -> None:
 def fetch_dataset(request: Request, run: Run | None) -> Dataset:
     """Prepare the request's data, and refuse it if it cannot feed one of the rows.
 
-    A run that is continued keeps the splits that it started with.
+    A run that is continued keeps the splits and the fixes that it started with.
     """
     data = request.preset.data
     columns = request.preset.columns
@@ -73,7 +74,7 @@ def fetch_dataset(request: Request, run: Run | None) -> Dataset:
 
     for row in request.rows.values():
         row.input.check(dataset, row.architecture.name)
-    return dataset
+    return fixed_dataset(request, dataset, run)
 
 
 def no_data_given(request: Request) -> InputError:

@@ -132,6 +132,10 @@ def _facts(request: Request, run: Run | None, counts: dict[str, int], proviso: s
         "Complications": ", ".join(request.conditions),
         "Seeds": ", ".join(str(seed) for seed in request.seeds),
     }
+    if request.fixes_file:
+        facts["Fixes"] = f"{request.fixes_file.path}, which the sweep will match to the data"
+    elif run and run.manifest.data.fixes:
+        facts["Fixes"] = str(run.manifest.data.fixes)
     for row in request.rows.values():
         facts[row.name] = _training_text(row)
     for row in request.rows.values():

@@ -12,6 +12,7 @@ from sassy_ray.models.weights import BACKBONE
 from sassy_ray.runs.manifest import Manifest, ModelInfo
 from sassy_ray.study.architectures import Architecture
 from sassy_ray.study.complications import Condition
+from sassy_ray.study.selection import BY_FOUND_GROUPS, Criterion
 from sassy_ray.study.setup import TrialSetup
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
@@ -33,6 +34,15 @@ class TrialSpec(TrialSetup):
             return [1]
         return self.method.stages(self.training)
 
+    @property
+    def finds_groups(self) -> bool:
+        """Whether its method goes by groups of its own, and never by the data's."""
+        return self.method is not None and self.method.finds_groups
+
+    @property
+    def search_criterion(self) -> Criterion:
+        return BY_FOUND_GROUPS if self.finds_groups else super().search_criterion
+
     def chosen(self, split: str) -> TrainingSet:
         """Return a split after the complication, which also spoils any part of val that the method fits."""
         images = super().chosen(split)
@@ -45,8 +55,8 @@ class TrialSpec(TrialSetup):
 
     def edits_key(self, split: str) -> str:
         if split == "val" and self._fitted_rows:
-            return digest(self.edits, self._fitted_rows)
-        return self.edits
+            return digest(super().edits_key("train"), self._fitted_rows)
+        return super().edits_key(split)
 
     @cached_property
     def _fitted_rows(self) -> list[int]:
@@ -108,7 +118,6 @@ def _edits_key(manifest: Manifest, trial: Trial, condition: Condition) -> str:
     codes = [part.code for part in recorded.parts if part.code] if recorded else []
     # A user's code may read files that its fingerprint cannot see, so what it edits serves one run only.
     users_code = [manifest.id, *codes] if codes else None
-    ignores_seed = all(part.complication.ignores_seed for part in condition.parts)
-    key = digest(condition.identity, users_code, None if ignores_seed else trial.seed)
+    key = digest(condition.identity, users_code, None if condition.ignores_seed else trial.seed)
     versions = [part.complication.algorithm_version for part in condition.parts]
     return key if set(versions) <= {1} else digest(key, versions)

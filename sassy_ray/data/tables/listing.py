@@ -10,7 +10,7 @@ from sassy_ray.data.dataset import MAX_CLASSES, UNKNOWN
 from sassy_ray.data.files import Tree
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedImage, Listing
-from sassy_ray.data.tables.cells import header_of, refuse_rows
+from sassy_ray.data.tables.cells import header_of, refuse_rows, without_twins
 from sassy_ray.data.tables.choice import Choice
 from sassy_ray.data.tables.columns import used_columns
 from sassy_ray.data.tables.lending import Lenders
@@ -123,7 +123,15 @@ def with_account(
         read_files=[tree.file(path) for path in read_paths],
         unread_files=unread_files,
         unread_columns=unread_columns,
+        unused_cells=[_unused_cells(part, used) for part in parts],
     )
+
+
+def _unused_cells(part: Part, used: set[str]) -> pd.DataFrame:
+    """Return the columns that have no role, with the split and the name of each row as its index."""
+    cells = without_twins(part.cells)
+    unused = [name for name in cells if name not in used]
+    return cells[unused].set_axis(pd.MultiIndex.from_frame(part.rows[["split", "name"]]))
 
 
 def _why_spare(table: Table, parts: list[Part]) -> str:
