@@ -5,10 +5,13 @@ label, its copies and its subject have no say. It compares images within their g
 with a group counts for no class.
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
-from scipy.linalg import cho_factor, cho_solve
-from scipy.sparse import csr_array
+from scipy.linalg import cho_factor, cho_solve, eigh
+from scipy.sparse import csr_array, hstack
 
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.arrays import in_batches
@@ -19,6 +22,8 @@ PENALTIES = (0.3, 1, 3, 10, 100)  # of the regression. The one whose scores foll
 GROUP_SCALE = 10  # of the columns that mark the groups. So large a column is hardly penalised.
 BATCH = 4096  # images that are compared with the landmarks at once
 CLUSTER_COMPONENTS = 16  # the leading components of the kernel, which clusters are found in
+SMALLEST_COMPONENT = 1e-6  # of the kernel, as a share of its largest. Smaller ones are rounding error.
+MOST_IN_FLOAT32 = 20_000  # images. Sums over more would round by a part of the smallest penalty.
 
 
 def kernel_features(features: np.ndarray) -> np.ndarray:
@@ -31,11 +36,11 @@ def kernel_features(features: np.ndarray) -> np.ndarray:
     def directions(images: np.ndarray) -> np.ndarray:
         # With few features, such as two logits, the constant keeps their size from being lost.
         padded = np.column_stack([standardised[images], np.ones(len(images))])
-        return padded / np.linalg.norm(padded, axis=1, keepdims=True)
+        return (padded / np.linalg.norm(padded, axis=1, keepdims=True)).astype(np.float32)
 
     landmarks = directions(stream(0, "landmarks").permutation(len(features))[:LANDMARKS])
-    values, vectors = np.linalg.eigh(np.exp(landmarks @ landmarks.T - 1))
-    is_kept = values > 1e-6
+    values, vectors = eigh(np.exp(landmarks @ landmarks.T - 1), driver="evd")
+    is_kept = values > SMALLEST_COMPONENT * values[-1]
     whitening = vectors[:, is_kept] / np.sqrt(values[is_kept])
 
     mapped = np.empty((len(features), is_kept.sum()), np.float32)
@@ -52,44 +57,95 @@ def clusters_of(kernel: np.ndarray, count: int) -> np.ndarray:
 
 
 def class_scores(
-    kernel: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, groups: np.ndarray
-) -> np.ndarray:
-    """Return (images, classes) scores with a variance of 1 for each class. Groups are numbered from 0."""
-    in_group = membership(groups, groups.max() + 1)
-    in_class = membership(labels, classes)
-    group_means = in_group.T @ kernel / np.bincount(groups)[:, None]
+    kernel: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, groupings: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Return (images, classes) scores with a variance of 1 for each class, under each of some groupings.
 
-    folds = _folds(units)
+    Groups are numbered from 0. The groupings share nearly all the work, so ask for them together.
+    """
+    in_class = membership(labels, classes)
+    in_groups = [membership(groups, groups.max() + 1) for groups in groupings]
+    group_means = [in_group.T @ kernel / in_group.sum(0)[:, None] for in_group in in_groups]
+    regressions = _regressions(kernel, in_class, in_groups, _folds(units))
+
+    best = [np.zeros((len(labels), classes), np.float32) for _ in groupings]
+    best_agreement = [-np.inf for _ in groupings]
+    for penalty in PENALTIES:
+        candidates = [np.empty_like(scores) for scores in best]
+        for regression in regressions:
+            fold = regression.held_out
+            for number, weights in enumerate(regression.weights(penalty)):
+                of_groups = group_means[number] @ weights
+                candidates[number][fold] = kernel[fold] @ weights - of_groups[groupings[number][fold]]
+        for number, scores in enumerate(candidates):
+            agreement = scores[np.arange(len(labels)), labels].sum() / (np.linalg.norm(scores) + 1e-12)
+            if agreement > best_agreement[number]:
+                best[number] = scores
+                best_agreement[number] = agreement
+    return [scores / (scores.std(0, dtype=float) + 1e-9) for scores in best]
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """The ridge regression of the classes on the kernel features and the groups, without one fold."""
+
+    held_out: np.ndarray  # the indices of the fold's images
+    products: np.ndarray  # (features, features), summed over the other images
+    sums: np.ndarray  # (features, classes and then each grouping's groups), likewise
+    counts: list[np.ndarray]  # for each grouping, the (groups, classes) counts of the other images
+
+    def weights(self, penalty: float) -> Iterator[np.ndarray]:
+        """Yield the (features, classes) weights under each grouping.
+
+        The features' matrix is factored once. Each grouping's columns then join it by their Schur complement.
+        """
+        matrix = self.products.T.copy(order="F")  # it is symmetric, and LAPACK takes this order as it is
+        matrix[np.diag_indices_from(matrix)] += penalty
+        factor = cho_factor(matrix, lower=True, overwrite_a=True, check_finite=False)
+        solved = cho_solve(factor, self.sums, check_finite=False)
+
+        end = classes = self.counts[0].shape[1]
+        for_classes = solved[:, :classes]
+        for counts in self.counts:
+            groups = slice(end, end + len(counts))
+            end = groups.stop
+            group_sums = self.sums[:, groups].T.astype(float)
+            complement = np.diag(counts.sum(1) + penalty / GROUP_SCALE**2) - group_sums @ solved[:, groups]
+            group_weights = np.linalg.solve(complement, counts - group_sums @ for_classes)
+            yield (for_classes - solved[:, groups] @ group_weights).astype(np.float32)
+
+
+def _regressions(
+    kernel: np.ndarray, in_class: csr_array, in_groups: list[csr_array], folds: list[np.ndarray]
+) -> list[_Regression]:
+    """Return the regression that leaves out each fold, from one pass over the images."""
+    precision = np.float32 if len(kernel) <= MOST_IN_FLOAT32 else np.float64
+    targets = hstack([in_class, *in_groups], format="csr")
     fold_products = []
     fold_sums = []
     for fold in folds:
-        design = np.hstack([kernel[fold], GROUP_SCALE * in_group[fold].toarray()])
-        fold_products.append(design.T @ design)
-        fold_sums.append((in_class[fold].T @ design).T)
+        features = kernel[fold].astype(precision, copy=False)
+        fold_products.append(features.T @ features)
+        fold_sums.append((targets[fold].T @ features).T)
     all_products = sum(fold_products)
     all_sums = sum(fold_sums)
 
-    candidates = np.empty((len(PENALTIES), len(labels), classes), np.float32)
+    regressions = []
     for fold, products, sums in zip(folds, fold_products, fold_sums, strict=True):
-        looks = kernel[fold] - group_means[groups[fold]]
-        for scores, penalty in zip(candidates, PENALTIES, strict=True):
-            weights = _ridge(all_products - products, all_sums - sums, penalty)
-            scores[fold] = looks @ weights[: kernel.shape[1]]
-
-    def agreement(scores: np.ndarray) -> float:
-        return scores[np.arange(len(labels)), labels].sum() / (np.linalg.norm(scores) + 1e-12)
-
-    best = max(candidates, key=agreement).astype(float)
-    return best / (best.std(0) + 1e-9)
+        others = np.setdiff1d(np.arange(len(kernel)), fold)
+        regression = _Regression(
+            held_out=fold,
+            products=np.subtract(all_products, products, out=products),
+            sums=(all_sums - sums).astype(precision),
+            counts=[(in_group[others].T @ in_class[others]).toarray() for in_group in in_groups],
+        )
+        regressions.append(regression)
+    return regressions
 
 
 def membership(values: np.ndarray, count: int) -> csr_array:
     """Return a sparse (values, count) array with a 1 in each value's column."""
     return csr_array((np.ones(len(values)), (np.arange(len(values)), values)), shape=(len(values), count))
-
-
-def _ridge(products: np.ndarray, sums: np.ndarray, penalty: float) -> np.ndarray:
-    return cho_solve(cho_factor(products + penalty * np.eye(len(products))), sums)
 
 
 def _folds(units: np.ndarray) -> list[np.ndarray]:

@@ -39,13 +39,16 @@ def estimate_label_errors(
     """
     kernel = kernel_features(features)
     groups = _without_small_groups(groups, units)
-    scores = class_scores(kernel, labels, classes, units, groups)
-    fit = fit_noise(scores, labels, groups)
+    groupings = [groups]
     if groups.max() == 0:
+        groupings.append(_without_small_groups(clusters_of(kernel, CLUSTERS), units))
+    scores, *other_scores = class_scores(kernel, labels, classes, units, groupings)
+    fit = fit_noise(scores, labels, groups)
+    if other_scores:
         # Wrong labels cannot be predicted within a cluster of like images, and a real minority's can.
         # So clusters are taken for groups if they explain the labels better, by Schwarz's criterion (BIC).
-        clusters = _without_small_groups(clusters_of(kernel, CLUSTERS), units)
-        scores_in_clusters = class_scores(kernel, labels, classes, units, clusters)
+        clusters = groupings[1]
+        scores_in_clusters = other_scores[0]
         fit_in_clusters = fit_noise(scores_in_clusters, labels, clusters)
         cost = clusters.max() * (classes - 1) * np.log(len(labels)) / 2
         if fit_in_clusters.log_posterior > fit.log_posterior + cost:

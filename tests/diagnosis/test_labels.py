@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from sassy_ray.diagnosis.audit import SUSPECT, check_against
-from sassy_ray.diagnosis.class_scores import class_scores, kernel_features
+from sassy_ray.diagnosis.class_scores import GROUP_SCALE, class_scores, kernel_features
 from sassy_ray.diagnosis.label_noise import NoiseModel
 from sassy_ray.diagnosis.labels import estimate_label_errors
 
@@ -121,10 +122,33 @@ def test_the_labels_of_a_unit_do_not_change_its_own_scores(monkeypatch):
     units = np.arange(60) // 4
     groups = np.arange(60) % 2
     kernel = kernel_features(blobs(labels, 2, np.random.default_rng(0)))
-    before = class_scores(kernel, labels, 3, units, groups)
-    after = class_scores(kernel, np.where(units == 0, 2, labels), 3, units, groups)
+    (before,) = class_scores(kernel, labels, 3, units, [groups])
+    (after,) = class_scores(kernel, np.where(units == 0, 2, labels), 3, units, [groups])
     ratios = after[units == 0] / before[units == 0]  # each class's scores are scaled as a whole
     assert ratios == pytest.approx(np.tile(ratios[0], (4, 1)), rel=1e-4)
+
+
+@pytest.mark.parametrize("most_in_float32", [0, 1000])
+@pytest.mark.parametrize("dimensions", [3, 40])
+def test_the_scores_are_those_of_a_plain_ridge_regression(most_in_float32, dimensions, monkeypatch):
+    monkeypatch.setattr("sassy_ray.diagnosis.class_scores.MOST_IN_FLOAT32", most_in_float32)
+    monkeypatch.setattr("sassy_ray.diagnosis.class_scores.PENALTIES", (0.3,))
+    rng = np.random.default_rng(0)
+    labels = np.arange(120) % 3
+    units = np.arange(120) % 8  # so few that each is a fold
+    kernel = kernel_features(blobs(labels, 2, rng, dimensions))
+    groupings = [np.zeros(120, int), rng.integers(0, 4, 120), units]
+
+    for groups, scores in zip(groupings, class_scores(kernel, labels, 3, units, groupings), strict=True):
+        design = np.hstack([kernel, GROUP_SCALE * np.eye(groups.max() + 1)[groups]])
+        looks = kernel - np.array([kernel[groups == group].mean(0) for group in groups])
+        plain = np.empty((120, 3))
+        for unit in range(8):
+            ridge = Ridge(0.3, fit_intercept=False).fit(
+                design[units != unit], np.eye(3)[labels[units != unit]]
+            )
+            plain[units == unit] = looks[units == unit] @ ridge.coef_.T[: kernel.shape[1]]
+        assert scores == pytest.approx(plain / plain.std(0), abs=1e-3)
 
 
 @pytest.mark.parametrize("images", [8, 40])
