@@ -66,6 +66,7 @@ ROWS = [
     *(f"concept_learner+{method}" for method in METHODS if method != PLAIN),
     "pure_resnet18+group_dro",
     "pure_resnet18+dfr",
+    "pure_resnet18+xrm",
 ]
 CHECKS = ("inputs", "CPU", "resumed", "graphs")
 # Each way to train that is timed, by its column's heading, with its name in the projection.

@@ -6,7 +6,7 @@ from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.analysis.wording import listed, spaced
 from sassy_ray.metrics import METRICS, SMALLEST_GROUP, WORST_GROUP
-from sassy_ray.study.selection import BALANCED_SELECTION, WORST_GROUP_SELECTION
+from sassy_ray.study.selection import BALANCED_SELECTION, FOUND_GROUP_LOSS, WORST_GROUP_SELECTION
 
 SELECTED_EPOCHS = {
     "best-val-loss": "the epoch of lowest validation loss",
@@ -36,7 +36,24 @@ def selection_text(study: Study) -> str:
     text = f"{SELECTED_EPOCHS[study.selection]} ({study.selection})"
     if study.selection == BALANCED_SELECTION:
         text += f", in which {_loss_balance(study)}"
-    return spaced(f"{text}.", val_groups_note(study))
+    return spaced(f"{text}.", _found_groups_note(study), val_groups_note(study))
+
+
+def rows_that_find_groups(study: Study) -> list[str]:
+    """List the rows whose method goes by groups of its own, and never by val's."""
+    rows = []
+    for trial, result in study.results.items():
+        if not np.isnan(result.history.get(FOUND_GROUP_LOSS, np.nan)).all():
+            rows.append(trial.model)
+    return list(dict.fromkeys(rows))
+
+
+def _found_groups_note(study: Study) -> str:
+    rows = rows_that_find_groups(study)
+    if not rows or study.selection not in (BALANCED_SELECTION, WORST_GROUP_SELECTION):
+        return ""
+    titles = listed((study.models[row] for row in rows), MOST_NAMED)
+    return f"For {titles}, the loss of the groups that the trial found picked it, wherever it used them."
 
 
 def val_groups_note(study: Study) -> str:
@@ -53,7 +70,8 @@ def val_groups_note(study: Study) -> str:
     is_only_where_planted = study.selection == BALANCED_SELECTION and not run.settings.metric
     if is_only_where_planted and not run.data.group_values:
         where = ", where a complication plants them"
-    return f"Every row, plain ones too, used val's groups {' and '.join(uses)}{where}."
+    rows = "Every row that finds no groups of its own" if rows_that_find_groups(study) else "Every row"
+    return f"{rows}, plain ones too, used val's groups {' and '.join(uses)}{where}."
 
 
 def small_val_groups_note(study: Study) -> str:
@@ -145,7 +163,8 @@ def _loss_balance(study: Study) -> str:
     if not any(picked):
         return f"each {otherwise} weighs the same"
     text = f"each {study.group_word} of {SMALLEST_GROUP} images or more weighs the same"
-    if picked.count(True) < len(study.results):
+    finders = rows_that_find_groups(study)
+    if picked.count(True) < sum(trial.model not in finders for trial in study.results):
         text += f", or in a trial without those each {otherwise}"
     return text
 
@@ -153,8 +172,11 @@ def _loss_balance(study: Study) -> str:
 def _groups_picked_epochs(study: Study) -> list[bool]:
     """For each finished trial whose epoch val's groups were to pick, tell whether they were large enough."""
     run = study.manifest
+    finders = rows_that_find_groups(study)
     picked = []
     for trial, result in study.results.items():
+        if trial.model in finders:
+            continue
         is_planted = trial.complication in study.planting_groups and not run.settings.metric
         goes_by_groups = is_planted or run.judging.metric == WORST_GROUP.name
         if study.selection == WORST_GROUP_SELECTION or (

@@ -9,7 +9,7 @@ from sassy_ray.analysis.coverage import coverage_sentence, covered
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import difference
 from sassy_ray.analysis.formats import Entry, Table, entries
-from sassy_ray.analysis.judging_notes import val_groups_note
+from sassy_ray.analysis.judging_notes import rows_that_find_groups, val_groups_note
 from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
@@ -67,10 +67,11 @@ def finding(study: Study) -> Finding | None:
 
 def idle_finding(study: Study) -> Finding | None:
     """Name the cells in which a method found no mistake to weight up, and so trained plainly."""
+    finders = rows_that_find_groups(study)  # which have another reason, and a finding of their own
     cases = []
     for cell in study.finished_cells():
         idle, trials = _idle_trials(study, cell)
-        if idle:
+        if idle and cell[0] not in finders:
             cases.append(f"{_cell_title(study, cell)}, in {idle} of {trials} trials")
     if not cases:
         return None

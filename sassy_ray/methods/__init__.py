@@ -6,6 +6,7 @@ from sassy_ray.methods import erm
 from sassy_ray.methods import reweight
 from sassy_ray.methods import group_dro
 from sassy_ray.methods import jtt
+from sassy_ray.methods import xrm
 from sassy_ray.methods import dfr
 from sassy_ray.methods import logit_adjust
 from sassy_ray.methods import gce

@@ -77,6 +77,9 @@ class Method:
         Stands for the name in tables.
     begins_plainly
         Whether its first stage is plain training, so that a plain trial's last weights can stand in for it.
+    finds_groups
+        Whether it finds groups of its own. `val_weights`, and never val's groups, then pick its epoch and
+        judge its search.
     space
         What `--search` samples its settings from.
     unsearched
@@ -100,6 +103,7 @@ class Method:
     name = ""
     title = ""
     begins_plainly = False
+    finds_groups = False
     space: ClassVar[Space] = {}
     unsearched: ClassVar[tuple[str, ...]] = ()
     algorithm_version = 1
@@ -140,6 +144,10 @@ class Method:
     def validation(self, trainer: TrainerView) -> np.ndarray:
         """Return the indices in the val feed that are scored. By default, all that it does not train on."""
         return np.flatnonzero(~trainer.feeds["val"].chosen.is_fitted)
+
+    def val_weights(self, trainer: TrainerView) -> Tensor | None:
+        """Weigh the scored val images by the groups that it found, to a sum of 1. None if it found none."""
+        return None
 
     def trains_on_val(self, val: TrainingSet, seed: int) -> np.ndarray:
         """Return the mask of the val images that the method trains on. They are spoiled as train is."""

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from sassy_ray.common.errors import Diverged, InputError
 
-NO_LAST_LAYER = "the model's logits do not come from a last nn.Linear with a bias, so there is none to refit."
+NO_LAST_LAYER = "the model's logits do not come from a last nn.Linear with a bias, which dfr and xrm need."
 TOLERANCE = 0.005  # of the largest entry in the gradient of the sum of the losses. One image gives about 1.
 MOST_ITERATIONS = 10_000
 
@@ -25,7 +25,7 @@ def refit_last_layer(
     """
     layer = _last_linear(network)
     is_used = weights > 0
-    features = _features(layer, score)[is_used]
+    features = _features(layer, score)[is_used].double()
     mean = features.mean(0)
     deviation = features.std(0, correction=0)
     scale = torch.where(features.amax(0) > features.amin(0), 1 / deviation, 0)
@@ -39,6 +39,11 @@ def refit_last_layer(
     )
     layer.weight.copy_(slopes * scale)
     layer.bias.copy_(biases - slopes @ (scale * mean))
+
+
+def last_layer_inputs(network: nn.Module, score: Callable[[], Tensor]) -> Tensor:
+    """Return what a network's last layer is given for each image, on the CPU."""
+    return _features(_last_linear(network), score)
 
 
 def logistic_regression(
@@ -94,4 +99,4 @@ def _features(layer: nn.Linear, score: Callable[[], Tensor]) -> Tensor:
         logits = score()
     if not outputs or not torch.equal(torch.cat(outputs).flatten(1), logits):
         raise InputError(NO_LAST_LAYER)
-    return torch.cat(inputs).flatten(1).cpu().double()
+    return torch.cat(inputs).flatten(1).cpu()

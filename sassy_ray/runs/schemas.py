@@ -12,7 +12,7 @@ import pyarrow as pa
 from sassy_ray.common.options import options_of
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.metrics import METRICS
-from sassy_ray.study.selection import BALANCED_LOSS
+from sassy_ray.study.selection import BALANCED_LOSS, FOUND_GROUP_LOSS
 from sassy_ray.study.settings import Training
 
 _TEXT = pa.string()
@@ -27,7 +27,7 @@ _MAIN_SCORES = dict.fromkeys(
 )
 _WORST_GROUP_SCORES = dict.fromkeys(["val_worst_group_acc", "test_worst_group_acc"], _FLOAT)
 _JUDGING = {"metric": _TEXT, "balanced_by": _TEXT}  # null for a trial that did not record them
-_OF_METHODS = {"upweighted_images": _INT}  # null under any method but `jtt`
+_OF_METHODS = {"upweighted_images": _INT}  # null under any method but `jtt` and `xrm`
 
 # A row for each finished trial, at its selected epoch.
 _RESULTS = pa.schema(
@@ -120,7 +120,8 @@ REQUIRED = {
 def score_columns() -> list[str]:
     """Name the column of the loss, and of every metric, on every split."""
     of_metrics = [metric.column(split) for metric in METRICS.values() for split in SPLITS]
-    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, BALANCED_LOSS, *of_metrics]))
+    losses = [BALANCED_LOSS, FOUND_GROUP_LOSS]
+    return list(dict.fromkeys([*_MAIN_SCORES, *_WORST_GROUP_SCORES, *losses, *of_metrics]))
 
 
 def results_schema() -> pa.Schema:

@@ -69,6 +69,17 @@ class Judging:
             return _equal_weights(labels, SMALLEST_WEIGHED_CLASS)
         return None
 
+    def loss_weights_without_groups(self, val: TrainingSet, scored: np.ndarray) -> np.ndarray | None:
+        """Return the `loss_weights` that the run would have if nothing divided its classes."""
+        assert val.dataset is not None
+        if self.reason == NAMED:
+            metric = METRICS[self.metric]
+        else:
+            metric, _ = default_metric(_class_sizes(val.dataset), has_groups=False)
+        if metric.weighs_classes_equally:
+            return _equal_weights(val.labels[scored], SMALLEST_WEIGHED_CLASS)
+        return None
+
     def picks_by_groups(self, selection: str, val: TrainingSet) -> bool:
         """Tell whether a rule of selection uses val's groups to pick a trial's epoch."""
         if selection == BALANCED_SELECTION:

@@ -13,6 +13,7 @@ BALANCED_SELECTION: Selection = "best-val-balanced-loss"  # the default on users
 WORST_GROUP_SELECTION: Selection = "best-val-worst-group"
 
 BALANCED_LOSS = "val_balanced_loss"  # the column of the loss that `judging.py` weighs
+FOUND_GROUP_LOSS = "val_found_group_loss"  # of a method that finds its own groups, which weigh the same in it
 
 
 class Criterion(NamedTuple):
@@ -26,6 +27,8 @@ def criterion_of(metric: Metric) -> Criterion:
     """Return the criterion that goes by a metric's score on validation."""
     return Criterion(metric.column("val"), -1 if metric.higher_is_better else 1)
 
+
+BY_FOUND_GROUPS = Criterion(FOUND_GROUP_LOSS, 1)
 
 _CRITERIA: dict[str, Criterion] = {
     DEFAULT_SELECTION: Criterion("val_loss", 1),
@@ -46,12 +49,17 @@ def selected_epoch(history: Sequence[Mapping[str, float]], selection: str) -> in
 
     The worst group's score is often the same in many epochs, and is undefined if the groups are too small.
     So under that rule the balanced loss breaks ties first, in a run that records it.
+
+    For a method that finds its own groups, their loss replaces both rules that could read the true ones.
     """
     if selection == "last":
         return len(history)
     criteria = [judged_by(selection)]
     if selection == WORST_GROUP_SELECTION:
         criteria.append(judged_by(BALANCED_SELECTION))
+    has_found_groups = math.isfinite(_cost(history[0], BY_FOUND_GROUPS))
+    if has_found_groups and selection in (BALANCED_SELECTION, WORST_GROUP_SELECTION):
+        criteria = [BY_FOUND_GROUPS]
 
     def standing(epoch: int) -> list[float]:
         return [_cost(history[epoch], criterion) for criterion in criteria]

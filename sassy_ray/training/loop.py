@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,7 +18,13 @@ from sassy_ray.metrics import Answers, measure
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.models.standardised_head import StandardisedHead
 from sassy_ray.study.fitter import Examples, FitTask, Fitter
-from sassy_ray.study.selection import BALANCED_LOSS, BALANCED_SELECTION, DEFAULT_SELECTION, selected_epoch
+from sassy_ray.study.selection import (
+    BALANCED_LOSS,
+    BALANCED_SELECTION,
+    DEFAULT_SELECTION,
+    FOUND_GROUP_LOSS,
+    selected_epoch,
+)
 from sassy_ray.study.settings import FEW_IMAGES, LOWEST_RATE
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
@@ -126,7 +133,9 @@ class Trainer:
             logits[split] = self.score(self.feeds[split])[indices]
             row |= self._scores(split, logits[split], indices)
         if self.balanced_by:
-            row[BALANCED_LOSS] = self._balanced_loss(logits["val"], row["val_loss"])
+            row[BALANCED_LOSS] = self._weighted_loss(logits["val"], self._loss_weights, row["val_loss"])
+        if self.spec.finds_groups:
+            row[FOUND_GROUP_LOSS] = self._weighted_loss(logits["val"], self._found_weights(), row["val_loss"])
 
         self.history.append(row)
         self._keep_if_selected(logits)
@@ -316,13 +325,21 @@ class Trainer:
         )
         return {f"{split}_loss": loss, **measure(answers, split)}
 
-    def _balanced_loss(self, logits: Tensor, plain_loss: float) -> float:
-        """Return the validation loss, with groups or classes weighed as the trial's metric weighs them."""
-        if self._loss_weights is None:
+    def _found_weights(self) -> np.ndarray | None:
+        """Weigh the scored val images by the method's own groups, or else as on data that has no groups."""
+        weights = self._method.val_weights(self)
+        if weights is not None:
+            return weights.cpu().numpy()
+        scored = self.scored["val"].cpu().numpy()
+        return self.spec.judging.loss_weights_without_groups(self.feeds["val"].chosen, scored)
+
+    def _weighted_loss(self, logits: Tensor, weights: np.ndarray | None, plain_loss: float) -> float:
+        """Return the validation loss under a weight for each scored image. With none it is the plain loss."""
+        if weights is None:
             return plain_loss
         labels = self.feeds["val"].labels[self.scored["val"]]
         losses = F.cross_entropy(logits.double(), labels, reduction="none").cpu().numpy()
-        return float((losses * self._loss_weights).sum())
+        return float((losses * weights).sum())
 
     def _keep_if_selected(self, logits: dict[str, Tensor]) -> None:
         """Keep this epoch's logits for each rule that selects it, and its weights if the run's own does."""

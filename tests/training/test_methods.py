@@ -160,7 +160,9 @@ def test_so_is_xil(planned):
     assert not all(map(torch.equal, plain.values(), full.values()))
 
 
-@pytest.mark.parametrize("method", ["reweight", "group_dro", "jtt", "dfr", "logit_adjust", "gce", "xil"])
+@pytest.mark.parametrize(
+    "method", ["reweight", "group_dro", "jtt", "xrm", "dfr", "logit_adjust", "gce", "xil"]
+)
 def test_a_stop_after_any_epoch_changes_no_bit(plan, planned, method):
     options = {"methods": [method], "complications": ["skew@0.75"], "batch_size": 6}
     if method == "xil":  # it needs object tables
