@@ -1,7 +1,7 @@
 """Compare `xrm` with plain training that sees no group, and with `reweight` that sees the true ones.
 
 It takes the options of `sassy sweep`, trains in this process, and prints means over the seeds and folds. The
-true groups are those that a complication plants, or those of --true-groups. With neither they are the classes.
+true groups are those that a complication plants, or those of --true-groups, or else the classes.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import tempfile
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import ours
@@ -31,10 +32,11 @@ from sassy_ray.training.loop import Trainer
 from sassy_ray.training.spec import TrialSpec
 
 Table = dict[str, dict[str, str]]  # the rows of a table in Waterbirds' form, by their image
+TEST = "2"  # in its column `split`
 
 
 def read_table(path: str) -> Table:
-    with open(path, newline="") as file:
+    with Path(path).open(newline="") as file:
         return {row["img_filename"]: row for row in csv.DictReader(file)}
 
 
@@ -61,7 +63,7 @@ def scores(spec: TrialSpec, method: str, table: Table, device: torch.device) -> 
     predictions = trainer.logits[f"{spec.settings.select}/test"].argmax(1).numpy()
     answers = Answers(test.labels, predictions, None, test.groups)
     if table:
-        answers = answers.take(np.array([table[name]["split"] == "test" for name in test.names]))
+        answers = answers.take(np.array([table[name]["split"] == TEST for name in test.names]))
     worst = min(right / images for right, images in group_counts(answers).values())
     is_mended = bool(METHODS[method].recorded_facts(trainer).get("upweighted_images"))
     return [worst, accuracy(answers), balanced_accuracy(answers), is_mended]

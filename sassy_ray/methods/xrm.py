@@ -63,7 +63,7 @@ class XRM(Method):
     def recorded_facts(self, trainer: TrainerView) -> dict[str, Any]:
         """Record the minority's rows and the check. No image was weighted up if the check failed."""
         minority = trainer.feeds["train"].rows[trainer.memory["groups"] % 2 == 1].tolist()
-        by_class, by_group, _ = trainer.memory["check"].tolist()
+        by_class, by_group, *_ = trainer.memory["check"].tolist()
         return {
             "upweighted_images": len(minority) if "weights" in trainer.memory else 0,
             "found_groups": {"minority": minority, "by_class": by_class, "by_group": by_group},

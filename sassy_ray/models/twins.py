@@ -30,10 +30,13 @@ class Check(NamedTuple):
     by_class: float  # with each class weighing the same
     by_group: float  # with each found group weighing the same
     error: float  # the standard error of their difference
+    minority_share: float  # of the training images
 
     @property
     def passes(self) -> bool:
         """Whether weighing the minority up pays. With wrong labels, the majority loses what it gains."""
+        if self.minority_share >= 0.5:  # the twins' rule is no shortcut, as it fails on most images
+            return False
         return self.by_group - self.by_class > LEAST_GAIN + self.error
 
 
@@ -101,7 +104,8 @@ def check(features: Tensor, groups: Tensor, units: np.ndarray, rng: np.random.Ge
     changes = by_group - by_class
     deviations = (changes - changes @ weights) * weights
     error = np.linalg.norm(np.bincount(np.unique(units, return_inverse=True)[1], deviations.numpy()))
-    return Check(float(by_class @ weights), float(by_group @ weights), float(error))
+    minority_share = (groups % 2).double().mean()
+    return Check(float(by_class @ weights), float(by_group @ weights), float(error), float(minority_share))
 
 
 def _held_out_right(features: Tensor, labels: Tensor, weights: Tensor, folds: Tensor) -> Tensor:

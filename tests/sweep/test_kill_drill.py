@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from planning import undisturbed
+from planning import plan_of, undisturbed
 from small_study import assert_curves_match_parquet, assert_same_numbers, start, wait_until
 
 from sassy_ray import Grid
@@ -83,18 +83,25 @@ def test_kills_at_random_moments_change_nothing(killed, tmp_path):
 
 
 @pytest.mark.slow
-def test_nor_do_they_under_any_method(killed, tmp_path):
+def test_nor_do_they_under_any_method_with_fixes(killed, tmp_path):
     grid = Grid(["oracle_concept_learner"], ["shortcut@0.5"], methods=list(METHODS))
     rng = random.Random(0)
-    options = ["--preset=smoke", "--epochs=8", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
+    train = plan_of(grid, preset="smoke", out=tmp_path / "unfixed").spec.chosen("train")
+    dropped, relabelled = train.names[train.labels == 0][:2]
+    fixes = tmp_path / "fixes.csv"
+    fixes.write_text(f"image,label,decision\n{dropped},,drop\n{relabelled},,1\n")
+    options = ["--preset=smoke", "--epochs=7", "--checkpoint-seconds=0", "--gpus-per-trial=0"]
+    options += ["--fixes", fixes]
     options += ["--models", *grid.models, "--complications", *grid.complications, "--methods", *METHODS]
-    for done in 3, 7:  # some way into the next trial. The last is DFR's, which waits for the others.
+    # Some way into the next trial: XRM's, and then DFR's, which waits for the others.
+    for done in list(METHODS).index("xrm"), len(METHODS) - 1:
         killed.append(sweep(tmp_path, options))
         wait_until(lambda: len(list(tmp_path.glob("run/trials/*/*/*/record.parquet"))) >= done, killed[-1])  # noqa: B023
         kill_at_random(killed[-1], tmp_path / "run/trials", rng)
     last = sweep(tmp_path, options)
     assert last.wait() == 0, last.stdout.read()
-    assert_same_numbers(tmp_path / "run", undisturbed(grid, preset="smoke", epochs=8, out=tmp_path / "calm"))
+    calm = undisturbed(grid, preset="smoke", epochs=7, fixes=fixes, out=tmp_path / "calm")
+    assert_same_numbers(tmp_path / "run", calm)
 
 
 @pytest.mark.slow

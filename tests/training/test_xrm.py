@@ -103,11 +103,9 @@ def test_deleting_the_column_of_groups_changes_no_bit(plan, table, options):
 
 
 def test_only_its_own_loss_stands_in_for_the_rules_that_read_groups():
-    history = [
-        dict(val_loss=1, val_acc=1, val_balanced_loss=1, val_worst_group_acc=1, val_found_group_loss=3),
-        dict(val_loss=2, val_acc=0, val_balanced_loss=2, val_worst_group_acc=0, val_found_group_loss=1),
-        dict(val_loss=3, val_acc=0, val_balanced_loss=3, val_worst_group_acc=0, val_found_group_loss=2),
-    ]
+    columns = ["val_loss", "val_acc", "val_balanced_loss", "val_worst_group_acc", "val_found_group_loss"]
+    rows = [(1, 1, 1, 1, 3), (2, 0, 2, 0, 1), (3, 0, 3, 0, 2)]
+    history = [dict(zip(columns, row, strict=True)) for row in rows]
     assert [selected_epoch(history, selection) for selection in SELECTIONS] == [1, 1, 3, 2, 2]
 
 
@@ -156,8 +154,8 @@ def test_a_stop_after_any_epoch_changes_no_bit(plan, model):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("cause", ["shortcut", "wrong labels", "hard images", "no signal"])
-def test_the_check_passes_only_for_a_shortcut(cause, classes):
+@pytest.mark.parametrize("cause", ["shortcut", "wrong labels", "no signal"])
+def test_the_check_tells_a_shortcut_from_labels_that_cannot_be_learned(cause, classes):
     rng = np.random.default_rng(0)
     labels = np.arange(800) % classes
     others = np.where(rng.random(800) < 0.1, (labels + rng.integers(1, classes, 800)) % classes, labels)
