@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from planning import plan_of, undisturbed
-from small_study import numbers
+from small_study import assert_same_numbers
 from toy_data import write_dataset, write_table
 from uneven_data import linear, write_uneven
 
@@ -31,7 +31,7 @@ from sassy_ray.diagnosis.finished import FinishedSweep
 from sassy_ray.runs.diagnoses import write_diagnoses
 from sassy_ray.sweep.opening import open_request
 
-GRID = Grid([linear], ["none"], [0, 1])
+GRID = Grid([linear], ["none"], [0, 1, 2])
 WRONG = ["0000.png", "0001.png", "0030.png"]  # whose labels the table below has swapped
 HEADER = "image,label,suggested,decision,complication,fold\n"
 
@@ -74,7 +74,7 @@ def audited(grid, **keywords):
 def first_run(table, tmp_path_factory):
     """A run that was audited with its own labels and with spoiled ones, and its table."""
     out = tmp_path_factory.mktemp("first")
-    return out, audited(Grid([linear], ["mislabel@0.2", "none"], [0, 1]), **options(table, out))
+    return out, audited(Grid([linear], ["mislabel@0.2", "none"], [0, 1, 2]), **options(table, out))
 
 
 def fixed(dataset, file, text=None):
@@ -285,7 +285,7 @@ def test_a_run_keeps_its_fixes_without_the_file(fixed_run, table, tmp_path):
         plan = plan_of(GRID, **keywords, **again)
         assert len(plan.spec.chosen("train")) == 39
     undisturbed(GRID, **keywords)
-    assert numbers(tmp_path / "run") == numbers(whole)
+    assert_same_numbers(tmp_path / "run", whole)
 
     with pytest.raises(InputError, match="there is no file"):
         plan_of(GRID, **keywords, fixes=tmp_path / "mistyped.csv")
