@@ -24,6 +24,7 @@ STUDY = Path(__file__).with_name("bits_study.py")
 TRIALS = {"smoke": 20, "scenes": 6, "methods": 14, "complications": 4, "search": 4}  # by study
 CONTINUED = ("class_folders", "made_splits")
 REPLACED_DIAGNOSES = ("audit", "reliance")
+ADDED_DIAGNOSES = ("slices",)
 
 pytestmark = [pytest.mark.slow, pytest.mark.early]
 every_study = pytest.mark.parametrize("study", TRIALS)
@@ -186,7 +187,7 @@ def stored(file):
     """Read a Parquet file. A diagnosis is compared by its values, in any order of diagnoses."""
     table = pd.read_parquet(file)
     if "content" in table:
-        table = table[~table.kind.isin(REPLACED_DIAGNOSES)]
+        table = table[~table.kind.isin(REPLACED_DIAGNOSES + ADDED_DIAGNOSES)]
         table = table.assign(content=table["content"].map(parsed))
         return table.sort_values(["model", "complication", "seed", "kind"], ignore_index=True)
     return table

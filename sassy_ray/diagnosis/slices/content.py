@@ -1,7 +1,8 @@
-"""What a run stores of a search for slices."""
+"""What a run stores of a search for slices, and the limits on that."""
 
 from typing import TypedDict
 
+FEWEST_TO_CONFIRM = 5  # test units in a slice, and in the rest of its class
 PICTURES = 4  # of a slice, and as many of the rest of its class
 MOST_PICTURED = 10  # slices
 

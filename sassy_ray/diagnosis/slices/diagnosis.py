@@ -18,7 +18,7 @@ from sassy_ray.diagnosis.audit import ROUTINE_PIXELS
 from sassy_ray.diagnosis.base import Diagnosis, register
 from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
 from sassy_ray.diagnosis.output import Output
-from sassy_ray.diagnosis.slices.content import WeakSlice, WeakSlices
+from sassy_ray.diagnosis.slices.content import FEWEST_TO_CONFIRM, WeakSlice, WeakSlices
 from sassy_ray.diagnosis.slices.image_facts import FILE
 from sassy_ray.diagnosis.slices.mends import mend
 from sassy_ray.diagnosis.trial_choice import default_complication
@@ -46,8 +46,8 @@ class Slices(Diagnosis[WeakSlices]):
     order = 20
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
-        """Choose the model that leads on validation, unless the run has one of the paper's presets."""
-        if sweep.manifest.preset != OWN.name:
+        """Choose the model that leads on validation, but not under the paper's presets or with a tiny test."""
+        if sweep.manifest.preset != OWN.name or sweep.manifest.data.tested < 2 * FEWEST_TO_CONFIRM:
             return []
         ranked = ranked_on_validation(sweep.storage, sweep.manifest)
         complication = default_complication(sweep.manifest, ranked)

@@ -41,7 +41,8 @@ def mend(study: Study, trial: Trial, weak: WeakSlice, data_path: str) -> Advice:
     words += _option("--models", [architecture]) + _option("--complications", [trial.complication])
     if column:  # other groups make another study
         words = _option("--data", [data_path]) + _reading_options(columns) + words
-        words += _option("--splits", [f"{run}/tables/splits.csv"])
+        if study.splits:
+            words += _option("--splits", [f"{run}/tables/splits.csv"])
         words += ["--image-size", str(study.manifest.models[trial.model].training.image_size)]
         if fixes := study.manifest.data.fixes:
             words += _option("--fixes", [fixes.file])

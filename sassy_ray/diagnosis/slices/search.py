@@ -12,11 +12,11 @@ import numpy as np
 
 from sassy_ray.analysis.statistics import ALPHA, holm
 from sassy_ray.diagnosis.slices.candidates import Candidate, Source
+from sassy_ray.diagnosis.slices.content import FEWEST_TO_CONFIRM
 from sassy_ray.diagnosis.slices.weakness import accuracy_interval, p_values, tally
 
 SHORTLIST = 8  # slices from each source
 FEWEST_TO_SHORTLIST = 3  # units in a slice, and in the rest of its class
-FEWEST_TO_CONFIRM = 5
 SMALLEST_GAP = 0.05  # in accuracy. A large test set can confirm gaps that are not worth telling.
 SAME = 0.9  # of two slices' images together. If they share more, only one is shortlisted.
 OVERLAPPING = 0.5  # of the smaller slice. If they share more, only one is told.
