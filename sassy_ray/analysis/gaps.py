@@ -1,4 +1,4 @@
-"""Tests whether a cell's lowest group is further below the others than noise would put it."""
+"""Tests whether one of a cell's groups is further below the others than noise would put it."""
 
 from dataclasses import dataclass, replace
 
@@ -15,13 +15,14 @@ from sassy_ray.metrics import UNMEASURED, measured_groups
 
 @dataclass(frozen=True)
 class Gap:
-    """The group with the lowest mean accuracy over a cell's seeds, against the other measured groups."""
+    """One group's mean accuracy over a cell's seeds, against that of the other measured groups."""
 
     group: str
     images: int
     accuracy: float
     shortfall: Estimate  # the accuracy on the other groups' images, less the group's
     groups: int  # that it was picked from
+    lowest: str  # the group with the lowest mean, which may be another
     adjusted: float = np.nan  # p after Holm's correction over the models
 
     @property
@@ -31,7 +32,7 @@ class Gap:
 
     @property
     def p(self) -> float:
-        """The p after Bonferroni's correction for any group having been the lowest, each on one side."""
+        """The p after Bonferroni's correction for any group having been picked, each on one side."""
         return float(np.minimum(1, self.shortfall.p * self.groups / 2))
 
     @property
@@ -47,26 +48,51 @@ class Gap:
 def gaps(study: Study, complication: str) -> dict[str, Gap]:
     """Return the gap of each model that has two measured groups under a complication, as one family."""
     found = {}
-    for model in study.finished_models(complication):
-        if gap := worst_group_gap(study, (model, complication)):
+    models = study.finished_models(complication)
+    for model in models:
+        if gap := worst_group_gap(study, (model, complication), ALPHA / len(models)):
             found[model] = gap
     adjusted = holm(np.array([gap.p for gap in found.values()]))
     return {model: replace(found[model], adjusted=p) for model, p in zip(found, adjusted, strict=True)}
 
 
-def worst_group_gap(study: Study, cell: Cell) -> Gap | None:
-    """Return one cell's gap, or None unless two groups are large enough to measure in every seed."""
+def worst_group_gap(study: Study, cell: Cell, alpha: float = ALPHA) -> Gap | None:
+    """Return the gap of a cell's lowest group, unless that fails at `alpha` and a larger group's is clearer.
+
+    None unless two groups are large enough to measure in every seed.
+    """
     results = list(study.finished(cell).values())
     if not results:
         return None
     names = sorted(set.intersection(*(set(result.measured) for result in results)))
     if len(names) < 2:
         return None
-    accuracies = {name: np.mean([result.measured[name].accuracy for result in results]) for name in names}
+    accuracies = {
+        name: float(np.mean([result.measured[name].accuracy for result in results])) for name in names
+    }
     lowest = min(names, key=accuracies.__getitem__)
-    shortfall = estimate(joined_sample(results), [[_shortfall(result, lowest)] for result in results])
-    gap = Gap(lowest, results[0].measured[lowest].images, float(accuracies[lowest]), shortfall, len(names))
-    return replace(gap, adjusted=gap.p)
+    sizes = {name: results[0].measured[name].images for name in names}
+
+    def gap_of(name: str) -> Gap:
+        shortfall = estimate(joined_sample(results), [[_shortfall(result, name)] for result in results])
+        gap = Gap(name, sizes[name], accuracies[name], shortfall, len(names), lowest)
+        return replace(gap, adjusted=gap.p)
+
+    gap = gap_of(lowest)
+    clearest = _clearest(accuracies, sizes)
+    if gap.p < alpha or clearest == lowest:
+        return gap
+    other = gap_of(clearest)
+    return other if other.shortfall.p < gap.shortfall.p else gap
+
+
+def _clearest(accuracies: dict[str, float], sizes: dict[str, int]) -> str:
+    """Name the group that would be the most standard errors below the others, if images were independent."""
+    images = sum(sizes.values())
+    overall = sum(accuracies[name] * sizes[name] for name in sizes) / images
+    return max(
+        sizes, key=lambda name: (overall - accuracies[name]) * np.sqrt(sizes[name] / (images - sizes[name]))
+    )
 
 
 def _shortfall(result: TrialResult, name: str) -> Reading:
