@@ -105,7 +105,7 @@ def _flag_keywords(field: FieldInfo) -> dict[str, Any]:
     usage = usage_of(field)
     keywords: dict[str, Any] = {"help": usage.help.replace("%", "%%"), "default": None}
     if field.annotation is bool:
-        return keywords | {"action": "store_true"}
+        return keywords | {"action": argparse.BooleanOptionalAction}
 
     types = {field.annotation, *get_args(field.annotation)}
     if get_origin(field.annotation) in (list, Sequence):
