@@ -46,16 +46,32 @@ def leak_note(study: Study) -> str:
 
 
 def outdated_note(study: Study) -> str:
-    """Say which numbers come from an earlier release's faulty algorithm. Empty if none do."""
+    """Say which numbers come from an earlier release's faulty algorithm or default. Empty if none do."""
     run = study.manifest
     versions = {name: part.algorithm_version for name, part in run.parts.items() if not part.code}
     for info in run.models.values():
         if not info.method_code:
             versions[info.method.partition("@")[0]] = info.algorithm_version
     faults = [fault for name, fault in FIRST_VERSIONS.items() if versions.get(name) == 1]
+    if heads := [title for model, title in study.models.items() if _has_unconverged_head(study, model)]:
+        faults.append(
+            f"{listed(heads, 3)} had features that were not standardised and a validation loss that was "
+            "still falling at the last epoch, so those scores may be too low, and comparisons unfair"
+        )
     if not faults:
         return ""
-    return f"In this run, {'; and '.join(faults)}. For today's algorithm, sweep again with another --out."
+    return f"In this run, {'; and '.join(faults)}. For today's defaults, sweep again with another --out."
+
+
+def _has_unconverged_head(study: Study, model: str) -> bool:
+    """Tell whether a linear head on raw frozen features was still learning in half its trials or more."""
+    info = study.manifest.models[model]
+    is_frozen = info.backbone is not None and info.trainable_parameters < info.parameters
+    if not is_frozen or info.reasoner != "Linear head" or info.training.standardise:
+        return False
+    losses = [result.history["val_loss"] for trial, result in study.results.items() if trial.model == model]
+    was_falling = [len(loss) > 1 and loss[-1] < loss[:-1].min() for loss in losses]
+    return any(was_falling) and 2 * sum(was_falling) >= len(was_falling)
 
 
 def missing_note(study: Study, most: int = 8) -> str:
