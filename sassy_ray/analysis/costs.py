@@ -3,7 +3,7 @@
 from sassy_ray.analysis import captions, caveats, comparisons
 from sassy_ray.analysis.advice import brief_advice
 from sassy_ray.analysis.comparisons import Comparison
-from sassy_ray.analysis.coverage import coverage_sentence, covered
+from sassy_ray.analysis.coverage import coverage_sentence, covered_by_each
 from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.study import Study
@@ -80,9 +80,9 @@ def finding(study: Study, model: str) -> Finding | None:
     sentences.append(regrouped)
     if any(change.sign == 0 for change in changes.values()):
         sentences.append("tables/costs.csv says what would decide each.")
-    fewest_seeds = min((change.difference for change in changes.values()), key=lambda each: each.seeds)
+    coverage = covered_by_each(study, [change.difference for change in changes.values()])
     point = f"What each complication costs {study.models[model]},"
-    return Finding(point, spaced(f"in {study.score_title}, {covered(study, fewest_seeds)}.", *sentences))
+    return Finding(point, spaced(f"in {study.score_title}, {coverage}.", *sentences))
 
 
 def _sentence(study: Study, changes: dict[str, Comparison], sign: int) -> str:

@@ -1,6 +1,7 @@
 """Says what an interval covers, as in `over 3 seeds and 1,100 lesions`."""
 
 import re
+from collections.abc import Sequence
 
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import sample_of
@@ -33,6 +34,14 @@ def unit_noun(study: Study) -> str:
 def covered(study: Study, estimate: Estimate) -> str:
     """Say what one estimate's interval covers."""
     return f"over {count(estimate.seeds, 'seed')} and {count(estimate.units, unit_noun(study))}"
+
+
+def covered_by_each(study: Study, estimates: Sequence[Estimate]) -> str:
+    """Say what several estimates on the same units cover, which may differ in their seeds."""
+    seeds = [estimate.seeds for estimate in estimates]
+    if min(seeds) == max(seeds):
+        return covered(study, estimates[0])
+    return f"over {min(seeds)} to {max(seeds)} seeds and {count(estimates[0].units, unit_noun(study))}"
 
 
 def coverage_sentence(study: Study) -> str:

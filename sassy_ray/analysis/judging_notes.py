@@ -4,7 +4,7 @@ import numpy as np
 
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import TrialResult
-from sassy_ray.analysis.wording import listed, spaced
+from sassy_ray.analysis.wording import listed, score_text, spaced
 from sassy_ray.metrics import METRICS, SMALLEST_GROUP, WORST_GROUP
 from sassy_ray.study.selection import BALANCED_SELECTION, WORST_GROUP_SELECTION
 
@@ -28,7 +28,7 @@ def metric_text(study: Study) -> str:
 
 def guessing_sentence(study: Study) -> str:
     """Say what guessing would score. Empty if that is not known."""
-    return "" if study.guessing is None else f"Guessing gives {study.guessing:.2f}."
+    return "" if study.guessing is None else f"Guessing gives {score_text(study.guessing)}."
 
 
 def selection_text(study: Study) -> str:

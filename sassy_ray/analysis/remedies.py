@@ -1,5 +1,6 @@
 """What each method gained over plain training of the same architecture, under the same complication."""
 
+from itertools import pairwise
 from typing import Any
 
 from sassy_ray.analysis import captions, caveats
@@ -22,7 +23,16 @@ from sassy_ray.analysis.verdicts import (
     verdict_entry,
     verdict_notes,
 )
-from sassy_ray.analysis.wording import SIGNED, estimate_text, in_words, interval_text, listed, signed, spaced
+from sassy_ray.analysis.wording import (
+    SIGNED,
+    estimate_text,
+    in_words,
+    interval_text,
+    listed,
+    sentence_case,
+    signed,
+    spaced,
+)
 from sassy_ray.metrics import ACCURACY
 
 VERDICTS = {1: "helped", -1: "hurt", 0: UNDECIDED}  # by a comparison's sign
@@ -42,11 +52,9 @@ def finding(study: Study) -> Finding | None:
 
     if not helped:
         cell, gain = next(iter(gains.items()))
-        sentences = [f"At best, {_gain_text(study, cell, gain, covered(study, gain.difference))}."]
-        if gain.sign == 0:
-            sentences.append(f"That {may_be_luck(gain)}.")
-            sentences.append(advice_on(study, [gain.difference], ALPHA / len(all_gains)).text)
-        return Finding("No method is shown to help.", spaced(*sentences, hurt))
+        return Finding(
+            "No method is shown to help.", spaced(_closest(study, cell, gain, len(all_gains)), hurt)
+        )
 
     largest: dict[str, Cell] = {}
     for cell in helped:
@@ -54,15 +62,27 @@ def finding(study: Study) -> Finding | None:
     # Each complication's largest gain comes first, and then the others while there is room.
     named = [largest[name] for name in study.complications if name in largest]
     named = list(dict.fromkeys([*named, *helped]))[:MOST_NAMED]
-    first, *others = named
-    clauses = [_gain_text(study, first, gains[first], covered(study, gains[first].difference))]
-    clauses += [_gain_text(study, cell, gains[cell]) for cell in others]
-    sentences = ["; ".join(clauses) + "."]
+    first = named[0]
+    sentences = [_gain_text(study, first, gains[first], covered(study, gains[first].difference))]
+    for before, cell in pairwise(named):
+        sentences += [_helped_text(study, cell, before), _gain_text(study, cell, gains[cell])]
     sentences.append(_naming("Also shown to help", study, [cell for cell in helped if cell not in named]))
-    tested = {complication for _, complication in gains}
-    if unhelped := [title for name, title in study.complications.items() if name in tested - set(largest)]:
-        sentences.append(f"None is shown to help under {in_words(unhelped)}.")
-    return Finding("What helped:", spaced(*sentences, hurt))
+    unhelped = {complication for _, complication in gains} - set(largest)
+    if study.base in unhelped:
+        sentences.append(f"No method is shown to help {study.where(study.base)}.")
+    if titles := [title for name, title in study.complications.items() if name in unhelped - {study.base}]:
+        sentences.append(f"No method is shown to help under {in_words(titles)}.")
+    return Finding(_helped_text(study, first), spaced(*sentences, hurt))
+
+
+def _closest(study: Study, cell: Cell, gain: Comparison, tests: int) -> str:
+    """Describe the highest change where none is shown to be a gain, and say what would decide it."""
+    amount = estimate_text(gain.difference, covered(study, gain.difference))
+    text = f"The closest is {_cell_title(study, cell)}, which changed {study.score_title} by {amount}."
+    if gain.sign != 0:
+        return text
+    advice = advice_on(study, [gain.difference], ALPHA / tests)
+    return spaced(text, f"That {may_be_luck(gain)}.", advice.text)
 
 
 def idle_finding(study: Study) -> Finding | None:
@@ -102,20 +122,44 @@ def _naming(opening: str, study: Study, cells: list[Cell]) -> str:
     return f"{opening}: {listed((_cell_title(study, cell) for cell in cells), MOST_NAMED, '; ')}."
 
 
-def _gain_text(study: Study, cell: Cell, gain: Comparison, coverage: str = "") -> str:
-    """Say what a method was given and what it changed, as a clause."""
+def _method_title(study: Study, row: str) -> str:
+    """Return the part of a row's title that names its method."""
+    info = study.manifest.models[row]
+    plain = study.manifest.models.get(info.architecture)
+    if plain and info.title.startswith(f"{plain.title} + "):
+        return info.title.removeprefix(f"{plain.title} + ")
+    return info.method
+
+
+def _helped_text(study: Study, cell: Cell, before: Cell | None = None) -> str:
+    """Say which method helped which model, where, and with what knowledge. `before` has just been named."""
     row, complication = cell
-    subject = study.models[row]
+    subject = _training_text(study, row)
+    if before and _training_text(study, before[0]) == subject:
+        subject = "The method also"
+    plain = study.models[study.manifest.models[row].architecture]
+    return spaced(subject, "helped", plain, study.where(complication)) + "."
+
+
+def _training_text(study: Study, row: str) -> str:
+    text = f"Training with {_method_title(study, row)}"
     if given := study.given(row):
-        subject += f", given {given},"
-    verb = "raised" if gain.sign > 0 else "changed"
-    amount = estimate_text(gain.difference, coverage)
-    text = f"{subject} {verb} {study.score_title} by {amount}"
-    if study.metric != ACCURACY:
-        text += f", and changed accuracy by {estimate_text(_accuracy_change(study, cell))}"
-    if where := study.where(complication):
-        text = f"{where}, {text}"
+        text += f", given {given},"
     return text
+
+
+def _gain_text(study: Study, cell: Cell, gain: Comparison, coverage: str = "") -> str:
+    """Say how much a method helped, and what that did to accuracy."""
+    text = f"{sentence_case(study.score_title)} rose by {estimate_text(gain.difference, coverage)}"
+    if study.metric != ACCURACY:
+        change = _accuracy_change(study, cell)
+        if change.interval and change.interval.high < 0:
+            text += f", but accuracy fell by {estimate_text(-change)}"
+        else:
+            text += f", and accuracy changed by {estimate_text(change)}"
+    if study.has_failed(cell):
+        return f"{text}. Even so, it did no better than chance."
+    return f"{text}."
 
 
 def _accuracy_change(study: Study, cell: Cell) -> Estimate:
@@ -180,8 +224,12 @@ def _record(study: Study, cell: Cell, gain: Comparison) -> dict[str, Any]:
 
 
 def _what_methods_were_given(study: Study) -> str:
-    models = [study.manifest.models[row] for row in study.models]
-    given = {model.method: model.told or "nothing" for model in models if model.method}
-    clauses = [f"{method}, {what}" for method, what in given.items()]
-    note = f"Given besides the training labels: {'; '.join(clauses)}."
+    models = {row: study.manifest.models[row] for row in study.models}
+    given = {
+        _method_title(study, row): info.told for row, info in models.items() if info.method and info.told
+    }
+    note = "No method was given more than the training labels."
+    if given:
+        clauses = [f"{method} was given {what}" for method, what in given.items()]
+        note = f"Besides the training labels, {'; '.join(clauses)}."
     return spaced(note, val_groups_note(study))

@@ -4,7 +4,7 @@ import numpy as np
 
 from sassy_ray.analysis.advice import advice_on
 from sassy_ray.analysis.comparisons import Comparison, family
-from sassy_ray.analysis.coverage import covered
+from sassy_ray.analysis.coverage import covered_by_each
 from sassy_ray.analysis.estimation import confounder_change
 from sassy_ray.analysis.formats import Table, entries
 from sassy_ray.analysis.sections import Finding
@@ -15,7 +15,7 @@ from sassy_ray.analysis.verdicts import fails_only_the_correction
 from sassy_ray.analysis.wording import NOTHING, estimate_text, listed, mean_and_spread, sentence_case, spaced
 
 # How the finding's sentences open, by a comparison's sign.
-OPENINGS = {-1: "accuracy falls by", 1: "accuracy rises by", 0: "a fall in accuracy is undecided at"}
+OPENINGS = {-1: "accuracy falls by", 1: "accuracy rises by", 0: "the fall in accuracy is undecided, at"}
 MOST_NAMED = 4  # models in each of those
 
 
@@ -34,15 +34,17 @@ def finding(study: Study, complication: str) -> Finding | None:
     if not changes:
         return None
 
-    fewest_seeds = min((change.difference for change in changes.values()), key=lambda each: each.seeds)
     first, *others = [text for sign in OPENINGS if (text := _sentence(study, changes, sign))]
     sentences = [first, *map(sentence_case, others)]
+    coverage = covered_by_each(study, [change.difference for change in changes.values()])
+    scope = spaced(
+        "This is measured", study.where(complication), "against the images where the shortcut holds"
+    )
+    sentences.append(f"{scope}, {coverage}.")
     if any(fails_only_the_correction(change) for change in changes.values()):
         sentences.append(f"An interval clear of 0 is not enough here, as {len(changes)} models were tested.")
     if undecided := [change.difference for change in changes.values() if change.sign == 0]:
         sentences.append(advice_on(study, undecided, ALPHA / len(changes)).text)
-    scope = spaced("These compare with the images where it holds", study.where(complication))
-    sentences.append(f"{scope}, {covered(study, fewest_seeds)}.")
 
     if len(changes) == len(study.models) > 1 and all(change.sign < 0 for change in changes.values()):
         return Finding("Every model does worse where the shortcut is broken:", spaced(*sentences))

@@ -9,7 +9,15 @@ from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.verdicts import may_be_luck
-from sassy_ray.analysis.wording import estimate_text, in_words, interval_text, listed, sentence_case, spaced
+from sassy_ray.analysis.wording import (
+    estimate_text,
+    in_words,
+    interval_text,
+    listed,
+    score_text,
+    sentence_case,
+    spaced,
+)
 
 
 def findings(study: Study) -> list[Finding]:
@@ -106,7 +114,7 @@ def _leaders_score(study: Study, ranking: Ranking) -> str:
     if score.interval:
         text += f" (95% interval {interval_text(score, '.2f')}, {covered(study, score)})"
     if study.guessing is not None:
-        text += f", where guessing gives {study.guessing:.2f}"
+        text += f", where guessing gives {score_text(study.guessing)}"
     return text
 
 

@@ -32,7 +32,7 @@ def finding(study: Study, cell: Cell) -> Finding | None:
         gap = found[preferred]
         advice = advice_on(study, [gap.shortfall], 2 * ALPHA / (gap.groups * len(found)))
         point = spaced(f"No {word} is shown to be a weak spot", study.where(complication))
-        doubt = f"The {study.group_word_plural}' accuracies may differ by noise alone."
+        doubt = f"Whether {study.models[preferred]} has one is undecided."
         return Finding(f"{point}.", spaced(doubt, left_out, advice.text))
 
     model = preferred if preferred in shown else shown[0]
@@ -42,8 +42,12 @@ def finding(study: Study, cell: Cell) -> Finding | None:
     alike = [study.models[other] for other in shown if other != model and found[other].group == gap.group]
     if alike:
         sentences.append(f"That {word} is also a weak spot of {in_words(alike, 3)}.")
+    if gap.group != gap.lowest:
+        sentences.append(
+            f"{study.models[model]} scored lower still on {gap.lowest}, but that gap is undecided."
+        )
     if model != preferred:
-        sentences.append(f"None is shown for {study.models[preferred]}.")
+        sentences.append(f"Whether {study.models[preferred]} has a weak spot is undecided.")
     return Finding(f"A weak spot of {subject} is {gap.group}:", spaced(*sentences, left_out))
 
 

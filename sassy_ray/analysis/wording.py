@@ -104,10 +104,15 @@ def estimate_text(estimate: Estimate, covered: str = "") -> str:
     return with_interval(estimate.mean, estimate.interval, covered)
 
 
+def score_text(value: float) -> str:
+    """Write a score with two decimals, or with more where it would read as 0."""
+    return number_text(value, _format_that_shows_signs([value]))
+
+
 def with_interval(value: float, interval: Interval | None, covered: str = "") -> str:
     """Write a number and any interval, with enough decimals to show which side of 0 each is on."""
     if interval is None:
-        return number_text(value, _format_that_shows_signs([value]))
+        return score_text(value)
     spec = _format_that_shows_signs([value, *interval])
     bracket = f"{number_text(interval.low, spec)} to {number_text(interval.high, spec)}"
     if covered:

@@ -106,7 +106,7 @@ def test_naming_the_larger_class_does_not_score_highest_even_in_a_run_that_recor
     )
     assert "by balanced accuracy, because the largest class is 12 times the size of the smallest" in said
     assert "A weak spot of plain is melanoma: its accuracy is 0.00 on those 20 test images" in said
-    assert "None is shown for fair." in said
+    assert "Whether fair has a weak spot is undecided." in said
     assert "plain: collapsed" in said and "Guessing gives 0.50" in figures.caption(
         studies_of([tmp_path])[0], "ranking"
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fake_runs import Images, plan, plan_on, write_answers, write_run
+from fake_runs import PAPERS_WEIGHTS, Images, plan, plan_on, write_answers, write_run
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -79,7 +79,7 @@ def test_a_gain_on_few_subjects_is_undecided_though_the_same_on_separate_images_
     stretches = {"a": (0, 80), "a+gce": (0, 20)}
     separate = study_of(tmp_path / "images", stretches, Images(LESIONS.labels))
     assert re.search(
-        r"What helped: a\+gce raised test accuracy by 0.15 \(0.1\d to 0.1\d, over", said(separate)
+        r"Training with gce helped a\. Test accuracy rose by 0.15 \(0.1\d to 0.1\d, over", said(separate)
     )
     assert column(remedies.methods(separate), "verdict") == ["helped"]
     assert column(tables.table3(separate), "best") == [False, True]
@@ -153,9 +153,10 @@ def test_rows_that_were_given_more_stand_apart_and_are_still_set_against_plain_t
         "Among the models given the groups of train, a+dro is best,",
         "Given the rules, c scores 0.99 test accuracy (95% interval 0.98 to 1.00, over 3 seeds and 400 test "
         "images), where guessing gives 0.50.",
-        "What helped:",
+        "Training with dro, given the groups of train, helped a.",
     ]
-    assert "a+dro, given the groups of train, raised test accuracy by 0.2" in said(study)
+    assert "The method also helped b. Test accuracy rose by 0.2" in said(study)
+    assert "Besides the training labels, dro was given the groups of train." in remedies.methods(study).notes
 
     ranking = tables.ranking(study)
     assert list(ranking.records[0])[:5] == ["model", "metric", "score", "low", "high"]
@@ -238,7 +239,7 @@ def test_the_shortcuts_drop_is_stated_only_where_it_is_shown(tmp_path, accuracy,
     (study,) = studies_of([write_run(tmp_path, manifest, lambda trial: accuracy)])
     assert ("Every model does worse where the shortcut is broken" in said(study)) == is_shown
     assert ("accuracy falls by" in said(study)) == is_shown
-    assert ("a fall in accuracy is undecided at" in said(study)) != is_shown
+    assert ("the fall in accuracy is undecided" in said(study)) != is_shown
 
 
 ALIKE = [
@@ -275,8 +276,53 @@ def test_no_two_names_read_the_same(names):
 def test_the_findings_say_which_method_helped_where_and_which_hurt(tmp_path):
     stretches = {"a": (0, 100), "a+gce": (0, 100), ("a+gce", "mislabel"): (0, 20), "a+jtt": (0, 180)}
     text = said(study_of(tmp_path, stretches, complications=["none", "mislabel"]))
-    assert "What helped: under Mislabel (1/3), a+gce raised test accuracy by 0.20" in text
-    assert "None is shown to help under No complication. Shown to hurt: a+jtt" in text
+    assert "Training with gce helped a under Mislabel (1/3). Test accuracy rose by 0.20" in text
+    assert "No method is shown to help in the base condition. Shown to hurt: a+jtt" in text
+
+
+def test_a_gain_comes_with_its_price_in_accuracy_and_says_if_it_only_reaches_chance(tmp_path):
+    images = Images((np.arange(SIZE) >= 100).astype(int))
+    stretches = {"a": (0, 90), "a+gce": (50, 250)}
+    text = said(study_of(tmp_path, stretches, images, metric="worst-group"))
+    assert re.search(r"rose by 0.4\d \(.*\), but accuracy fell by 0.2\d \(0.* no better than chance\.", text)
+
+
+def test_a_finding_on_cells_with_unequal_seeds_gives_their_range(tmp_path):
+    study = study_of(tmp_path, {"a": (0, 40)}, complications=["none", "noise", "small"])
+    finished = {trial: result for trial, result in study.results.items() if trial[1:3] != ("small", 2)}
+    assert (
+        "over 2 to 3 seeds and 400 test images" in costs.finding(replace(study, results=finished), "a").detail
+    )
+
+
+def test_guessing_among_many_classes_does_not_read_as_zero(tmp_path):
+    study = study_of(tmp_path, {"a": (0, 40)}, Images(np.arange(250)))
+    assert "where guessing gives 0.004" in said(study)
+    assert "Guessing gives 0.004." in figures.caption(study, "ranking")
+
+
+def test_a_small_class_that_is_lowest_by_luck_hides_no_weak_spot_in_a_large_one(tmp_path):
+    images = Images(np.repeat([0, 1, 2], [10, 200, 400]))
+    is_right = np.concatenate([np.arange(size) < right for right, size in [(6, 10), (130, 200), (360, 400)]])
+    (study,) = studies_of([write_answers(tmp_path, plan_on(images, ["a"]), images, lambda trial: is_right)])
+    assert "A weak spot of a is Class 1: its accuracy is 0.65 on those 200 test images" in said(study)
+    assert "a scored lower still on Class 0, but that gap is undecided." in said(study)
+
+
+@pytest.mark.parametrize(
+    ("standardise", "losses", "is_said"),
+    [(False, [0.9, 0.8], True), (False, [0.8, 0.9], False), (True, [0.9, 0.8], False)],
+)
+def test_a_head_on_raw_features_that_was_still_learning_says_so(tmp_path, standardise, losses, is_said):
+    study = study_of(tmp_path, {"a": (0, 40)})
+    info = study.manifest.models["a"]
+    training = replace(info.training, standardise=standardise)
+    study.manifest.models["a"] = replace(
+        info, backbone=PAPERS_WEIGHTS["imagenet_weights"], reasoner="Linear head", training=training
+    )
+    for result in study.results.values():
+        result.history["val_loss"] = np.array(losses)
+    assert ("still falling at the last epoch" in said(study)) == is_said
 
 
 def test_a_complication_with_groups_of_its_own_has_a_cost_only_by_another_metric(tmp_path):
