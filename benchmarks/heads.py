@@ -103,7 +103,8 @@ def compare(specs: list[TrialSpec]) -> str:
     head = Fit(*np.mean(heads, axis=0))
     by_metric, by_loss = (Fit(*fit) for fit in np.mean(list(regressions.values()), axis=0))
     return (
-        f"{metric.title} {head.score:.3f} in {head.seconds:.1f} s; scikit-learn in {by_metric.seconds:.1f} s, "
+        f"{metric.title} {head.score:.3f} in {head.seconds:.1f} s; "
+        f"scikit-learn in {by_metric.seconds:.1f} s, "
         f"{by_metric.score:.3f} tuned by the metric and {by_loss.score:.3f} by the balanced loss"
     )
 
