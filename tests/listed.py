@@ -7,6 +7,7 @@ import pandas as pd
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.files import read_bytes
 from sassy_ray.data.local_data import LocalData
+from sassy_ray.data.memo import Memo
 from sassy_ray.data.splits import Splitting
 
 
@@ -32,6 +33,12 @@ def twelve_rows(folder: Path) -> pd.DataFrame:
 def expected(rows: pd.DataFrame) -> dict:
     """Return what `Listed.rows` should be for such a table."""
     return {row.filename: (row.label, row.split) for row in rows.itertuples()}
+
+
+def is_remembered(path: Path, splits=None) -> bool:
+    """Tell whether `prepare` would take a dataset from the cache without opening its images."""
+    state = LocalData(path, Columns(), Splitting()).state()
+    return Memo(path, state.value, Splitting(), splits).recall() is not None
 
 
 class Listed:

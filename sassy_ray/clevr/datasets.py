@@ -66,10 +66,6 @@ class Rendered(Source):
     def fetch(self) -> Path:
         return rendering.builtin(self.train, self.val, self.test)
 
-    def fetched(self) -> Path | None:
-        folder = rendering.builtin_folder(self.train, self.val, self.test)
-        return folder if folder.exists() else None
-
 
 class ClevrAnnotator(Annotator):
     """Reads CLEVR's scene graphs, and holds them against the rules of CLEVR-Hans."""

@@ -90,22 +90,6 @@ def prepare(
     return _named(dataset, source, data)
 
 
-def peek(
-    source: str | Path | Source,
-    columns: Columns = BY_THEIR_NAMES,
-    splits: StoredSplits | Splitter | None = None,
-    splitting: Splitting = WITHOUT_LEAKS,
-) -> Dataset | None:
-    """Return the dataset if it is prepared, at any size, and unchanged. Fetch, decode and write nothing."""
-    named = named_source(source)
-    path = named.fetched() if named else local_path(str(source))
-    if path is None:
-        return None
-    data = LocalData(path, columns, splitting)
-    dataset = Memo(path, data.state().value, splitting, splits).recall()
-    return _named(dataset, source, data) if dataset else None
-
-
 def identify(
     source: str | Path | Source,
     columns: Columns = BY_THEIR_NAMES,

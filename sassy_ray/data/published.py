@@ -30,9 +30,6 @@ class PublishedDataset(Source):
     def fetch(self) -> Path:
         return download(self.remote)
 
-    def fetched(self) -> Path | None:
-        return location(self.remote) if is_downloaded(self.remote) else None
-
     def claim(self, dataset: Dataset) -> Dataset:
         """Record the archive's checksum, and refuse an archive that has other counts than were published."""
         found = tuple(dataset.source_counts.get(split, 0) for split in SPLITS)

@@ -44,10 +44,6 @@ class Source(ABC):
     def fetch(self) -> Path:
         """Download or generate it unless that is done, and return its folder or zip file."""
 
-    @abstractmethod
-    def fetched(self) -> Path | None:
-        """Return its folder or zip file if that is there already."""
-
     def claim(self, dataset: Dataset) -> Dataset:
         """Mark the dataset that was read from its files as coming from this source."""
         return replace(dataset, name=self.name)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from listed import is_remembered
 from PIL import Image
 from toy_data import write_dataset, write_zip
 
@@ -25,7 +26,7 @@ from sassy_ray.data import caching, files
 from sassy_ray.data.image_store import FOLDER
 from sassy_ray.data.images import load_images
 from sassy_ray.data.layout import SPLITS
-from sassy_ray.data.preparation import peek, prepare
+from sassy_ray.data.preparation import prepare
 from sassy_ray.data.reader import read_split
 
 FIRST = "CLEVR_Hans_classid_0_000000.png"
@@ -441,7 +442,7 @@ def repaint(toy):
 def test_no_edit_is_missed(toy, edit):
     before = prepare(toy, [4])
     edit(toy)
-    assert peek(toy) is None
+    assert not is_remembered(toy)
     assert prepare(toy, [4]).digest != before.digest
 
 
@@ -455,10 +456,10 @@ def test_a_label_is_part_of_the_digest(toy):
 
 
 def test_work_is_done_once(toy, empty_cache, capsys):
-    assert peek(toy) is None and not empty_cache.exists()
+    assert not is_remembered(toy) and not empty_cache.exists()
     dataset = prepare(toy, [4])
     capsys.readouterr()
-    assert peek(toy) == prepare(toy, [4]) == dataset and capsys.readouterr().err == ""
+    assert is_remembered(toy) and prepare(toy, [4]) == dataset and capsys.readouterr().err == ""
     written = [file.stat().st_ino for file in dataset.files(4)]
     assert prepare(toy.rename(toy.parent / "moved"), [4, 6]).digest == dataset.digest
     assert [file.stat().st_ino for file in dataset.files(4)] == written
@@ -513,7 +514,7 @@ def test_a_disk_that_fills_up(toy, empty_cache):
             prepare(toy, [800])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert cache_files(empty_cache) == [] and peek(toy) is None
+    assert cache_files(empty_cache) == [] and not is_remembered(toy)
 
 
 def test_too_little_room_is_refused_at_once(tmp_path):
@@ -543,7 +544,7 @@ prepare(sys.argv[1], [4])
 @pytest.mark.parametrize("renames", [0, 2, 3])
 def test_a_kill_leaves_no_false_entry(toy, empty_cache, tmp_path, monkeypatch, renames):
     assert subprocess.run([sys.executable, "-c", KILLED, toy, str(renames)]).returncode == -9
-    assert peek(toy) is None and any("partial" in name for name in cache_files(empty_cache))
+    assert not is_remembered(toy) and any("partial" in name for name in cache_files(empty_cache))
     resumed = [file.read_bytes() for file in prepare(toy, [4]).files(4)]
     assert not any("partial" in name for name in cache_files(empty_cache))
     monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "undisturbed"))

@@ -17,7 +17,7 @@ from toy_data import write_dataset, write_zip
 from sassy_ray.common.errors import InputError
 from sassy_ray.data import download as module
 from sassy_ray.data.download import download, downloaded_sha256, is_downloaded
-from sassy_ray.data.preparation import peek, prepare
+from sassy_ray.data.preparation import prepare
 from sassy_ray.data.published import PublishedDataset
 from sassy_ray.data.sources import SOURCES, Remote
 
@@ -201,7 +201,6 @@ def test_a_named_dataset(server, tmp_path, monkeypatch):
     archive = write_zip(folder).read_bytes()
     file = remote(server, name="Toy.zip")
     publish(monkeypatch, "toy-hans", file, (18, 9, 9))
-    assert peek("toy-hans") is None and not server.ranges
     middle = archive.index(b"IDAT") + 50
     for damaged in (archive[:-100], archive[:middle] + b"damage" + archive[middle + 6 :]):
         server.body = damaged
@@ -210,7 +209,7 @@ def test_a_named_dataset(server, tmp_path, monkeypatch):
     server.body = archive
     dataset = prepare("toy-hans", [8])
     assert (dataset.name, dataset.archive_sha256) == ("toy-hans", hashlib.sha256(archive).hexdigest())
-    assert dataset == peek("toy-hans") and dataset.digest == prepare(folder, []).digest
+    assert dataset == prepare("toy-hans", [8]) and dataset.digest == prepare(folder, []).digest
     publish(monkeypatch, "toy-hans", file, (18, 9, 12))
     with pytest.raises(InputError, match=r"holds \(18, 9, 9\)"):
         prepare("toy-hans", [8])

@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from listed import is_remembered
 from toy_data import write_dataset, write_photos, write_table
 
 from sassy_ray.data import splits
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.data.listing import ListedRows
 from sassy_ray.data.partition import DROPPED, TEST, TRAIN, VAL, Partition, as_codes
-from sassy_ray.data.preparation import identify, peek, prepare
+from sassy_ray.data.preparation import identify, prepare
 from sassy_ray.data.splits import Splitting, make_splits
 from sassy_ray.data.stored_splits import StoredSplits, stored_splits
 from sassy_ray.data.units import Units
@@ -131,14 +132,14 @@ def test_stored_splits_outlast_a_change_in_how_splits_are_made(table, monkeypatc
     assert prepare(table, [4]).digest != first.digest
     assert identify(table, splits=stored) == first
     assert prepare(table, [4], splits=stored) == first
-    assert peek(table, splits=stored) == first
+    assert is_remembered(table, stored)
 
 
 def test_given_splits_are_not_remembered_as_the_usual_ones(table):
     dealt = prepare(table, [4], splits=in_turn)
     assert dealt.counts == {"train": 11, "val": 11, "test": 10}
     assert prepare(table, [4], splits=stored_splits(dealt)) == dealt
-    assert peek(table) is None
+    assert not is_remembered(table)
     assert prepare(table, [4]).counts == {"train": 24, "val": 4, "test": 4}
 
 
