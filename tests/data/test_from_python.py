@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from planning import plan_of, undisturbed
 from small_study import colours
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from toy_data import write_tree
@@ -139,6 +139,7 @@ BAD = {
     "do not normalise": lambda folder: (IMAGES - 0.5, [0, 1, 0, 1]),
     r"shape \(192,\) is no image": lambda folder: (IMAGES.reshape(4, -1), [0, 1, 0, 1]),
     r"a pair \(images, labels\)": lambda folder: IMAGES,
+    "data=loader.dataset": lambda folder: DataLoader(TensorDataset(*tensors(folder))),
     "random transforms": lambda folder: ImageFolder(folder, transforms.RandomCrop(4)),
     "the key extra": lambda folder: {"train": frame(folder), "extra": frame(folder)},
     "no image file at .*gone.png": lambda folder: frame(folder).assign(path="gone.png"),

@@ -47,6 +47,10 @@ def rows_of(data: Any) -> Iterator[Row]:
         return iter(data.rename(columns=str).to_dict("records"))
     if getattr(data, "features", None) is not None and hasattr(data, "cast_column"):
         return _hugging_face_rows(data)
+    if hasattr(data, "batch_sampler"):
+        raise InputError(
+            "data is a DataLoader, which gives batches. Pass its dataset, as data=loader.dataset."
+        )
     if _is_a_pair(data):
         return _paired_rows(*data)
     if not is_python_data(data) or isinstance(data, Mapping) or hasattr(data, "shape"):
@@ -85,7 +89,7 @@ def _label(cell: Any) -> Any:
     if not isinstance(label, str | int):
         raise InputError(
             f"a label must be one whole number or one name, not {reprlib.repr(cell)}. "
-            "If each class has a column, pass labels.argmax(1)."
+            "If each class has a column, pass labels.argmax(1). Splits go in a dict of train, val and test."
         )
     return label
 
