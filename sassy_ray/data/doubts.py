@@ -1,6 +1,6 @@
 """Refuses data that could be read in two ways, or whose unread parts could change the reading."""
 
-import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,18 +10,18 @@ from sassy_ray.data.account import NO_IMAGE, OUTSIDE, some_files, tree_paths
 from sassy_ray.data.catalogue import folder_number
 from sassy_ray.data.columns import FROM_FOLDERS, NO_SPLIT, NO_SUBJECT, Columns
 from sassy_ray.data.files import HIDDEN, OWN_OUTPUT, Tree, name_of
-from sassy_ray.data.folder_levels import FolderLevels
+from sassy_ray.data.folder_levels import FEWEST_SUBJECTS, FolderLevels
 from sassy_ray.data.image_files import is_image, is_named_for_images, is_named_for_masks, stem_of
 from sassy_ray.data.layout import SPLITS, Layout
 from sassy_ray.data.listing import Listing
+from sassy_ray.data.splits import Splitting
 from sassy_ray.data.tables.files import SUFFIXES, WORKBOOKS, is_text_file
+from sassy_ray.data.unread_files import may_list_splits, names_an_image
 
 BY_FOLDERS = "--label folder1"  # the option that makes the outermost folders the classes
 NEARLY_ALL = 0.9  # the share of the class folders' images that a table must list, to be taken unasked
 MOST = 0.5  # likewise, for a table with a usual name
 USUAL_TABLES = ("metadata", "labels")
-LIST_NAME = re.compile(r"(?<![a-z])(test|val|eval)|split|partition", re.IGNORECASE)
-LIST_BYTES = 4000  # at the start of a file, which show whether it names images
 
 
 class Overlap(NamedTuple):
@@ -29,7 +29,7 @@ class Overlap(NamedTuple):
 
     listed: int  # of the images in class folders
     total: int
-    follows_folders: bool  # whether all the images of a folder have one label
+    follows_folders: bool  # whether each folder is a class, or else a subject with one label
     has_same_classes: bool
     has_same_splits: bool
 
@@ -60,8 +60,9 @@ def overlap_of(table: Listing, levels: FolderLevels) -> Overlap | None:
     folders = {folder for folder, _ in pairs}
     if all(map(is_named_for_images, folders)):
         return None
-    follows_folders = len(pairs) == len(folders)
-    has_same_classes = follows_folders and len(pairs) == len(table.class_names)
+    has_one_label_each = len(pairs) == len(folders)
+    has_same_classes = has_one_label_each and len(pairs) == len(table.class_names)
+    follows_folders = has_same_classes or (has_one_label_each and len(folders) >= FEWEST_SUBJECTS)
     return Overlap(listed, len(filed), follows_folders, has_same_classes, has_same_splits)
 
 
@@ -104,16 +105,19 @@ def _is_meant_to_label(table: Listing, stems: set[str], levels: FolderLevels) ->
 
 
 def refuse_doubtful_folders(
-    layout: Layout, levels: FolderLevels, left_out: Mapping[str, str], given: Columns, has_folds: bool
+    layout: Layout, levels: FolderLevels, left_out: Mapping[str, str], given: Columns, splitting: Splitting
 ) -> None:
     """Refuse the outermost folders as the classes, if inner ones or what is left out speak against it."""
     lacks_a_split = len(layout.labelled_splits) < len(SPLITS)
     if lacks_a_split and given.split_column != NO_SPLIT:
         stems = {stem_of(image.path) for image in levels.images}
-        _refuse_unread_splits(layout, left_out, stems)
+        _refuse_unread_folders(layout, left_out)
+        if "test" not in layout.labelled_splits and not splitting.replaces_given:
+            _refuse_unread_lists(layout.tree, left_out, stems)
         _refuse_unread_tables(levels, left_out, stems)
-    subjects_may_leak = (lacks_a_split or has_folds) and given.subject != [NO_SUBJECT]
+    subjects_may_leak = (lacks_a_split or splitting.folds > 0) and given.subject != [NO_SUBJECT]
     _refuse_doubtful_levels(levels, subjects_may_leak)
+    _refuse_classes_within_a_class(levels)
 
 
 def _refuse_doubtful_levels(levels: FolderLevels, subjects_may_leak: bool) -> None:
@@ -134,24 +138,46 @@ def _refuse_doubtful_levels(levels: FolderLevels, subjects_may_leak: bool) -> No
             )
 
 
-def _refuse_unread_splits(layout: Layout, left_out: Mapping[str, str], stems: set[str]) -> None:
-    """Refuse to make a split where a folder or a list that is left out could be that split."""
+def _refuse_classes_within_a_class(levels: FolderLevels) -> None:
+    """Refuse a folder that repeats the classes beside it, as a split or a copy of the dataset does."""
+    classes = {image.folders[0] for image in levels.images if image.folders}
+    repeated = defaultdict(set)
+    for image in levels.images:
+        for inner in image.folders[1:]:
+            if inner in classes and inner != image.folders[0]:
+                repeated[image.folders[0]].add(inner)
+    for outer, names in repeated.items():
+        if len(names) > 1:
+            raise InputError(
+                f"{levels.tree.path}: the folder {outer} holds {first_few(sorted(names), 3)}, like the class "
+                "folders beside it. Move it out, or if it is a split, arrange the data as train, val and "
+                f"test side by side. If it is a class too, pass {BY_FOLDERS}."
+            )
+
+
+def _refuse_unread_folders(layout: Layout, left_out: Mapping[str, str]) -> None:
+    """Refuse to make a split where a folder that is left out could be that split."""
     missing = " or ".join(split for split in SPLITS if split not in layout.labelled_splits)
     tree = layout.tree
-    lacks_test = "test" not in layout.labelled_splits
     classes = set(map(name_of, layout.class_folders("train")))
     for path, reason in left_out.items():
-        if reason in (HIDDEN, OWN_OUTPUT):
+        if reason in (HIDDEN, OWN_OUTPUT, NO_IMAGE):
             continue
-        files = some_files(tree, path)
-        if reason != NO_IMAGE and _has_class_folders(path, files, classes):
+        if _has_class_folders(path, some_files(tree, path), classes):
             raise InputError(
                 f"{tree.file(path)} has folders of images, but is not named for a split. If it is the "
                 f"{missing} split, put it beside {tree.file(layout.splits['train'])} under that name. "
                 f"To leave it out and have {missing} made, pass {BY_FOLDERS}."
             )
-        for file in files:
-            if lacks_test and LIST_NAME.search(file) and _names_an_image(tree, file, stems):
+
+
+def _refuse_unread_lists(tree: Tree, left_out: Mapping[str, str], stems: set[str]) -> None:
+    """Refuse to make a test split where a file that is left out could list it."""
+    for path, reason in left_out.items():
+        if reason in (HIDDEN, OWN_OUTPUT):
+            continue
+        for file in some_files(tree, path):
+            if may_list_splits(tree, file, stems):
                 raise InputError(
                     f"{tree.file(file)} may give the splits, but is in no form that is read. Save it as "
                     f"metadata.csv, with the columns filename and split. "
@@ -185,13 +211,4 @@ def _may_be_a_table_of_images(tree: Tree, path: str, image_stems: set[str]) -> b
     if not path.lower().endswith(SUFFIXES) or is_text_file(path):  # a .txt among images holds boxes
         return False
     is_binary = path.lower().endswith((".parquet", *WORKBOOKS))
-    return is_binary or _names_an_image(tree, path, image_stems)
-
-
-def _names_an_image(tree: Tree, path: str, image_stems: set[str]) -> bool:
-    """Tell whether the name of one of the images stands near the start of a text file."""
-    if is_image(path) or not tree.has(path):
-        return False
-    text = tree.start_of(path, LIST_BYTES).decode(errors="ignore").replace("\0", "")
-    words = re.split(r"[\r\n\t,;\"'/\\]", text) + re.split(r"[\s/\\]", text)
-    return any(stem_of(word) in image_stems for word in words if not word.isdecimal())
+    return is_binary or names_an_image(tree, path, image_stems)

@@ -23,7 +23,7 @@ from sassy_ray.data.tables.files import find_tables, is_table_file
 # Why something is left out.
 UNLISTED = "images that no table lists"
 UNLABELLED = "images with no labels"
-NO_IMAGE_COLUMN = "it has no column of images"
+LABELS_NONE = "it labels no image"
 LABELS_FROM_FOLDERS = "the folders give the labels"
 
 
@@ -83,9 +83,7 @@ class LocalData:
             return None
         from sassy_ray.data.tables.rows import list_tables  # pandas takes a while to import
 
-        return list_tables(
-            self._tree, self._tables, columns, self.splitting.keeps_groups, is_table_file(self.path)
-        )
+        return list_tables(self._tree, self._tables, columns, self.splitting, is_table_file(self.path))
 
     def _named_table(self, columns: Columns) -> Listing:
         """Read the table that --data is, or that an option names a column of."""
@@ -188,11 +186,11 @@ class LocalData:
             used = {image.path for image in levels.images}
         else:
             used = {path for split in layout.splits for _, path in layout.files(split)}
-        reasons = dict.fromkeys(self._tables, LABELS_FROM_FOLDERS if self._overruled else NO_IMAGE_COLUMN)
+        reasons = dict.fromkeys(self._tables, LABELS_FROM_FOLDERS if self._overruled else LABELS_NONE)
         paths = left_out(layout.tree, used, reasons | _unlabelled(layout), OUTSIDE)
 
         if levels and not self.splitting.keeps_folders:
-            doubts.refuse_doubtful_folders(layout, levels, paths, columns, bool(self.splitting.folds))
+            doubts.refuse_doubtful_folders(layout, levels, paths, columns, self.splitting)
         self.account = account_lines(
             _renamed_splits(layout), paths, levels.unused("folder1") if levels else {}
         )

@@ -31,6 +31,12 @@ class Splitting:
     trusts_given: bool = False  # whether splits that are kept exactly are spared the search for near copies
     keeps_groups: bool = False  # whether a column named like a subject makes groups, if --group names it
     keeps_folders: bool = False  # whether the outermost folders are the classes, where others could be too
+    is_continued: bool = False  # whether a run has settled the splits already
+
+    @property
+    def replaces_given(self) -> bool:
+        """Whether the data's own splits count for nothing, so that it is no loss if they go unread."""
+        return bool(self.folds or self.file or self.is_continued)
 
     @cached_property
     def key(self) -> str:

@@ -115,6 +115,7 @@ def splitting_of(request: Request, run: Run | None) -> Splitting:
         # A run goes on with the groups that it began with.
         keeps_groups=bool(stored and stored.has_groups and len(stored.group) == len(set(groups))),
         keeps_folders=run is not None and stored is None,
+        is_continued=run is not None,
     )
 
 

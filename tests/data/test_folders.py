@@ -185,13 +185,48 @@ def test_a_folder_that_could_be_the_missing_split(data, other):
     assert dataset.source_counts == {"train": 8, "val": 8} and f"{name}/" in account(dataset)
 
 
-def test_a_file_that_could_give_the_splits(data):
-    write_tree(data, "{cat,dog}/#.png", "test notes.md")
+@pytest.mark.parametrize(("top", "other"), [("", "augmented"), ("", "old/v1"), ("train/", "val")])
+def test_a_folder_that_repeats_the_classes_is_no_class(data, top, other):
+    write_tree(data, f"{top}{{cat,dog}}/#.png", f"{top}{other}/{{cat,dog}}/#.png", each=3)
+    with pytest.raises(InputError, match=r"holds cat, dog, like the class folders.*pass --label folder1"):
+        identify(data)
+    assert identify(data, BY_FOLDERS).classes == 3
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+@pytest.mark.parametrize("name", ["splits.yaml", "test.yml", "dataset.json"])
+def test_a_file_that_could_give_the_splits(data, name, has_table):
+    write_tree(data, "{cat,dog}/#.png", "test notes.md", "test_config.yaml")
+    (data / "test.py").write_text("show('cat/001.png')")
+    if has_table:
+        write_table(data / "labels.csv", table_of(data, label=lambda _, path: path.parent.name))
     clean = identify(data)
-    (data / "splits.yaml").write_text("test:\n- cat/001.png\n- dog/005.png\n")
-    with pytest.raises(InputError, match=r"splits\.yaml may give the splits.*pass --label folder1"):
+    (data / name).write_text('{"test": ["cat/001.png", "dog/005.png"]}')
+    with pytest.raises(InputError, match=f"{name} may give the splits.*pass --label folder1"):
         identify(data)
     assert identify(data, BY_FOLDERS).counts == clean.counts
+    assert len(identify(data, splitting=Splitting(folds=2)).fold_counts) == 2
+
+
+@pytest.mark.parametrize(("name", "is_read"), [("test.csv", True), ("test_predicted.csv", False)])
+def test_class_folders_for_train_and_a_table_for_test(data, name, is_read):
+    write_tree(data, "train/{cat,dog}/#.png", "test/#.png")
+    write_table(data / name, table_of(data, "test/*", label=lambda number, _: ("cat", "dog")[number % 2]))
+    if is_read:
+        assert identify(data).source_counts == {"train": 8, "test": 4}
+    else:
+        with pytest.raises(InputError, match="no table lists the train images"):
+            identify(data)
+
+
+def test_a_guessed_column_does_not_merge_class_folders(data):
+    write_tree(data, "{covid,healthy,pneumonia}/#.png", each=3)
+    origins = table_of(data, origin=lambda _, path: "new" if path.parent.name == "covid" else "old")
+    write_table(data / "metadata.csv", origins)
+    with pytest.raises(InputError, match="has other classes in its column origin"):
+        identify(data)
+    write_table(data / "metadata.csv", table_of(data, scanner=lambda number, _: number % 2))
+    assert identify(data).class_names == ["covid", "healthy", "pneumonia"]
 
 
 @pytest.mark.parametrize(

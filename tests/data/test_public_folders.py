@@ -7,7 +7,7 @@ from toy_data import write_table, write_tree
 
 from sassy_ray import InputError
 from sassy_ray.data.columns import Columns
-from sassy_ray.data.preparation import identify
+from sassy_ray.data.preparation import identify, prepare
 
 
 def assert_read(dataset, classes, left_out=(), **counts):
@@ -108,5 +108,9 @@ def test_tiny_imagenet(tmp_path):
     names = sorted(file.name for file in top.glob("val/images/*"))
     lines = [f"{name}\tn0{number % 2 + 1}\t0\t32\t44\t62\n" for number, name in enumerate(names)]
     (top / "val/val_annotations.txt").write_text("".join(lines))
-    refused(tmp_path, "val_annotations.txt lists the val images.*--label folder1")
+    dataset = prepare(tmp_path, [])
+    assert_read(dataset, "n01,n02", ["test/"], train=8, val=4)
+    test = dataset.split("test")
+    assert test.labels.tolist() == [names.index(name) % 2 for name in test.names]
+    assert identify(tmp_path, dataset.columns).digest == dataset.digest
     assert_read(identify(tmp_path, Columns(label="folder1")), "n01,n02", ["val/", "test/"], train=8)

@@ -9,7 +9,9 @@ from listed import Listed, expected, twelve_rows, write_files, write_lines
 from toy_data import write_table
 
 from sassy_ray import InputError
-from sassy_ray.data.columns import UNKNOWN_GROUP
+from sassy_ray.data.columns import UNKNOWN_GROUP, Columns
+from sassy_ray.data.local_data import LocalData
+from sassy_ray.data.splits import Splitting
 
 
 @pytest.fixture
@@ -95,11 +97,20 @@ def test_a_column_that_may_hold_splits_is_refused_until_an_option_tells(tmp_path
         ("phase", "arterial", "venous", "late"),
         ("usage", "Casual", "Formal", "Sports"),
         ("stage", "I", "II", "III"),
+        ("stage", 1, 2, 3),
+        ("scanner", "GE", "TR-100", "Siemens"),
+        ("country", "US", "TR", "DE"),
     ],
 )
 def test_other_columns_are_named_as_unused(tmp_path, rows, column):
     write_table(tmp_path / "t.csv", reworded(rows, *column))
     assert column[0] in assert_read(tmp_path, rows.assign(split="train")).account
+
+
+@pytest.mark.parametrize("splitting", [Splitting(folds=2), Splitting(is_continued=True)])
+def test_a_column_of_folds_is_no_matter_where_other_splits_are_used(tmp_path, rows, splitting):
+    write_table(tmp_path / "t.csv", reworded(rows, "fold", 0, 1, 2))
+    assert "Not used (no option names it): fold" in LocalData(tmp_path, Columns(), splitting).account
 
 
 def test_a_flag_that_most_rows_have_may_mean_a_valid_image(tmp_path, rows):

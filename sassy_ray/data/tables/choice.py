@@ -27,6 +27,7 @@ from sassy_ray.data.tables.files import (
 from sassy_ray.data.tables.labels import label_columns
 from sassy_ray.data.tables.split_columns import find_split_columns, told_splits
 from sassy_ray.data.tables.table import SHARD, Table, TableOpener, group_shards
+from sassy_ray.data.tables.train_folders import table_of_train_folders
 
 # Past these, the tables beside the one of --data are opened only if they are named for splits.
 MOST_NEIGHBOURS = 20
@@ -217,6 +218,8 @@ def _choose(tree: Tree, tables: list[Table], given: Columns) -> list[Table]:
         if table.cells.empty:
             raise InputError(f"{table.where} has a header and no rows. Add a row for each image.")
     if ordered and ordered[0].split in ("val", "test") and not _has_split_column(ordered[0], given):
+        if train := table_of_train_folders(tree, ordered[0]):
+            return [train, *ordered]
         raise InputError(
             f"{ordered[0].where} lists the {ordered[0].split} images, and no table lists the train images. "
             "Add one named train, or pass this table itself to --data to have all splits made from it."

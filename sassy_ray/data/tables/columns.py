@@ -36,6 +36,7 @@ NEVER_THE_LABEL = (
     "env",
     "environment",
     "site",
+    *("hospital", "center", "centre", "scanner", "photographer", "license"),
 )
 IMAGE_SAMPLE = 100  # rows that show whether a column holds images
 MOST_CHOICES = 50  # columns that a message offers

@@ -9,6 +9,7 @@ from sassy_ray.common.errors import InputError, first_few
 from sassy_ray.common.terminal import shell_word
 from sassy_ray.data.columns import NO_SPLIT, Columns
 from sassy_ray.data.files import name_of
+from sassy_ray.data.image_files import stem_of
 from sassy_ray.data.tables import given_splits
 from sassy_ray.data.tables.cells import Headers, plain, without_twins
 from sassy_ray.data.tables.choice import Choice, is_named_by
@@ -17,8 +18,10 @@ from sassy_ray.data.tables.files import is_splits_file, whole_name
 from sassy_ray.data.tables.labels import label_columns
 from sassy_ray.data.tables.split_columns import find_split_columns, refuse_doubtful_columns
 from sassy_ray.data.tables.table import Table
+from sassy_ray.data.unread_files import has_splits_in_json, may_list_splits
 
-UNREAD_SPLITS = re.compile(r"(split|partition|^test|_test).*\.(json|mat|pkl|pickle|np[yz]|lst|list|ya?ml)$")
+SPLITS_IN_YAML = re.compile(r"(split|partition).*\.ya?ml$")
+UNREAD_SPLITS = re.compile(r"(split|partition|^test|_test).*\.(json|mat|pkl|pickle|np[yz]|lst|list)$")
 
 
 class Lenders:
@@ -82,7 +85,7 @@ class Lenders:
                 refuse_doubtful_columns(other.cells, other.cells.columns[1:], other.where)
                 raise _unmatched(other, table)
         for path in table.finder.tree.children(table.finder.folder):
-            if UNREAD_SPLITS.search(name_of(path)):
+            if _may_hold_splits(path, table):
                 raise InputError(
                     f"{table.finder.tree.file(path)} may give the splits, but is in no format that is read. "
                     "Save it as splits.csv, with the columns filename and split, "
@@ -159,6 +162,17 @@ class Lenders:
     def _lists_all_of(other: Table, table: Table) -> bool:
         keys, other_keys = given_splits.shared_keys(table, other)
         return other_keys.is_unique and bool(keys.isin(other_keys).all())
+
+
+def _may_hold_splits(path: str, table: Table) -> bool:
+    """Tell whether a file that is no table may give a table's splits: by its name, or by what it lists."""
+    name = name_of(path)
+    if UNREAD_SPLITS.search(name) or SPLITS_IN_YAML.search(name):
+        return True
+    tree = table.finder.tree
+    if not name.endswith((".yaml", ".yml")) and not has_splits_in_json(tree, path):
+        return False
+    return may_list_splits(tree, path, set(table.names.map(stem_of)))
 
 
 def _unmatched(other: Table, table: Table) -> InputError:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sassy_ray.data.columns import NO_SPLIT, Columns
 from sassy_ray.data.files import Tree
 from sassy_ray.data.listing import Listing
+from sassy_ray.data.splits import Splitting
 from sassy_ray.data.tables.choice import choose_tables
 from sassy_ray.data.tables.grouping import add_groups
 from sassy_ray.data.tables.labelling import add_labels
@@ -16,12 +17,12 @@ from sassy_ray.data.tables.subject_notes import Subjects
 
 
 def list_tables(
-    tree: Tree, tables: Mapping[str, str | None], given: Columns, keeps_groups: bool, is_named: bool = False
+    tree: Tree, tables: Mapping[str, str | None], given: Columns, splitting: Splitting, is_named: bool = False
 ) -> Listing | None:
     """Read those of the tables that list images, or return None if none does.
 
     `tables` has each table's path, with the split that its name or folder gives. `is_named` says that --data
-    named the only one. With `keeps_groups`, a subject's column makes groups if --group names it.
+    named the only one.
     """
     choice = choose_tables(tree, tables, given, is_named)
     if not choice.chosen:
@@ -32,10 +33,11 @@ def list_tables(
     columns = add_labels([part for part in all_parts if not part.left_out], columns)
 
     parts = [part for part in all_parts if not part.left_out]
-    columns = add_groups(parts, columns, keeps_groups)
+    columns = add_groups(parts, columns, splitting.keeps_groups)
     if given.split_column != NO_SPLIT:
         columns = with_split_column(columns, all_parts, lenders)
-        refuse_unread_splits(parts, columns, lenders)
+        if not splitting.replaces_given:
+            refuse_unread_splits(parts, columns, lenders)
 
     subjects = Subjects({part.table.title: part.cells for part in parts}, columns)
     listing = replace(

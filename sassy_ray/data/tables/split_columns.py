@@ -29,12 +29,21 @@ DROPPED = "dropped"
 MOST_SPLITS = 20  # a column with more values holds something else
 
 SPLIT_NAME = re.compile(r"k?folds?|splits?|partition|holdout|cv|trainval|traintest")  # as a word of a name
-MAY_NAME_SPLITS = ("phase", "usage", "mode", "stage", "use", "purpose", "dataset", "role")
-# Words that give a column of splits away, also abbreviated or in other languages.
+MAY_NAME_SPLITS = ("phase", "usage", "mode", "use", "purpose", "dataset", "role")
+# Words that give a column of splits away, also in other languages.
 SPLIT_VALUE = re.compile(
-    r"train(ing)?|test(ing)?|val|validation|eval|holdout|heldout|tr|trn|tst|te"
+    r"train(ing)?|test(ing)?|val|validation|eval|holdout|heldout"
     r"|entrenamiento|prueba|entra[iî]nement|treino|teste|validierung|训练集?|测试集?|学習|テスト"
 )
+ABBREVIATIONS = {
+    "tr",
+    "trn",
+    "va",
+    "vl",
+    "te",
+    "ts",
+    "tst",
+}  # one alone may be a country or a scanner
 
 
 def find_split_columns(
@@ -203,4 +212,5 @@ def _may_hold_splits(cells: pd.DataFrame, name: str, values: list[str]) -> bool:
         return True
     spaced = (re.sub("(?<=[a-z])(?=[A-Z])", " ", value).casefold() for value in values)
     value_words = (re.findall(r"[^\W\d_]+", value) for value in spaced)
-    return any(SPLIT_VALUE.fullmatch(word) for words in value_words if len(words) <= 3 for word in words)
+    found = {word for words in value_words if len(words) <= 3 for word in words}
+    return any(map(SPLIT_VALUE.fullmatch, found)) or len(found & ABBREVIATIONS) > 1
