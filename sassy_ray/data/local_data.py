@@ -156,7 +156,8 @@ class LocalData:
             return
         self._rows = table
         read = tree_paths(self._tree, table.read_files)
-        used = {*read, *tree_paths(self._tree, (image.file for image in table))}
+        used = {path for path in read if not path.endswith("/")}  # a folder may hold more than its images
+        used.update(tree_paths(self._tree, (image.file for image in table)))
         if not self.path.is_dir():
             used.add(self.path.name)
         unread = tree_paths(self._tree, table.unread_files)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from toy_data import write_table, write_tree
+from toy_data import write_table, write_tree, write_zip
 
 from sassy_ray import InputError
 from sassy_ray.data.columns import Columns
@@ -110,7 +110,8 @@ def test_tiny_imagenet(tmp_path):
     (top / "val/val_annotations.txt").write_text("".join(lines))
     dataset = prepare(tmp_path, [])
     assert_read(dataset, "n01,n02", ["test/"], train=8, val=4)
+    assert_read(identify(write_zip(top)), "n01,n02", ["boxes.txt"], train=8, val=4)
     test = dataset.split("test")
     assert test.labels.tolist() == [names.index(name) % 2 for name in test.names]
-    assert identify(tmp_path, dataset.columns).digest == dataset.digest
-    assert_read(identify(tmp_path, Columns(label="folder1")), "n01,n02", ["val/", "test/"], train=8)
+    assert identify(top, dataset.columns).digest == dataset.digest
+    assert_read(identify(top, Columns(label="folder1")), "n01,n02", ["val/", "test/"], train=8)
