@@ -13,7 +13,6 @@ import numpy as np
 import ours
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 from sassy_ray import Grid
@@ -55,57 +54,40 @@ def our_head(trainer: Trainer, metric: Metric) -> Fit:
     return Fit(score(metric, probabilities, trainer.feeds["test"]), time.process_time() - started)
 
 
-def tuned_regressions(trainer: Trainer, metric: Metric) -> list[Fit]:
-    """Fit standardised features under each penalty, and score two choices among them.
-
-    The first is the best on val by the metric. The second is by the balanced loss, which picks our epochs.
-    """
+def tuned_regression(feeds: dict[str, Feed], metric: Metric) -> Fit:
+    """Fit standardised features under each penalty, and score the one that is best on val by the metric."""
     started = time.process_time()
-    feeds = trainer.feeds
     raw = {split: feed.inputs(torch.arange(len(feed))).flatten(1).numpy() for split, feed in feeds.items()}
     scaler = StandardScaler().fit(raw["train"])
     features = {split: scaler.transform(values) for split, values in raw.items()}
-    val = feeds["val"].chosen
-    loss_weights = trainer.spec.judging.loss_weights(val, np.arange(len(val)))
 
     regression = LogisticRegression(max_iter=5000, warm_start=True)
-    val_scores = []
-    val_losses = []
-    test_scores = []
+    scores: dict[str, list[float]] = {"val": [], "test": []}
     for penalty in PENALTIES:
         regression.set_params(C=penalty).fit(features["train"], feeds["train"].labels.numpy())
-        on_val = regression.predict_proba(features["val"])
-        val_scores.append(score(metric, on_val, feeds["val"]))
-        val_losses.append(
-            log_loss(val.labels, on_val, sample_weight=loss_weights, labels=regression.classes_)
-        )
-        test_scores.append(score(metric, regression.predict_proba(features["test"]), feeds["test"]))
-    seconds = time.process_time() - started
-    return [
-        Fit(test_scores[np.argmax(val_scores)], seconds),
-        Fit(test_scores[np.argmin(val_losses)], seconds),
-    ]
+        for split in scores:
+            scores[split].append(score(metric, regression.predict_proba(features[split]), feeds[split]))
+    return Fit(scores["test"][np.argmax(scores["val"])], time.process_time() - started)
 
 
 def compare(specs: list[TrialSpec]) -> str:
     """Say how both sides do on one row's trials."""
     device = configure(1, 0)
     heads = []
-    regressions: dict[int | None, list[Fit]] = {}
+    regressions: dict[int | None, Fit] = {}
     for spec in specs:
         ours.precompute(spec, device)
         trainer = Trainer(spec, device)
         metric = spec.judging.metric_for(spec.chosen("val"))
         heads.append(our_head(trainer, metric))
         if spec.trial.fold not in regressions:  # the seeds share it
-            regressions[spec.trial.fold] = tuned_regressions(trainer, metric)
+            regressions[spec.trial.fold] = tuned_regression(trainer.feeds, metric)
 
     head = Fit(*np.mean(heads, axis=0))
-    by_metric, by_loss = (Fit(*fit) for fit in np.mean(list(regressions.values()), axis=0))
+    regression = Fit(*np.mean(list(regressions.values()), axis=0))
     return (
-        f"{metric.title} {head.score:.3f} in {head.seconds:.1f} s; "
-        f"scikit-learn in {by_metric.seconds:.1f} s, "
-        f"{by_metric.score:.3f} tuned by the metric and {by_loss.score:.3f} by the balanced loss"
+        f"{metric.title} {head.score:.3f} in {head.seconds:.1f} s; scikit-learn {regression.score:.3f} in "
+        f"{regression.seconds:.1f} s; difference {head.score - regression.score:+.3f}"
     )
 
 
