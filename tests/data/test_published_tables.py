@@ -47,6 +47,7 @@ def test_celeba(tmp_path, anno, partition, home):
     for source in tmp_path, table:
         listed = Listed(source, label="Blond_Hair", group="Male")
         assert listed.rows == expected(rows) and listed.listing.group_values == ["male -1", "male 1"]
+        assert list(listed.listing.columns.subject) == ["person_id"]
 
 
 def test_cub_200_2011(tmp_path):

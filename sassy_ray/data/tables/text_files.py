@@ -53,6 +53,8 @@ def _fields(line: str, names_file: NamesFile) -> list[str]:
 def _header(file: File, split: str | None, width: int) -> list[str]:
     if width == 2 and split is None and is_splits_file(str(file)):
         return [LISTED, "split"]
+    if width == 2 and table_name(str(file)).lower() == "identity_celeba":
+        return ["image_id", "person_id"]
     return [LISTED, *(f"column{place}" for place in range(2, width + 1))]
 
 
