@@ -25,7 +25,7 @@ def refit_last_layer(
     """
     layer = _last_linear(network)
     is_used = weights > 0
-    features = _features(layer, score)[torch.from_numpy(is_used)]
+    features = _features(layer, score)[torch.from_numpy(is_used)].double()
     mean = features.mean(0)
     deviation = features.std(0, correction=0)
     scale = torch.where(features.amax(0) > features.amin(0), 1 / deviation, 0)
