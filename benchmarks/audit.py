@@ -5,6 +5,7 @@ be wrong, it then makes some wrong itself.
 """
 
 import argparse
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +23,7 @@ SHARE_MADE_WRONG = 0.1
 DRAWS = 3  # of the labels that are made wrong
 MINORITY = 0.2  # images are a minority if their group holds less than this share of their class
 TOP = 20  # of the ranking, as many as the terminal shows
+GENERATED_FEATURES = 128
 INVERSE_PENALTIES = (0.0003, 0.001, 0.003, 0.01)  # the C of the logistic regression that cleanlab is given
 
 
@@ -44,12 +46,14 @@ def minority(true_labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def figures(inputs: AuditInputs, classes: int, true_labels: np.ndarray, is_minority: np.ndarray) -> str:
     """Audit some labels, and say how that went."""
     labels = inputs.labels
+    started = time.process_time()
     estimate = estimate_label_errors(inputs.features, labels, classes, inputs.units, inputs.groups)
+    seconds = time.process_time() - started
     errors = estimate.error_probabilities
     is_suspect = errors > SUSPECT
     is_right = labels == true_labels
 
-    parts = [f"{is_suspect.sum()} suspects of {len(labels)}"]
+    parts = [f"{is_suspect.sum()} suspects of {len(labels)} in {seconds:.1f} core-seconds"]
     if check := check_against(true_labels, labels, errors):
         mended = np.where(is_suspect, estimate.alternatives, labels)
         parts += [
@@ -112,14 +116,30 @@ def measure(run: str, model: str | None, with_cleanlab: bool) -> None:
         print(f"  cleanlab's best area: {cleanlab_area(inputs.features, inputs.labels, is_wrong):.3f}")
 
 
+def measure_generated(images: int, classes: int) -> None:
+    """Print the figures for features that scatter around a point for each class."""
+    rng = np.random.default_rng(0)
+    true_labels = np.arange(images) % classes
+    centres = rng.standard_normal((classes, GENERATED_FEATURES), np.float32)
+    features = centres[true_labels] + rng.standard_normal((images, GENERATED_FEATURES), np.float32)
+    labels = next(corrupted(true_labels, classes))
+    inputs = AuditInputs(features, labels, units=np.arange(images), groups=np.zeros(images, int))
+    print(f"{classes} classes: {figures(inputs, classes, true_labels, np.zeros(images, bool))}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="of frozen backbones")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="of frozen backbones")
     parser.add_argument("--model", help="default: the one that `sassy audit` takes")
     parser.add_argument(
         "--cleanlab", action="store_true", help="compare with cleanlab, which you must install"
     )
+    parser.add_argument(
+        "--generated", nargs=2, type=int, metavar=("IMAGES", "CLASSES"), help="audit generated features"
+    )
     options = parser.parse_args()
+    if options.generated:
+        measure_generated(*options.generated)
     for run in options.runs:
         measure(run, options.model, options.cleanlab)
 

@@ -88,7 +88,13 @@ class NoiseModel:
     def class_probabilities(self, parameters: _Parameters) -> np.ndarray:
         """Return each image's probability of each true class, without regard to its label."""
         offsets = self._log_counts + parameters.offsets
-        return softmax(self._sloped_scores(parameters) + offsets[self._groups], axis=1)
+        # A softmax in place, since with many classes each new array takes longer than the arithmetic.
+        values = self._scores * _slopes(parameters)
+        values += offsets[self._groups]
+        values -= values.max(1, keepdims=True)
+        np.exp(values, out=values)
+        values /= values.sum(1, keepdims=True)
+        return values
 
     def noise(self, parameters: _Parameters) -> np.ndarray:
         """Return each true class's probability of each label."""
@@ -104,13 +110,14 @@ class NoiseModel:
         parameters = self.unpack(flat)
         probabilities = self.class_probabilities(parameters)
         noise = self.noise(parameters)
-        joint = probabilities * noise.T[self._labels]
-        likelihoods = joint.sum(1) + np.finfo(float).tiny
-        posterior = joint / likelihoods[:, None]
+        posterior = np.ascontiguousarray(noise.T)[self._labels]
+        posterior *= probabilities
+        likelihoods = posterior.sum(1) + np.finfo(float).tiny
+        posterior /= likelihoods[:, None]
 
         # Each `by_` is the log likelihood's gradient by something.
-        by_logits = posterior - probabilities
-        by_slopes = (by_logits * self._sloped_scores(parameters)).sum(0)
+        by_logits = np.subtract(posterior, probabilities, out=probabilities)
+        by_slopes = np.einsum("ic,ic->c", by_logits, self._scores) * _slopes(parameters)
         counts = (self._in_class.T @ posterior).T  # (true class, label)
         by_log_odds = self._is_mistake * (counts - noise * counts.sum(1, keepdims=True))
 
@@ -140,5 +147,6 @@ class NoiseModel:
         parts = [np.broadcast_to(part, shape) for part, shape in zip(parameters, self._shapes, strict=True)]
         return np.concatenate(parts, axis=None, dtype=float)
 
-    def _sloped_scores(self, parameters: _Parameters) -> np.ndarray:
-        return self._scores * np.exp(parameters.slope + parameters.class_slopes)
+
+def _slopes(parameters: _Parameters) -> np.ndarray:
+    return np.exp(parameters.slope + parameters.class_slopes)
