@@ -26,7 +26,7 @@ def examine(finished: FinishedTrial, made_from: str) -> tuple[WeakSlices, list[b
         found = Found([], 0) if is_guesswork else weak_slices(pool.candidates(), pool.outcomes)
 
     in_any_slice = [index for each in found.slices for index in each.members]
-    slices = []
+    slices: list[WeakSlice] = []
     pictures = []
     for each in found.slices:
         examples = []
