@@ -46,7 +46,7 @@ class Slices(Diagnosis[WeakSlices]):
     order = 20
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
-        """Choose the model that leads on validation, but not under the paper's presets or with a tiny test."""
+        """Choose the model that leads on validation, except with the paper's presets or a tiny test."""
         if sweep.manifest.preset != OWN.name or sweep.manifest.data.tested < 2 * FEWEST_TO_CONFIRM:
             return []
         ranked = ranked_on_validation(sweep.storage, sweep.manifest)
