@@ -21,8 +21,8 @@ SOUND = fixes(f"{FIRST},0,1,,none")
 # fmt: off
 CASES = [
     Case("there is no file...Pass a copy", "--fixes gone.csv", SOUND),
-    Case("Delete it, and write keep, drop or a class", fixes(f"{FIRST},0,,yes", header="image,label,suggested,drop"),
-         fixes(f"{FIRST},0,,drop")),
+    Case("Delete it, and write keep, drop or a class",
+         fixes(f"{FIRST},0,,yes", header="image,label,suggested,drop"), fixes(f"{FIRST},0,,drop")),
     Case("Move each decision", fixes(f"{FIRST},0,,,none", f"{FIRST},1,,drop,mislabel"),
          fixes(f"{FIRST},0,,drop,none", f"{FIRST},1,,,mislabel")),
     Case("or delete those rows", fixes(f"{FIRST},0,1", "other.png,0,1"), SOUND),
