@@ -132,7 +132,8 @@ def test_a_finished_run_gains_a_seed(stored, sweep):
     assert images_tested(stored.folder) == images_tested(stored.original)
     assert weights.items() <= stamps(stored.folder).items()
     assert_keeps_its_trials(stored)
-    assert not load_model(stored.folder, *results.iloc[-1][["model", "complication", "seed"]]).training
+    new_trial = results[results.seed == 1].iloc[-1]
+    assert not load_model(stored.folder, *new_trial[["model", "complication", "seed"]]).training
 
 
 @pytest.mark.parametrize(("name", "saved"), [("interrupted", 1), ("own_method", 10)])

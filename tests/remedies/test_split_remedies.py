@@ -51,14 +51,14 @@ def twin(user):
     Path("people/images/001.png").write_bytes(Path("people/images/000.png").read_bytes())
 
 
-def in_class_folders(strays=0):
+def in_class_folders(strays):
     """A table of patients alone, whose images lie in class folders, but for the first few."""
 
     def move(rows):
         names = rows.label.where(rows.index >= strays, ".") + "/" + rows.filename.str[7:]
         for old, new in zip(rows.filename, names, strict=True):
             Path("people", new).parent.mkdir(exist_ok=True)
-            Path("people", new).write_bytes(Path("people", old).read_bytes())
+            Path("people", old).rename(Path("people", new))
         return rows.drop(columns="label").assign(filename=names)
 
     return people(move)
@@ -80,8 +80,7 @@ CASES = [
          "--subject case"),
     Case("To keep each in one, pass --subject visit patient_id",
          [people(lambda t: t.assign(visit=t.index)), "--subject visit"], "--subject visit patient_id"),
-    Case("If a column holds them, name it with --label", in_class_folders(), "--label patient_id"),
-    Case("Move them into one, or add a label column", in_class_folders(strays=1), in_class_folders(), CLEAN),
+    Case("Move them into one, or leave them out", in_class_folders(strays=1), "--skip-incomplete"),
     Case("Add that column to it",
          [people(lambda t: t[:30], "train.csv"),
           people(lambda t: t[30:].drop(columns="patient_id"), "test.csv")],

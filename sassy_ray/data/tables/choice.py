@@ -32,6 +32,7 @@ from sassy_ray.data.tables.train_folders import table_of_train_folders
 # Past these, the tables beside the one of --data are opened only if they are named for splits.
 MOST_NEIGHBOURS = 20
 LARGEST_NEIGHBOUR = 30 * 10**6  # bytes
+SPLITS_OF_A_RUN = {"image", "split", "subject", "reason"}  # the columns of a run's tables/splits.csv
 
 
 class TableRank(IntEnum):
@@ -71,10 +72,16 @@ def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, i
             choice.unopened[shards[0]] = f"{export} has the same name, and is read instead"
             continue
         try:
-            tables += opener.open(shards, splits[shards[0]])
+            opened = opener.open(shards, splits[shards[0]])
         except InputError as error:
             failures[shards[0]] = error
             choice.unopened[shards[0]] = "it cannot be read as a table"
+            continue
+        is_chosen = is_named and shards[0] in paths
+        if not is_chosen and any(SPLITS_OF_A_RUN.issubset(table.cells) for table in opened):
+            choice.unopened[shards[0]] = "it has the splits of a run, which only --splits reads"
+        else:
+            tables += opened
 
     candidates = [table for table in tables if table.path in paths and _may_list_images(table, is_named)]
     if given.image_column:
