@@ -43,8 +43,11 @@ def finding(study: Study, complication: str) -> Finding | None:
     sentences.append(f"{scope}, {coverage}.")
     if any(fails_only_the_correction(change) for change in changes.values()):
         sentences.append(f"An interval clear of 0 is not enough here, as {len(changes)} models were tested.")
-    if undecided := [change.difference for change in changes.values() if change.sign == 0]:
-        sentences.append(advice_on(study, undecided, ALPHA / len(changes)).text)
+    if undecided := {model: change.difference for model, change in changes.items() if change.sign == 0}:
+        model = min(undecided, key=lambda model: undecided[model].mean)
+        if len(undecided) > 1:
+            sentences.append(f"The largest undecided fall is that of {study.models[model]}.")
+        sentences.append(advice_on(study, [undecided[model]], ALPHA / len(changes)).text)
 
     if len(changes) == len(study.models) > 1 and all(change.sign < 0 for change in changes.values()):
         return Finding("Every model does worse where the shortcut is broken:", spaced(*sentences))
