@@ -84,6 +84,7 @@ def test_flops_include_products_made_in_place():
     assert floor.flops(lambda: TapProducts.apply(maps, weight, (1, 1), (1, 1))) == 2 * (2 * 2) * 5 * 2 * 7
 
 
+@pytest.mark.slow
 def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
     def one_second(device, work):
         work()

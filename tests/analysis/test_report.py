@@ -49,6 +49,7 @@ def table3(folder):
     return pd.read_csv(folder / "tables" / "table3.csv")
 
 
+@pytest.mark.slow
 def test_the_script_writes_everything_from_parquet_alone_without_torch_or_ray(tmp_path):
     write_run(tmp_path / "whole", plan([*NAMES, "concept_learner"], ["noise", "noise@1"], [0, 1, 2]))
     copy = shutil.copytree(
@@ -193,6 +194,7 @@ def test_rows_of_a_replaced_algorithm_are_never_pooled_and_the_way_forward_is_gi
     assert re.search(refusal, Page(tmp_path / "out").text)
 
 
+@pytest.mark.slow
 def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
     plans = {digit: small([0], imagenet_weights=Weights(digit, digit * 64)) for digit in "123"}
     runs = [str(write_run(tmp_path / name, manifest, lambda trial: None)) for name, manifest in plans.items()]

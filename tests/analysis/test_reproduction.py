@@ -124,6 +124,7 @@ def test_the_full_size_runs_have_the_same_labels_and_confounders():
     assert images("base") == images("reasoning") == images("concept-learner")
 
 
+@pytest.mark.slow
 def test_the_report_command_gives_the_pages_table3(tmp_path):
     assert main(["report", str(STORED / "reduced"), "--out", str(tmp_path)]) == 0
     printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[ACCURACIES]

@@ -48,6 +48,7 @@ def printed(capsys, *words):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_sweep_explains_each_model_and_audits_each_complication_once(swept):
     results = read_diagnoses(Storage(swept))
     audited = [result.trial.complication for result in results if result.kind == "audit"]
@@ -58,6 +59,7 @@ def test_a_sweep_explains_each_model_and_audits_each_complication_once(swept):
     ]
 
 
+@pytest.mark.slow
 def test_the_audit_lists_every_image_and_scores_itself(swept, capsys, empty_cache):
     rows = printed(capsys, "audit", swept, "--complication", "mislabel@1/6")
     scores = [row["score"] for row in rows]
@@ -73,6 +75,7 @@ def test_the_audit_lists_every_image_and_scores_itself(swept, capsys, empty_cach
     assert "By the true labels, 3 of 18 are" in Page(swept).text
 
 
+@pytest.mark.slow
 def test_any_trial_is_audited_or_explained_on_request(swept, toy, tmp_path, capsys):
     assert len(printed(capsys, "audit", swept, "--model", "concept_learner")) == 18
     explain = ["explain", swept, "--model", "concept_learner"]
@@ -90,6 +93,7 @@ def test_any_trial_is_audited_or_explained_on_request(swept, toy, tmp_path, caps
     assert Page(swept).text.count("What the models lean on") == 1
 
 
+@pytest.mark.slow
 def test_stored_results_are_printed_without_torch_or_the_data(swept, tmp_path, empty_cache):
     run = shutil.copytree(swept, tmp_path / "run")
     program = f"""

@@ -172,6 +172,7 @@ def swept(local_ray, more_photos, tiny_timm, tmp_path_factory):
     return sassy_ray.run(grid, select="best-val-worst-group", **options), out, grid
 
 
+@pytest.mark.slow
 def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     result, out, _ = swept
     key = ["model", "complication", "seed"]
@@ -198,6 +199,7 @@ def test_the_worst_group_is_recorded_selects_the_epoch_and_leads(swept):
     assert (out / "tables/worst_group.tex").exists()
 
 
+@pytest.mark.slow
 def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(
     swept, more_photos, empty_cache, capsys
 ):
@@ -220,12 +222,14 @@ def test_a_frozen_backbone_is_stored_once_and_predicts_from_the_run_alone(
     assert all(each["class"] == ["cat", "dog"][each["label"]] for each in printed)
 
 
+@pytest.mark.slow
 def test_the_run_continues_by_its_name_alone(swept, capsys):
     result, out, grid = swept
     assert sassy_ray.run(grid, out=out).table == result.table
     assert "0 to do" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_two_label_columns_are_compared_on_their_common_test_images(photos, tmp_path, capsys):
     table = pd.read_csv(photos / "labels.csv")
     wrong = table.label.where(table.split != "train", table.label.map({"cat": "dog", "dog": "cat"}))

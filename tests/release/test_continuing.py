@@ -118,6 +118,7 @@ def test_missing_splits_are_made_as_format_2_made_them(given, expected):
     assert "".join(letters[split] for split in split_as_format_2(rows)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["own_code", "search", "rules"], indirect=True)
 def test_a_finished_run_gains_a_seed(stored, sweep):
     weights = {file: time for file, time in stamps(stored.folder).items() if file.suffix == ".safetensors"}
@@ -164,6 +165,7 @@ def test_a_trial_of_many_epochs_keeps_those_in_its_checkpoint(copy_of):
     assert history[11]["train_loss"] < history[0]["train_loss"]
 
 
+@pytest.mark.slow
 def test_a_search_that_was_killed_before_any_trial_ends_like_one_that_was_not(copy_of, sweep):
     stored = copy_of("killed_search")
     finished = copy_of("search").folder

@@ -48,6 +48,7 @@ def tuned(local_ray, photos, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_winner_by_validation_runs_on_the_grids_seeds(tuned):
     samples, results = (pd.read_parquet(tuned / f"{name}.parquet") for name in ("search", "results"))
     assert not any("test" in column for column in samples) and len(results) == 8
@@ -79,6 +80,7 @@ def test_more_seeds_never_search_again_and_another_search_is_refused(tuned, tmp_
     assert sassy(["status", str(out)]) == 0 and "6 samples: 2 finished" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_test_splits_labels_change_no_choice(tuned, tmp_path):
     rows = write_photos(tmp_path / "photos")
     labels = sorted({row["label"] for row in rows})
@@ -151,6 +153,7 @@ def test_unfinished_samples_are_kept_for_the_same_search_and_no_other(photos, tm
     assert len({first, *others, folder()}) == 4
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_trains_no_finished_sample_again(tuned, photos, tmp_path, monkeypatch):
     trained = []  # the learning rate, method and epochs of each sample that has begun
 

@@ -127,6 +127,7 @@ def test_a_run_stores_its_splits_and_stores_them_again_if_they_are_lost(finished
     pd.testing.assert_frame_equal(pd.read_parquet(moved / "splits.parquet"), splits)
 
 
+@pytest.mark.slow
 def test_planning_never_imports_ray(options, tmp_path):
     given = {name: str(value) for name, value in options.items()} | {"out": str(tmp_path)}
     code = f"""

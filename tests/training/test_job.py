@@ -35,6 +35,7 @@ def run_epochs(plan, trial, count, checkpoint_seconds=0):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*MODELS.values(), colours], ids=lambda model: model.name)
 def test_a_resumed_trial_equals_an_undisturbed_one_bit_for_bit(planned, model):
     trial = Trial(model.name, "noise", 0)

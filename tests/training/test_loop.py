@@ -32,6 +32,7 @@ def train(trainer):
     return [{name: row[name] for name in row if name not in ("seconds", "time")} for row in trainer.history]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pure_resnet18", "perceptual_resnet18", "oracle_concept_learner"])
 def test_learns_from_images_or_scene_graphs(planned, name):
     plan = planned(models=[name], epochs=30 if name.startswith("oracle") else 12, lr=3e-4, batch_size=9)
@@ -40,6 +41,7 @@ def test_learns_from_images_or_scene_graphs(planned, name):
     assert max(row["val_acc"] for row in history) > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])
 def test_learns_from_a_perfect_perception(planned, name):
     perfect = replace(MODELS[name], name="perfect", perception="scene_graphs")
@@ -59,6 +61,7 @@ def test_frozen_weights_stay_frozen_and_the_rest_moves(planned, slot_file, name)
     assert len(moved) > 0.8 * len(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINED_MODELS)
 def test_the_same_seed_gives_the_same_numbers(planned, name):
     plan = planned(models=[name], complications=["noise"], seeds=[0, 5])

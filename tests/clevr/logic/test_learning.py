@@ -47,6 +47,7 @@ def test_it_finds_the_rules_and_their_confounders(hans3, wrong, misread):
     assert seen < by_chance / 3
 
 
+@pytest.mark.slow
 def test_it_finds_counts_places_and_a_class_that_wins_over_another(tmp_path):
     found = learned(*true_tables(CLEVR_HANS7, 200, np.random.default_rng(0), most=8))
     (tmp_path / "rules.toml").write_text(rule_text.as_file("Found", found, list("abcdefg")))
@@ -127,6 +128,7 @@ def test_where_classes_do_not_exclude_each_other_it_says_that_it_cannot_tell(uni
     assert all("The data cannot tell whether" in " ".join(rule_text.notes(each)) for each in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["labels by chance", "no objects", "one image each"])
 def test_where_no_rule_fits_it_says_so(uniform, case):
     tables = {

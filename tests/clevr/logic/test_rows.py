@@ -33,6 +33,7 @@ def swept(local_ray, tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_the_learner_is_right_on_test_and_prints_a_rule_file(swept, tmp_path, capsys):
     results = pd.read_parquet(swept / "results.parquet")
     assert len(results) == 8 and results.test_acc.min() >= 0.9
@@ -44,6 +45,7 @@ def test_the_learner_is_right_on_test_and_prints_a_rule_file(swept, tmp_path, ca
     assert sassy(["rules", str(swept), "--model", "logic_reasoner"]) == 2
 
 
+@pytest.mark.slow
 def test_the_report_sets_them_beside_the_true_ones_and_says_who_was_given_them(swept):
     text = " ".join(Page(swept).text.split())
     assert "finds the true rule in 8 of 8" in text
@@ -51,6 +53,7 @@ def test_the_report_sets_them_beside_the_true_ones_and_says_who_was_given_them(s
     assert "is given no rules" in text and "is given the rules: large (red) cube; 2 blue objects" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["rule_learner", "logic_reasoner"])
 def test_a_prediction_names_the_objects_that_met_the_rule(swept, model, capsys):
     image = str(swept.parent / "data/test/images/CLEVR_Hans_classid_1_000000.png")

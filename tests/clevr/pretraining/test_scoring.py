@@ -117,6 +117,7 @@ def test_the_bundled_weights_score_on_real_images_what_the_notice_says(reference
     assert scores["object_accuracy"] == pytest.approx(BUNDLED_REAL_SCORE, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_published_weights_read_real_and_rendered_scenes(reference, capsys):
     weights = ["--slot-weights", reference / "slot-attention/slot-attention-clevr-state-3_final"]
     assert perceived(capsys, reference / "clevr-hans3-sample", *weights)["object_accuracy"] >= 0.93
