@@ -53,6 +53,13 @@ def test_a_slice_must_be_weak_both_on_test_and_outside_it(weak_in, found):
     assert len(weak_slices([column("a", is_member)], outcomes(right)).slices) == found
 
 
+def test_a_subject_that_leaks_into_train_does_not_shortlist_its_own_test_images():
+    units = np.arange(IMAGES) % (IMAGES // 2)  # each has one image in test, and one outside it
+    is_member = (np.random.default_rng(0).random(IMAGES) < 0.2)[units]
+    assert weak_slices([column("a", is_member)], outcomes(~is_member)).tested == 2
+    assert weak_slices([column("a", is_member)], outcomes(~is_member, units=units)).tested == 0
+
+
 @with_and_without_folds
 def test_overlapping_slices_are_told_once_by_their_column_and_the_worst_comes_first(is_test):
     rng = np.random.default_rng(0)

@@ -67,9 +67,13 @@ def weak_slices(candidates: Sequence[Candidate], outcomes: Outcomes) -> Found:
 
 
 def shortlist(candidates: Sequence[Candidate], outcomes: Outcomes) -> list[Slice]:
-    """Return the slices of each source that look weakest outside the test split."""
-    proposed = _in_each_class(candidates, outcomes.labels[~outcomes.is_test])
-    judged = _judged(proposed, outcomes, ~outcomes.is_test, FEWEST_TO_SHORTLIST)
+    """Return the slices of each source that look weakest outside the test split.
+
+    Splits that leak put a unit on both sides. It has no say here, or its bad luck would confirm itself.
+    """
+    is_untested = ~np.isin(outcomes.units, outcomes.units[outcomes.is_test])
+    proposed = _in_each_class(candidates, outcomes.labels[is_untested])
+    judged = _judged(proposed, outcomes, is_untested, FEWEST_TO_SHORTLIST)
     promising = sorted((each for each in judged if each.p <= ALPHA), key=lambda each: each.p)
     chosen = []
     for source in get_args(Source):
