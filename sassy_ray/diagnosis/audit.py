@@ -11,7 +11,7 @@ from sassy_ray.analysis.templating import render
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say
 from sassy_ray.data.fixing import has_repeated_names
-from sassy_ray.diagnosis.audit_table import audit_csv
+from sassy_ray.diagnosis.audit_table import audit_csv, fixes_csv
 from sassy_ray.diagnosis.base import Diagnosis, register
 from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
 from sassy_ray.diagnosis.labels import estimate_label_errors
@@ -177,10 +177,13 @@ class Audit(Diagnosis[AuditedLabels]):
         )
 
     def files(self, study: Study) -> Mapping[str, bytes]:
-        results = self.results_in(study)
-        if not results:
-            return {}
-        return {"audit.csv": table_of(study.manifest, results)}
+        files = {}
+        if results := self.results_in(study):
+            files["audit.csv"] = table_of(study.manifest, results)
+        data = study.manifest.data
+        if data.fixes and data.fixes.entries:
+            files["fixes.csv"] = fixes_csv(data).encode()
+        return files
 
 
 def table_of(manifest: Manifest, results: Sequence[StoredDiagnosis[AuditedLabels]]) -> bytes:

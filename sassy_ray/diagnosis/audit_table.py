@@ -46,6 +46,25 @@ def audit_csv(manifest: Manifest, audits: Mapping[Trial, Sequence[Mapping[str, A
     return records_as_csv(records)
 
 
+def fixes_csv(data: Dataset) -> str:
+    """Write the fixes that a run trained with, as a table that gives another run the same."""
+    from sassy_ray.data.fixing import decision_text
+
+    assert data.fixes is not None
+    records = [
+        {
+            "image": fix.image,
+            "label": data.class_name(fix.old_label),
+            "suggested": "" if fix.is_decided else data.class_name(fix.new_label),
+            "decision": decision_text(fix, data) if fix.is_decided else "",
+            "fold": fix.fold or "",
+            "source_split": fix.source_split,
+        }
+        for fix in data.fixes.entries
+    ]
+    return records_as_csv(records)
+
+
 def _record(trial: Trial, image: Mapping[str, Any]) -> Record:
     return {
         "image": image["image"],

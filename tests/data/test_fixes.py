@@ -27,6 +27,7 @@ from sassy_ray.data.preparation import prepare
 from sassy_ray.data.spellings import Spellings
 from sassy_ray.data.splits import Splitting
 from sassy_ray.diagnosis.audit import AUDIT, table_of
+from sassy_ray.diagnosis.audit_table import fixes_csv
 from sassy_ray.diagnosis.finished import FinishedSweep
 from sassy_ray.runs.diagnoses import write_diagnoses
 from sassy_ray.sweep.opening import open_request
@@ -212,6 +213,17 @@ def test_a_decision_holds_in_all_folds_and_a_suggestion_in_its_own(folded, tmp_p
         fixed(folded, tmp_path / "fixes.csv", f"{HEADER}{suggested},class0,class1,")
     with pytest.raises(InputError, match="in val or test"):
         fixed(folded, tmp_path / "fixes.csv", f"{HEADER}{suggested},class0,class1,,none,3")
+
+
+@pytest.mark.parametrize("fold", ["", "1"])
+def test_a_runs_own_list_of_fixes_gives_the_same_fixes(data, folded, tmp_path, fold):
+    dataset = folded if fold else data
+    train = (dataset.fold(1) if fold else dataset).split("train")
+    names = train.names[train.labels == 0][:4]
+    rows = {"suggested": ["class1", "class1", "", ""], "decision": ["", "keep", "drop", "class1"]}
+    file = write_table(tmp_path / "reviewed.csv", {"image": names, "label": "class0", "fold": fold, **rows})
+    first = fixed(dataset, file)
+    assert fixed(dataset, tmp_path / "fixes.csv", fixes_csv(first)).fixes.entries == first.fixes.entries
 
 
 def test_every_fold_is_audited_and_mended(table, folded, tmp_path):

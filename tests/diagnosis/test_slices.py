@@ -19,6 +19,8 @@ from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.cli import main as sassy
 from sassy_ray.config.options import Options
+from sassy_ray.data.fixes_file import read_fixes_file
+from sassy_ray.data.fixing import with_fixes
 from sassy_ray.data.stored_splits import stored_splits
 from sassy_ray.diagnosis.slices.diagnosis import SLICES
 from sassy_ray.diagnosis.slices.image_facts import FILE, read_facts
@@ -117,6 +119,22 @@ def test_the_report_keeps_users_words_as_text_and_its_command_makes_them_groups(
     (finding,) = SLICES.findings(*studies_of([run]))
     assert sassy([*shlex.split(finding.command)[1:], "--dry-run"]) == 0
     assert f"groups by {COLUMN.lower().replace(' ', '_')}" in "".join(capsys.readouterr())
+
+
+def test_the_command_keeps_the_runs_splits_and_fixes_wherever_their_file_was(pets, tiny_timm, tmp_path):
+    fixes = write_table(tmp_path / "reviewed.csv", [{"image": "2.png", "label": "", "decision": "drop"}])
+    grid = Grid([f"frozen:{tiny_timm[0]}"], ["none"], [0])
+    options = QUICK | {"image_size": 32, "keep_leaks": True}
+    run = swept(grid, data=pets, out=tmp_path / "run", fixes=fixes, **options)
+    fixes.unlink()
+    write_outputs(str(run))
+    (study,) = studies_of([run])
+    (finding,) = SLICES.findings(study)
+    assert "--keep-leaks" in finding.command
+    words = shlex.split(finding.command)
+    assert sassy([*words[1:], "--dry-run"]) == 0
+    listed = read_fixes_file(words[words.index("--fixes") + 1])
+    assert with_fixes(study.manifest.data, listed).fixes.entries == study.manifest.data.fixes.entries
 
 
 def test_sizes_are_those_of_the_upright_files(run):

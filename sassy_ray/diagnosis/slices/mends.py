@@ -20,18 +20,20 @@ def mend(study: Study, trial: Trial, weak: WeakSlice, data_path: str) -> Advice:
     architecture = study.manifest.models[trial.model].architecture or trial.model
     columns = study.manifest.data.columns or Columns()
     column = weak["group_column"]
-    if not column and f"{architecture}+{WITHOUT_GROUPS}" in study.manifest.models:
+    if trial.complication in study.planting_groups:  # which would take the place of the column's
+        column = ""
+    if not column and study.finished((f"{architecture}+{WITHOUT_GROUPS}", trial.complication)):
         return Advice(
             f"The run has tried {WITHOUT_GROUPS}, so more training images like these may help most."
         )
 
     if column:
-        text = f"Weighing its groups by {column} equally may mend it."
+        text = f"Making groups by {column}, and weighing them equally, may mend it."
         groups = columns.group if columns.has_groups else []
         words = _option("--group", [*groups, column])
         words += ["--methods", PLAIN, WITH_GROUPS]
     else:
-        text = f"{WITHOUT_GROUPS}, which finds groups itself, may mend it."
+        text = f"The method {WITHOUT_GROUPS}, which finds groups itself, may mend it."
         words = ["--methods", PLAIN, WITHOUT_GROUPS]
     if study.has_own_code or not study.can_continue:
         where = ", and another --out" if column else ""
@@ -43,9 +45,12 @@ def mend(study: Study, trial: Trial, weak: WeakSlice, data_path: str) -> Advice:
         words = _option("--data", [data_path]) + _reading_options(columns) + words
         if study.splits:
             words += _option("--splits", [f"{run}/tables/splits.csv"])
+        if study.manifest.settings.keep_leaks:
+            words.append("--keep-leaks")
         words += ["--image-size", str(study.manifest.models[trial.model].training.image_size)]
-        if fixes := study.manifest.data.fixes:
-            words += _option("--fixes", [fixes.file])
+        fixes = study.manifest.data.fixes
+        if fixes and fixes.entries:
+            words += _option("--fixes", [f"{run}/tables/fixes.csv"])
         run += "-groups"
     return Advice(text, _command(["sassy", "sweep", *words, *_option("--out", [run])]))
 
