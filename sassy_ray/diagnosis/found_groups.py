@@ -127,7 +127,7 @@ class FoundGroups(Diagnosis[Division]):
                 continue
             title = spaced(study.models[row], study.where(complication))
             if used := [count for count in counts if count]:
-                mended.append(f"{title}, about {np.mean(used):,.0f} training images")
+                mended.append(f"{title} (about {np.mean(used):,.0f} training images)")
             if 0 in counts:
                 plain.append(f"{title}, in {counts.count(0)} of {len(counts)} trials")
 
@@ -137,9 +137,9 @@ class FoundGroups(Diagnosis[Division]):
             found.append(Finding("A minority was found and weighted up,", detail))
         if plain:
             detail = (
-                f"for {listed(plain, MOST_NAMED, '; ')}. Weighting up the images that break the easiest rule "
-                "did not pay on held-out training images. They may have wrong labels, or be merely hard, or "
-                "be too few to learn from."
+                f"for {listed(plain, MOST_NAMED, '; ')}. Either most images break the easiest rule, or "
+                "weighting up those that do was not shown to pay on held-out training images. They may have "
+                "wrong labels, or be merely hard, or be too few to learn from."
             )
             found.append(Finding("XRM was plain training", detail))
         return found

@@ -132,7 +132,8 @@ def test_it_finds_the_minority_and_the_report_shows_it(plan, tables, tmp_path, m
     text = " ".join(Page(tmp_path / "run").text.split())
     assert "about 20 training images" in text and "class1, minority" in text
     assert "XRM was plain training" in text and "made no mistake on train" not in text
-    assert "xrm, nothing" in text and "Every row that finds no groups of its own" in text
+    assert "No method was given more than the training labels" in text
+    assert "Every row that finds no groups of its own" in text
 
 
 def test_on_wrong_labels_it_is_plain_training_to_the_bit(plan):
