@@ -24,6 +24,7 @@ from sassy_ray.common.terminal import say
 from sassy_ray.runs.storage import Storage
 
 FOLDER = "leases"
+UNFINISHED = f"{FOLDER}/."  # how the name of a lease starts while it is being written
 HEARTBEAT = 3.0  # seconds between two writes of a lease
 TIMEOUT = 60.0  # seconds without a heartbeat, after which a holder on another host counts as gone
 START_TOLERANCE = 2.0  # seconds by which two readings of a process's start time may differ
@@ -75,7 +76,7 @@ def holders(storage: Storage) -> dict[str, Holder]:
     """Read every lease on a run, live or not, and return them by file."""
     found = {}
     for name in storage.files(FOLDER):
-        if name.startswith(f"{FOLDER}/."):  # it is still being written
+        if name.startswith(UNFINISHED):
             continue
         with suppress(ValueError, TypeError):  # it has gone since the listing, or is damaged
             found[name] = Holder(**json.loads(storage.read(name) or b""))
@@ -100,6 +101,7 @@ class Lease:
 
     def __enter__(self) -> Self:
         try:
+            unfinished = [name for name in self.storage.files(FOLDER) if name.startswith(UNFINISHED)]
             self._write()
         except OSError as error:
             raise InputError(f"--out: cannot write to {self.storage}: {error}") from error
@@ -108,6 +110,8 @@ class Lease:
             for name, other in holders(self.storage).items():
                 if name != self.file:
                     self._take_over(name, other)
+            for name in unfinished:  # left by a sweep that was killed in a heartbeat
+                self.storage.delete(name)
         except BaseException:
             self.__exit__()
             raise

@@ -199,10 +199,10 @@ def description(run):
     del manifest["id"], manifest["launches"], manifest["selections"]
     # The release did not record these.
     del manifest["recipe"], manifest["judging"], manifest["settings"]["metric"]
-    for name in ("rows_key", "source_counts", "copy_count", "leaks"):
+    for name in ("rows_key", "source_counts", "copy_count", "leaks", "account"):
         del manifest["data"][name]
     if columns := manifest["data"]["columns"]:
-        del columns["subject"], columns["cells"]
+        del columns["subject"], columns["cells"], columns["split_column"]
     else:
         del manifest["data"]["test_digest"]
     for info in manifest["models"].values():

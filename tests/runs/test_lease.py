@@ -59,6 +59,12 @@ def test_a_reused_process_id_is_not_the_holder(storage):
         assert list(holders(storage)) == [lease.file]
 
 
+def test_a_heartbeat_that_a_kill_cut_short_is_cleared_away(storage):
+    storage.write("leases/.b46b271009fc.partial.json", b"{")
+    with Lease(storage) as lease:
+        assert storage.files() == [lease.file]
+
+
 def test_a_holder_elsewhere_refuses_while_its_heart_beats(storage, quick):
     elsewhere = Lease(storage)
     elsewhere.holder = Holder(host="far", space="far")
