@@ -256,7 +256,9 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     assert len({tuple(logged(curve)) for curve in curves}) == 3
     assert set(winners.lr) == {0.2}
     assert result.results.set_index("fold").lr.to_dict() == winners.lr.to_dict()
-    assert set(pd.read_parquet(tmp_path / "run/insights.parquet").fold) == {1}
+    diagnoses = pd.read_parquet(tmp_path / "run/insights.parquet")
+    is_audit = diagnoses.kind == "audit"
+    assert set(diagnoses[is_audit].fold) == set(FOLDS) and set(diagnoses[~is_audit].fold) == {1}
     assert "3-fold cross-validation" in Page(tmp_path / "run").text
 
     shutil.rmtree(tmp_path / "run/trials/frozen/none/0/fold-2")
