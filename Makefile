@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start many Pythons, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo smoke install test test-slow lint check-gpu
+.PHONY: demo smoke install test test-slow test-all lint check-gpu
 
 demo: install
 	$(BIN)/python sweeps/full_grid.py $(ARGS)
@@ -25,7 +25,10 @@ test: .venv/installed-dev
 
 # Three workers for two cores, since these tests spend much of their time waiting.
 test-slow: .venv/installed-dev
-	$(PYTEST) -n 3 -m slow $(ARGS)
+	$(PYTEST) -n 3 -m "slow and not exhaustive" $(ARGS)
+
+test-all: .venv/installed-dev
+	$(PYTEST) -n 3 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -116,6 +116,7 @@ def test_the_json_report_scales_each_timing_to_the_row(monkeypatch, capsys):
     assert f"{report['speedup']['concept_learner']:.3g}x" in text
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.early
 def test_the_gpu_check_runs_every_row_without_ray():

@@ -195,6 +195,7 @@ if "small_study" in sys.orig_argv[1]:
     assert process.returncode == 130 and output.endswith("Interrupted.\n"), output
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_odd_paths_borrowed_packages_and_one_core_all_train(toy, tmp_path):
     """An environment with a space, torch through PYTHONPATH, names in Latin-1, and `taskset`."""

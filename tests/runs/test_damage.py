@@ -120,7 +120,12 @@ def assert_whole(user, like):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "damage"),
-    [*(("half", damage) for damage in DAMAGE), ("finished", "one bit"), ("finished", "deleted")],
+    [
+        ("half", "deleted"),
+        ("finished", "one bit"),
+        pytest.param("finished", "deleted", marks=pytest.mark.exhaustive),
+        *(pytest.param("half", kind, marks=pytest.mark.exhaustive) for kind in DAMAGE if kind != "deleted"),
+    ],
 )
 def test_any_file(runs, toy, tmp_path, state, damage):
     before, finished = runs[state], runs["finished"]

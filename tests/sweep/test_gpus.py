@@ -179,7 +179,9 @@ def test_a_gpu_that_runs_no_kernel_is_found_before_the_sweep(sweep, tmp_path):
 
 @without_gpu
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--search=2", "--models", "fitted"]])
+@pytest.mark.parametrize(
+    "options", [[], pytest.param(["--search=2", "--models", "fitted"], marks=pytest.mark.exhaustive)]
+)
 def test_what_runs_out_of_gpu_memory_goes_on_with_more(sweep, tmp_path, planned, options):
     output, status = sweep(2.5e9, *options)
     assert "fitted ran out of memory on 0.25 of a GPU, and goes on with 0.5" in output, output

@@ -104,6 +104,7 @@ def test_nor_do_they_under_any_method_with_fixes(killed, tmp_path):
     assert_same_numbers(tmp_path / "run", calm)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_nor_do_they_during_a_search(killed, tmp_path):
     options = ["--preset=smoke", "--epochs=12", "--checkpoint-seconds=0", "--gpus-per-trial=0", "--search=9"]

@@ -259,7 +259,7 @@ def test_a_users_method_runs_on_workers_is_fingerprinted_and_is_compared(local_r
     table = (tmp_path / "tables/methods.md").read_text()
     assert "| colours + flipped |" in table
     assert "−1.000" in table
-    assert "dfr, 75% of val, with its groups" in table
+    assert "DFR was given 75% of val, with its groups" in table
     (answer,) = load_model(tmp_path, colours, method="flipped").predict(photos / "images/000.png")
     assert answer["class"] == "dog"
     with pytest.raises(InputError, match=r"the code of the method of colours\+flipped"):
