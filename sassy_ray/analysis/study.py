@@ -245,7 +245,7 @@ class Study:
             return f"under {self.complications[complication]}"
         if len(self.complications) == 1:
             return ""
-        return "on the data as it is" if self.manifest.data.class_names else "in the base condition"
+        return "with no complication" if self.manifest.data.class_names else "in the base condition"
 
     def is_at_chance(self, result: TrialResult) -> bool:
         """Tell whether a trial does no better than chance, in a way that suits the study's metric.

@@ -137,6 +137,7 @@ def test_a_finished_run_gains_a_seed(stored, sweep):
     assert not load_model(stored.folder, *new_trial[["model", "complication", "seed"]]).training
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "saved"), [("interrupted", 1), ("own_method", 10)])
 def test_a_killed_trial_goes_on_from_its_checkpoint(copy_of, sweep, name, saved):
     stored = copy_of(name)

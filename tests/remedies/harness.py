@@ -103,6 +103,7 @@ def following(cases, *fixtures):
         for number, remedy in enumerate(case.remedies, 1):
             yield pytest.param(case, remedy, id=f"{case.phrase} {number}", marks=case.marks)
 
+    @pytest.mark.slow
     @pytest.mark.usefixtures(*fixtures, "session_cache")
     @pytest.mark.parametrize(("case", "remedy"), [test for case in cases for test in each(case)])
     def test(case, remedy, request, tmp_path, monkeypatch):
