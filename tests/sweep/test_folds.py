@@ -229,7 +229,7 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     local_ray, options, tmp_path, monkeypatch, capsys
 ):
     def sweep(name, **more):
-        grid = replace(GRID, space={"lr": tune.choice([0.002])})
+        grid = replace(GRID, space={"lr": tune.choice([0.2])})
         return sassy_ray.run(grid, out=tmp_path / name, search=2, checkpoint_seconds=0, **options, **more)
 
     def stop_in_second_fold(job):
@@ -251,10 +251,10 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     winners = samples[samples.chosen].set_index("fold")
     assert samples.fold.tolist() == [1, 1, 2, 2, 3, 3]
     curves = [
-        tmp_path / f"run/tensorboard/(search)/frozen/none/fold-{fold}/draw 1, 3 epochs" for fold in FOLDS
+        tmp_path / f"run/tensorboard/(search)/frozen/none/fold-{fold}/draw 0, 3 epochs" for fold in FOLDS
     ]
     assert len({tuple(logged(curve)) for curve in curves}) == 3
-    assert set(winners.lr) == {0.002}
+    assert set(winners.lr) == {0.2}
     assert result.results.set_index("fold").lr.to_dict() == winners.lr.to_dict()
     diagnoses = pd.read_parquet(tmp_path / "run/insights.parquet")
     is_audit = diagnoses.kind == "audit"
