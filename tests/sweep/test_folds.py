@@ -230,6 +230,7 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
 ):
     def sweep(name, **more):
         grid = replace(GRID, space={"lr": tune.choice([0.2])})
+        more["standardise"] = False  # or the untuned head is perfect already, and wins
         return sassy_ray.run(grid, out=tmp_path / name, search=2, checkpoint_seconds=0, **options, **more)
 
     def stop_in_second_fold(job):
@@ -251,7 +252,7 @@ def test_a_search_in_folds_that_is_stopped_ends_on_tune_like_one_that_was_not(
     winners = samples[samples.chosen].set_index("fold")
     assert samples.fold.tolist() == [1, 1, 2, 2, 3, 3]
     curves = [
-        tmp_path / f"run/tensorboard/(search)/frozen/none/fold-{fold}/draw 0, 3 epochs" for fold in FOLDS
+        tmp_path / f"run/tensorboard/(search)/frozen/none/fold-{fold}/draw 1, 3 epochs" for fold in FOLDS
     ]
     assert len({tuple(logged(curve)) for curve in curves}) == 3
     assert set(winners.lr) == {0.2}
