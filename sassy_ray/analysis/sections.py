@@ -15,7 +15,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sassy_ray.analysis.formats import Table
-from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.main_mistake import MainMistake
+from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.common.registry import REPORT_PLUGINS, Registry
 
 
@@ -30,6 +31,13 @@ class Finding(NamedTuple):
         return " ".join(part for part in self if part)
 
 
+class Picture(NamedTuple):
+    """One of the data's images, as a thumbnail."""
+
+    name: str
+    png: bytes
+
+
 class Section:
     """Something that a report shows besides its own tables. Each method returns nothing by default.
 
@@ -40,8 +48,16 @@ class Section:
     order = 100  # sections are shown from the lowest to the highest, and then as they were registered
     is_headline = False  # whether its findings come right after the report's first one, and not at the end
 
+    def summary(self, study: Study) -> list[Finding]:
+        """Return a line or two on the recommended row, for the first screen and the terminal."""
+        return []
+
     def findings(self, study: Study) -> list[Finding]:
-        """Return what it adds to the findings, which open the report and end a sweep's output."""
+        """Return what it adds to the findings, which follow the summary."""
+        return []
+
+    def pictures_of(self, study: Study, cell: Cell, mistake: MainMistake) -> list[Picture]:
+        """Return test images on which this cell made this very mistake, for the first screen."""
         return []
 
     def html(self, study: Study) -> str:

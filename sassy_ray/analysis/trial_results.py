@@ -55,6 +55,7 @@ class Course(NamedTuple):
     epoch: int  # the selected one, from 1
     train_images: int
     upweighted: int | None  # training images, under a method that picks some
+    val_scores: dict[str, float]  # by column, as `results.parquet` has them for that epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,8 @@ class TrialResult:
     history: History
     epoch: int  # the selected one, from 1
     test_scores: dict[str, float]  # by column, of every metric that the stored answers allow
+    # By column. They include scores that an older release did not record, but kept the answers for.
+    val_scores: dict[str, float] = field(default_factory=dict)
     answers: TrialAnswers  # in the order of the images' names
     confounder_states: np.ndarray  # of each image: HOLDS, BROKEN or UNKNOWN
     groups: dict[str, GroupScore] = field(default_factory=dict)  # by name
@@ -89,7 +92,7 @@ class TrialResult:
 
     def has_score(self, column: str) -> bool:
         """Tell whether `score` has a number for this column."""
-        if column in self.test_scores:
+        if column in self.test_scores or column in self.val_scores:
             return True
         return column in self.history and not np.isnan(self.score(column))
 
@@ -100,6 +103,8 @@ class TrialResult:
         """
         if column in self.test_scores:
             return self.test_scores[column]
+        if column in self.val_scores:
+            return self.val_scores[column]
         if self.folds:
             return float(np.mean([fold.history[column][fold.epoch - 1] for fold in self.folds]))
         return float(self.history[column][self.epoch - 1])
@@ -123,6 +128,7 @@ def read_trial_results(
     histories = _histories(gathered.epochs)
     train_images = _by_trial(gathered.results, "train_images")
     upweighted = _by_trial(gathered.results, "upweighted_images")
+    val_scores = _val_scores(gathered.results) if selection == manifest.settings.select else {}
 
     results = {}
     for trial in pooled_trials(manifest):
@@ -132,7 +138,10 @@ def read_trial_results(
         courses = []
         for part in parts:
             epoch = _selected_epoch(histories[part], selection)
-            courses.append(Course(part.fold, histories[part], epoch, train_images[part], upweighted[part]))
+            on_val = val_scores.get(part, {})
+            courses.append(
+                Course(part.fold, histories[part], epoch, train_images[part], upweighted[part], on_val)
+            )
         results[trial] = _with_courses(on_test[trial], courses)
     return results
 
@@ -144,8 +153,16 @@ def pooled_trials(manifest: Manifest) -> list[Trial]:
 
 def _with_courses(result: TrialResult, courses: Sequence[Course]) -> TrialResult:
     """Add to a result how its training went: that of its one model, or the mean over its folds."""
-    result = replace(result, upweighted=[each.upweighted for each in courses if each.upweighted is not None])
     first = courses[0]
+    result = replace(
+        result,
+        upweighted=[each.upweighted for each in courses if each.upweighted is not None],
+        val_scores={
+            column: float(np.mean([each.val_scores[column] for each in courses]))
+            for column in first.val_scores
+            if all(column in each.val_scores for each in courses)
+        },
+    )
     if first.fold is None:
         return replace(result, history=first.history, epoch=first.epoch, train_images=first.train_images)
     history = {}
@@ -286,3 +303,14 @@ def _selected_epoch(history: History, selection: str) -> int:
 def _by_trial(results: pa.Table, column: str) -> dict[Trial, Any]:
     values = results[column].to_pylist()
     return {trial: values[rows.start] for trial, rows in trial_slices(results)}
+
+
+def _val_scores(results: pa.Table) -> dict[Trial, dict[str, float]]:
+    """Return each trial's validation scores at the run's own selected epoch, less any that are undefined."""
+    scores: dict[Trial, dict[str, float]] = defaultdict(dict)
+    for metric in METRICS.values():
+        column = metric.column("val")
+        for trial, score in _by_trial(results, column).items():
+            if score is not None and not np.isnan(score):
+                scores[trial][column] = score
+    return scores
