@@ -7,7 +7,7 @@ an image's row, its pixels and its features.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from zipfile import BadZipFile
@@ -53,6 +53,15 @@ class SplitIndex(NamedTuple):
         for number, fold in enumerate(folds, 1):
             arrays |= {f"{split}-{number}": indices for split, indices in fold.splits.items()}
         np.savez(path, **arrays)
+
+
+@lru_cache(maxsize=32)
+def _shared_index(path: Path, fold: int, file_version: tuple[int, ...]) -> SplitIndex:
+    """Read an index once for each version of its file. Callers share its arrays, so they are read-only."""
+    index = SplitIndex.load(path, fold)
+    for indices in (*index.splits.values(), index.dropped):
+        indices.flags.writeable = False
+    return index
 
 
 class Split:
@@ -223,8 +232,13 @@ class Dataset:
         return index.store.images(index.splits[split], size)
 
     def index(self) -> SplitIndex:
-        """Read where the images of each split are."""
-        return SplitIndex.load(self.index_file, self.fold_number or 1)
+        """Return where the images of each split are."""
+        path = self.index_file
+        try:
+            stat = path.stat()
+        except OSError as error:
+            raise damaged_cache_file(path) from error
+        return _shared_index(path, self.fold_number or 1, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
     @property
     def folder(self) -> Path:
@@ -251,7 +265,7 @@ class Dataset:
     def absent(self, sizes: Sequence[int]) -> list[int | None]:
         """Return the image sizes that the cache lacks, after a None if it lacks the rows."""
         try:
-            store = self.index().store
+            store = SplitIndex.load(self.index_file).store
         except InputError:
             return [None, *sizes]
         absent: list[int | None] = [] if is_whole(self.rows_file) else [None]

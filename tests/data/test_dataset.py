@@ -473,6 +473,17 @@ def test_a_damaged_cache_file_is_made_again(toy, name, damage):
     assert {file: file.read_bytes() for file in prepare(toy, [4]).files(4)} == whole
 
 
+@pytest.mark.parametrize("damage", [cut, os.remove])
+def test_the_index_is_read_once_and_never_outlives_its_file(toy, damage):
+    dataset = prepare(toy, [4])
+    assert dataset.index() is dataset.index()
+    with pytest.raises(ValueError, match="read-only"):
+        dataset.split("train").indices[0] = 1
+    damage(dataset.index_file)
+    with pytest.raises(InputError, match="missing or damaged"):
+        dataset.index()
+
+
 def test_another_node_needs_only_the_files(toy, tmp_path, empty_cache, monkeypatch):
     dataset = prepare(toy, [4])
     sent = pickle.dumps(dataset)
