@@ -27,10 +27,11 @@ FREQUENCIES = 12  # the most waves across an image that its spectrum tells of
 Pair = tuple[int, int]  # of images' indices, the lower first
 
 
-def find_copies(thumbnails: np.ndarray) -> np.ndarray:
+def find_copies(thumbnails: np.ndarray, settled: int = 0) -> np.ndarray:
     """Return for each image the lowest index in its cluster of near copies.
 
-    `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3), and may be mapped from a file.
+    `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3), and may be mapped from a file. The first
+    `settled` of them are compared with the later ones, but not with each other.
     """
     clusters = DisjointSet(range(len(thumbnails)))
     searched = _join_identical(thumbnails, clusters)
@@ -38,7 +39,7 @@ def find_copies(thumbnails: np.ndarray) -> np.ndarray:
     compared: set[Pair] = set()
     # Close copies take up each other's neighbours, and hide a further one. So search again without them.
     while len(searched) > 1:
-        pairs = _candidate_pairs(descriptors, searched) - compared
+        pairs = {pair for pair in _candidate_pairs(descriptors, searched) if pair[1] >= settled} - compared
         compared |= pairs
         _join_matching(thumbnails, sorted(pairs), clusters)
         one_of_each = np.array(sorted(min(members) for members in clusters.subsets()))

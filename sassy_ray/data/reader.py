@@ -33,7 +33,6 @@ def read_split(source: str | Path | Source, split: str, *, labelled: bool = True
 @contextmanager
 def list_folders(layout: Layout) -> Iterator[Listing]:
     """Yield all of a layout's labelled splits. They can be read until the block ends."""
-    layout.folder("train")  # refuses a dataset that has none
     with open_catalogue(layout) as catalogue:
         reader = _FolderReader(catalogue, labelled=True)
         for split in layout.labelled_splits:

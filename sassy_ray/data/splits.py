@@ -32,11 +32,12 @@ class Splitting:
     keeps_groups: bool = False  # whether a column named like a subject makes groups, if --group names it
     keeps_folders: bool = False  # whether the outermost folders are the classes, where others could be too
     is_continued: bool = False  # whether a run has settled the splits already
+    is_unsplit: bool = False  # whether all its images are only to be tested, so that it needs no train
 
     @property
     def replaces_given(self) -> bool:
         """Whether the data's own splits count for nothing, so that it is no loss if they go unread."""
-        return bool(self.folds or self.file or self.is_continued)
+        return bool(self.folds or self.file or self.is_continued or self.is_unsplit)
 
     @cached_property
     def key(self) -> str:

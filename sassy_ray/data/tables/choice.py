@@ -54,7 +54,9 @@ class Choice:
     is_named: bool = False  # whether --data or --table made the choice
 
 
-def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, is_named: bool) -> Choice:
+def choose_tables(
+    tree: Tree, paths: Mapping[str, str | None], given: Columns, is_named: bool, needs_train: bool = True
+) -> Choice:
     """Open the tables at these paths and choose among them. With `is_named`, --data gave the only path."""
     choice = Choice(is_named=is_named)
     paths = {**_named_paths(tree, paths, given), **paths}
@@ -94,7 +96,7 @@ def choose_tables(tree: Tree, paths: Mapping[str, str | None], given: Columns, i
         if any(table in named and not table.is_list for table in candidates):
             candidates = [table for table in candidates if table in named]
             choice.is_named = True
-    choice.chosen = _choose(tree, _most_telling(candidates), given)
+    choice.chosen = _choose(tree, _most_telling(candidates), given, needs_train)
     choice.spare = [table for table in tables if table not in choice.chosen]
 
     for path, failure in failures.items():
@@ -208,7 +210,7 @@ def _rank(path: str) -> TableRank:
     return TableRank.OTHER
 
 
-def _choose(tree: Tree, tables: list[Table], given: Columns) -> list[Table]:
+def _choose(tree: Tree, tables: list[Table], given: Columns, needs_train: bool) -> list[Table]:
     chosen: dict[str | None, Table] = {}
     for split in (*SPLITS, None):
         rivals = [table for table in tables if table.split == split]
@@ -227,10 +229,12 @@ def _choose(tree: Tree, tables: list[Table], given: Columns) -> list[Table]:
     if ordered and ordered[0].split in ("val", "test") and not _has_split_column(ordered[0], given):
         if train := table_of_train_folders(tree, ordered[0]):
             return [train, *ordered]
-        raise InputError(
-            f"{ordered[0].where} lists the {ordered[0].split} images, and no table lists the train images. "
-            "Add one named train, or pass this table itself to --data to have all splits made from it."
-        )
+        if needs_train:
+            raise InputError(
+                f"{ordered[0].where} lists the {ordered[0].split} images, and no table lists the train "
+                "images. Add one named train, or pass this table itself to --data to have all splits made "
+                "from it."
+            )
     return ordered
 
 

@@ -22,9 +22,11 @@ MAX_GROUP_VALUES = 1000
 NO_ROLE = "no option names it"
 
 
-def make_listing(parts: list[Part], subjects: list[str] | str, columns: Columns) -> Listing:
+def make_listing(
+    parts: list[Part], subjects: list[str] | str, columns: Columns, needs_train: bool
+) -> Listing:
     """Number the classes and groups, and list each split's images by name."""
-    _check_together(parts)
+    _check_together(parts, needs_train)
     where = parts[0].table.where
     rows = pd.concat([part.rows for part in parts]).assign(subject=subjects)
     rows["label"] = in_one_case(rows.label, columns.cells, where)
@@ -62,7 +64,7 @@ def make_listing(parts: list[Part], subjects: list[str] | str, columns: Columns)
     )
 
 
-def _check_together(parts: list[Part]) -> None:
+def _check_together(parts: list[Part], needs_train: bool) -> None:
     """Refuse an image that is listed twice, a true label that is no class, and a lack of train rows."""
     classes = {label for part in parts for label in part.rows.label.unique()}
     listed_in: dict[str, str] = {}  # the table that lists each file
@@ -83,7 +85,7 @@ def _check_together(parts: list[Part]) -> None:
         advice = "Use the labels' own spelling, or leave them empty."
         refuse_rows(where, "a true label that is no class", is_no_class, rows.truth, advice)
 
-    if not any(part.rows.split.eq("train").any() for part in parts):
+    if needs_train and not any(part.rows.split.eq("train").any() for part in parts):
         raise InputError(
             f"{parts[-1].table.where} has no train rows. "
             f"Add some, or pass --split-column {NO_SPLIT} to have splits made."

@@ -13,6 +13,7 @@ from sassy_ray.data.tables.labelling import add_labels
 from sassy_ray.data.tables.lending import Lenders
 from sassy_ray.data.tables.listing import make_listing, with_account
 from sassy_ray.data.tables.placing import place_tables, refuse_unread_splits, with_split_column
+from sassy_ray.data.tables.split_columns import OTHER
 from sassy_ray.data.tables.subject_notes import Subjects
 
 
@@ -24,7 +25,9 @@ def list_tables(
     `tables` has each table's path, with the split that its name or folder gives. `is_named` says that --data
     named the only one.
     """
-    choice = choose_tables(tree, tables, given, is_named)
+    if splitting.is_unsplit and not given.split_values:  # any word will do for a split
+        given = replace(given, split_values=[f"{OTHER}=train"])
+    choice = choose_tables(tree, tables, given, is_named, needs_train=not splitting.is_unsplit)
     if not choice.chosen:
         return None
     lenders = Lenders(choice, given)
@@ -41,7 +44,7 @@ def list_tables(
 
     subjects = Subjects({part.table.title: part.cells for part in parts}, columns)
     listing = replace(
-        make_listing(parts, subjects.names(), columns),
+        make_listing(parts, subjects.names(), columns, needs_train=not splitting.is_unsplit),
         notes=[note for part in all_parts for note in part.notes] + subjects.notes(given),
         lacks_subjects=bool(subjects.lacking()),
     )

@@ -94,7 +94,7 @@ def holds_subjects(cells: pd.DataFrame, name: str, label: str | None = None) -> 
     sign = sign_of(cells, name)
     if sign is Sign.SUBJECT:
         return True
-    keys = _keys(cells[name])
+    keys = subject_keys(cells[name])
     values = keys[keys != ""].drop_duplicates()
     if label:
         pairs = pd.DataFrame({"key": keys, "label": cells[label]})[keys != ""].drop_duplicates()
@@ -111,7 +111,7 @@ def may_hold_subjects(cells: pd.DataFrame, name: str) -> bool:
     sign = sign_of(cells, name)
     if sign is None:
         return False
-    keys = _keys(cells[name])
+    keys = subject_keys(cells[name])
     known = keys[keys != ""]
     if known.isin(FLAG_CELLS).all():
         return False
@@ -132,12 +132,12 @@ def subject_cells(cells: pd.DataFrame, name: str) -> pd.Series:
 
 
 def names_any_subject(column: pd.Series) -> bool:
-    return bool(_keys(column).ne("").any())
+    return bool(subject_keys(column).ne("").any())
 
 
 def lies_within(column: pd.Series, subjects: Sequence[str]) -> bool:
     """Tell whether the rows that share a value of this column always share one of these subjects too."""
-    rows = pd.DataFrame({"key": _keys(column).tolist(), "subject": subjects})
+    rows = pd.DataFrame({"key": subject_keys(column).tolist(), "subject": subjects})
     shared = rows[rows.key.ne("") & rows.key.duplicated(keep=False)]
     return bool(shared.subject.ne("").all()) and shared.drop_duplicates().key.is_unique
 
@@ -148,7 +148,7 @@ def subject_names(cells: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     A subject is named by its lowest value in the column that has the fewest values, such as its patient's.
     A value from any other column comes after that column's name.
     """
-    keys = {column: _keys(cells[column]) for column in columns}
+    keys = {column: subject_keys(cells[column]) for column in columns}
     subjects = linked(len(cells), keys.values())
     known = {column: its_keys[its_keys != ""] for column, its_keys in keys.items()}
     coarsest_first = sorted(columns, key=lambda column: known[column].nunique() / max(1, len(known[column])))
@@ -161,7 +161,7 @@ def subject_names(cells: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     return [names.get(subject, "") for subject in subjects]
 
 
-def _keys(column: pd.Series) -> pd.Series:
+def subject_keys(column: pd.Series) -> pd.Series:
     """Return one spelling of each cell, which is empty where the cell says that the subject is unknown."""
     keys = tidy(column).str.casefold()
     keys = keys.str.replace(r"^0+(\d+)$", r"\1", regex=True)  # a spreadsheet saves 007 as 7
