@@ -67,7 +67,14 @@ class Estimate:
         """Return the interval that misses with probability `alpha`, or None with too few seeds."""
         if self.seeds < FEWEST_SEEDS:
             return None
-        half_width = self._half_width(alpha)
+        return self._around_mean(self._half_width(alpha))
+
+    @property
+    def interval_of_these_models(self) -> Interval:
+        """The 95% interval over the test units alone. It holds for these models, and no other seed."""
+        return self._around_mean(math.sqrt(self._squared_half_width_of_test_set(ALPHA)))
+
+    def _around_mean(self, half_width: float) -> Interval:
         low = self.mean - self.too_high - half_width
         high = self.mean + self.too_low + half_width
         return Interval(float(max(low, self.limits[0])), float(min(high, self.limits[1])))
@@ -100,8 +107,11 @@ class Estimate:
         t_seeds = critical_t(self.seeds - 1, alpha)
         t_units = critical_t(self.unit_degrees, alpha)
         both = t_seeds**2 * self.seed_variance / self.seeds + t_units**2 * self.shared_variance
-        test_set_alone = t_units**2 * (self.shared_variance + self.own_variance / self.seeds)
-        return math.sqrt(max(both, test_set_alone))
+        return math.sqrt(max(both, self._squared_half_width_of_test_set(alpha)))
+
+    def _squared_half_width_of_test_set(self, alpha: float) -> float:
+        t_units = critical_t(self.unit_degrees, alpha)
+        return t_units**2 * (self.shared_variance + self.own_variance / self.seeds)
 
 
 def critical_t(degrees: float, alpha: float) -> float:

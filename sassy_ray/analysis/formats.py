@@ -80,20 +80,21 @@ def as_markdown(table: Table) -> str:
     alignments = [":--" if index < table.labels else "--:" for index in range(len(table.header))]
     lines = [_markdown_line(entries(*table.header)), f"| {' | '.join(alignments)} |"]
     lines += [_markdown_line(row) for row in table.rows]
-    caption = _escape_markdown(f"{table.title}. {table.full_caption}")
-    notes = [_escape_markdown(note) for note in table.all_notes]
+    caption = escape_markdown(f"{table.title}. {table.full_caption}")
+    notes = [escape_markdown(note) for note in table.all_notes]
     return "\n\n".join([caption, "\n".join(lines), *notes]) + "\n"
 
 
 def _markdown_line(row: Iterable[Entry]) -> str:
     texts = []
     for entry in row:
-        text = _escape_markdown(entry.text)
+        text = escape_markdown(entry.text)
         texts.append(f"**{text}**" if entry.bold else text)
     return f"| {' | '.join(texts)} |"
 
 
-def _escape_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
+    """Keep text from being read as Markdown or HTML, anywhere but at the start of a line."""
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", text)
 

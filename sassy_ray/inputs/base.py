@@ -124,6 +124,7 @@ class Input(ABC):
     fits_cuda_graph = True  # whether its training steps are small enough to gain from a CUDA graph
     gives_tables = False  # whether it describes an image by a table of the objects in it
     reads_images = True  # whether it is made from an image alone, so that a model can predict on new ones
+    is_random = False  # whether its perception starts from noise, so that no exported file could repeat it
     pretrained: Pretrained | None = None  # the weights that its perception loads
     preparing = "Preparing inputs"  # shown while its precomputations run
     usual_gpu_share = 0.25  # of one trial, where the GPU's memory does not call for more

@@ -25,6 +25,7 @@ class Slots(ObjectTables):
     """Slot Attention starts from noise, so a training image has another table in each epoch."""
 
     title = "Slot Attention (frozen)"
+    is_random = True
     pretrained = SLOT_WEIGHTS
     preparing = "Filling the slot bank"
     is_soft = False  # whether the tables hold probabilities, and are not binarised
