@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sassy_ray.cli.sweep import main as main
     from sassy_ray.common.errors import InputError as InputError
     from sassy_ray.config.grid import Grid as Grid
+    from sassy_ray.exporting.driver import export as export
     from sassy_ray.methods.base import Method as Method
     from sassy_ray.models.resnet import ResNet18 as ResNet18
     from sassy_ray.study.architectures import Architecture as Architecture
@@ -33,6 +34,7 @@ _HOMES = {
     "ResNet18": "models.resnet",
     "SetTransformer": "clevr.models.set_transformer",
     "TrainingSet": "study.training_set",
+    "export": "exporting.driver",
     "load_model": "training.trained",
     "main": "cli.sweep",
     "run": "sweep.driver",

@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "write tables, figures and report.html from a run's Parquet files",
     "aws": "after a sweep on AWS: its report, and the removal of what `ray up` made",
     "predict": "classify images with a trial's trained model",
+    "export": "write a trained model as an ONNX or .pt2 file, with a model card",
     "explain": "show what a trained model relies on, as a whole or in given images",
     "slices": "find the parts of a class in which a model is weak, though nobody labelled them",
     "rules": "print the rules that a Rule Learner found, as a rule file",

@@ -15,12 +15,12 @@ def behaviour_of(module: nn.Module, size: int) -> list[float]:
     """Return a few randomly weighted sums of a module's features for each of the fixed images."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        features = module(_probe_images(size)).flatten(1).float().nan_to_num(0, 0, 0).numpy()
+        features = module(probe_images(size)).flatten(1).float().nan_to_num(0, 0, 0).numpy()
     weights = stream(0, "probe weights").standard_normal((SUMS, features.shape[1]))
     return (features[:, None] * weights).sum(axis=2).ravel().tolist()
 
 
-def _probe_images(size: int) -> Tensor:
+def probe_images(size: int) -> Tensor:
     """Return a dark, a light and a grey image, and patches of random colours from coarse to fine."""
     rng = stream(0, "probe images")
     shape = (3, size, size)

@@ -140,6 +140,13 @@ def built_in(name: str) -> Architecture | None:
     return MODELS.get(name)
 
 
+def row_name(model: str | Architecture, method: str = "") -> str:
+    """Return the row that a user means: by its name, or by its architecture and any method."""
+    if isinstance(model, str):
+        return model
+    return f"{model.name}+{method}" if method else model.name
+
+
 def is_built_in(architecture: Architecture) -> bool:
     """Tell a built-in model from a user's own, which may have the same name."""
     return architecture is built_in(architecture.name)

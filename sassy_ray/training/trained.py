@@ -26,7 +26,7 @@ from sassy_ray.runs.health import require_weights
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import open_run
 from sassy_ray.runs.storage import Storage
-from sassy_ray.study.architectures import Architecture
+from sassy_ray.study.architectures import Architecture, row_name
 from sassy_ray.study.trial import Trial
 from sassy_ray.training.classifier import Classifier
 
@@ -174,9 +174,7 @@ def load_model(
     >>> answers = model.predict("photos/")  # doctest: +SKIP
     """
     storage, manifest = open_run(run)
-    row = model if isinstance(model, str) else model.name
-    if method and not isinstance(model, str):
-        row += f"+{method}"
+    row = row_name(model, method)
     trial = find_trial(manifest, row, complication, seed, fold)
     get_architecture = partial(architecture_of, storage, manifest, row, model, trust_code)
     loaded = load_trial(storage, manifest, trial, get_architecture)
