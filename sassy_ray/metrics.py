@@ -6,6 +6,7 @@ epoch, and it appears in the Parquet files, in TensorBoard and in the report.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Answers:
     confidences: np.ndarray | None = None  # (images,): the prediction's probability, if only that is known
     smallest_group: int = SMALLEST_GROUP  # that can be the worst
 
-    @property
+    @cached_property
     def is_right(self) -> np.ndarray:
         """A boolean for each image."""
         return self.labels == self.predictions
@@ -162,21 +163,21 @@ def macro_auroc(answers: Answers) -> float | None:
     if answers.probabilities.shape[1] == 2:  # the first class's curve mirrors the second's
         classes = classes[1:]
 
-    members = np.split(np.argsort(answers.labels), np.cumsum(sizes))
     classes_at_once = max(1, SORTED_AT_ONCE // len(answers.labels))
     areas = []
     for start in range(0, len(classes), classes_at_once):
         some = classes[start : start + classes_at_once]
         columns = np.ascontiguousarray(answers.probabilities.take(some, axis=1).T)
-        for label, scores in zip(some, columns, strict=True):
-            areas.append(_area_under_roc(scores[members[label]], np.sort(scores)))
+        for label, scores, ranked in zip(some.tolist(), columns, np.sort(columns), strict=True):
+            areas.append(_area_under_roc(scores[answers.labels == label], ranked))
     return float(np.mean(areas))
 
 
 def _area_under_roc(positives: np.ndarray, all_sorted: np.ndarray) -> float:
     """Return the share of pairs of a positive and a negative that are in order. A tie counts as half."""
-    below = all_sorted.searchsorted(positives, "left").sum()
-    not_above = all_sorted.searchsorted(positives, "right").sum()
+    positives = np.sort(positives)  # which are then found sooner
+    below = int(all_sorted.searchsorted(positives, "left").sum())
+    not_above = int(all_sorted.searchsorted(positives, "right").sum())
     among_positives = len(positives) ** 2
     pairs = len(positives) * (len(all_sorted) - len(positives))
     return (below + not_above - among_positives) / (2 * pairs)
@@ -204,12 +205,14 @@ def measured_groups(labels: np.ndarray, groups: np.ndarray, smallest: int = SMAL
     else a model could neglect it for free. For that reason too, nothing is measured if only one of several
     classes could be. Nor is anything if no group is large enough.
     """
-    in_large_group = np.bincount(groups)[groups] >= smallest
-    in_large_class = np.bincount(labels)[labels] >= smallest
-    is_measured_whole = in_large_class & ~np.isin(labels, labels[in_large_group])
+    class_sizes = np.bincount(labels)
+    is_large_class = class_sizes >= smallest
+    in_large_group = (np.bincount(groups) >= smallest)[groups]
+    has_large_group = np.bincount(labels[in_large_group], minlength=len(class_sizes)) > 0
+    is_measured_whole = (is_large_class & ~has_large_group)[labels]
 
     measured = np.full(len(labels), UNMEASURED)
-    leaves_one_class = np.ptp(labels) > 0 and len(np.unique(labels[in_large_class])) < 2
+    leaves_one_class = np.count_nonzero(class_sizes) > 1 and np.count_nonzero(is_large_class) < 2
     if in_large_group.any() and not leaves_one_class:
         measured[in_large_group] = groups[in_large_group]
         measured[is_measured_whole] = groups.max() + 1 + labels[is_measured_whole]

@@ -120,6 +120,17 @@ class Method:
         """Return the loss of one training step."""
         return cross_entropy(logits, batch.labels, "mean")
 
+    def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        """Return the gradient of `loss` by the logits. Only built-in methods are asked, for a linear head.
+
+        A closed form is quicker than autograd, and must give the same bits.
+        """
+        import torch
+
+        with torch.enable_grad():
+            logits = logits.detach().requires_grad_()
+            return torch.autograd.grad(self.loss(logits, batch, trainer), logits)[0]
+
     def forward(self, batch: Batch, trainer: TrainerView) -> Tensor:
         """Return the logits of one training step."""
         return trainer.forward(batch.inputs)
@@ -224,6 +235,17 @@ def cross_entropy(logits: Tensor, labels: Tensor, reduction: str = "none") -> Te
     return F.cross_entropy(logits, labels, reduction=reduction)
 
 
+def cross_entropy_gradient(logits: Tensor, labels: Tensor, weights: Tensor | float) -> Tensor:
+    """Return the gradient, by the logits, of the sum of each image's cross-entropy times its weight.
+
+    That is `weights * (softmax - one_hot)`, here rounded as autograd rounds it. `weights` is a column.
+    """
+    import torch
+
+    by_log_probabilities = torch.zeros_like(logits).scatter_(1, labels.unsqueeze(1), -weights)
+    return torch._log_softmax_backward_data(by_log_probabilities, logits.log_softmax(1), 1, logits.dtype)
+
+
 def lack_of_groups(setup: TrialSetup, split: str) -> str:
     """Say why a split's groups leave a method nothing to work with, or return "" if some class has two."""
     chosen = setup.chosen(split)
@@ -259,6 +281,11 @@ def title_of(method: Method) -> str:
 def is_built_in(method: Method) -> bool:
     """Tell a built-in method from a user's own, which may have the same name."""
     return type(method).__module__.startswith("sassy_ray.")
+
+
+def overrides(method: Method, hook: str) -> bool:
+    """Tell whether a method has its own version of one of `Method`'s hooks."""
+    return getattr(type(method), hook) is not getattr(Method, hook)
 
 
 def method_settings(method: Method) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, TrainerView, cross_entropy, register
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, cross_entropy_gradient, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
@@ -32,6 +32,13 @@ class GCE(Method):
         if self.q > 0:
             losses = -(-self.q * losses).expm1() / self.q
         return losses.mean()
+
+    def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        losses = cross_entropy(logits, batch.labels).unsqueeze(1)
+        weights = losses.new_full(losses.shape, 1 / len(losses))
+        if self.q > 0:  # times p^q, by the steps that autograd takes
+            weights = weights / self.q * ((-self.q * losses).expm1() + 1) * self.q
+        return cross_entropy_gradient(logits, batch.labels, weights)
 
 
 register(GCE())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, TrainerView, cross_entropy, register
+from sassy_ray.methods.base import Method, TrainerView, cross_entropy, cross_entropy_gradient, register
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ class LogitAdjust(Method):
     def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         adjusted = logits + self.tau * trainer.memory["priors"].log()
         return cross_entropy(adjusted, batch.labels, "mean")
+
+    def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        adjusted = logits + self.tau * trainer.memory["priors"].log()
+        return cross_entropy_gradient(adjusted, batch.labels, 1 / len(logits))
 
 
 register(LogitAdjust())

@@ -5,7 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from sassy_ray.methods.base import Method, TrainerView, cross_entropy, lack_of_groups, register
+from sassy_ray.methods.base import (
+    Method,
+    TrainerView,
+    cross_entropy,
+    cross_entropy_gradient,
+    lack_of_groups,
+    register,
+)
 from sassy_ray.study.spaces import Range, Space
 
 if TYPE_CHECKING:
@@ -36,6 +43,10 @@ class Reweight(Method):
     def loss(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         weights = trainer.memory["weights"][batch.groups]
         return (weights * cross_entropy(logits, batch.labels)).mean()
+
+    def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
+        weights = trainer.memory["weights"][batch.groups].unsqueeze(1)
+        return cross_entropy_gradient(logits, batch.labels, weights * (1 / len(logits)))
 
     def told(self, spec: TrialSetup) -> str:
         return "" if lack_of_groups(spec, "train") else "the groups of train"

@@ -35,7 +35,11 @@ class StandardisedHead(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linear(torch.addcmul(self.shift, F.pad(features.flatten(1), (0, 1)), self.scale))
+        return self.linear(self.standardise(features))
+
+    def standardise(self, features: Tensor) -> Tensor:
+        """Return what the linear layer is given: the features, centred and scaled, and the constant one."""
+        return torch.addcmul(self.shift, F.pad(features.flatten(1), (0, 1)), self.scale)
 
     def plain_state(self) -> dict[str, Tensor]:
         """Return the state of the `nn.Linear` that gives the same logits for the features as they are."""

@@ -109,7 +109,7 @@ class TrialJob(Job):
             "threads": torch.get_num_threads(),
             "node": socket.gethostname(),
             "metric": judging.metric_for(val).name if judging.metric else None,
-            "balanced_by": trainer.balanced_by,
+            "balanced_by": trainer.val_losses.balanced_by,
         }
         if trainer.spec.method is not None:
             facts |= trainer.spec.method.recorded_facts(trainer)

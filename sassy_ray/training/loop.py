@@ -4,32 +4,24 @@ import math
 import time
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from sassy_ray.common.errors import Diverged
 from sassy_ray.common.seeding import derive, stream
 from sassy_ray.inputs.base import Feed
-from sassy_ray.methods.base import Method
-from sassy_ray.metrics import Answers, measure
+from sassy_ray.methods.base import Method, is_built_in, overrides
 from sassy_ray.models.fast import accelerate, write_back
 from sassy_ray.models.standardised_head import StandardisedHead
 from sassy_ray.study.fitter import Examples, FitTask, Fitter
-from sassy_ray.study.selection import (
-    BALANCED_LOSS,
-    BALANCED_SELECTION,
-    DEFAULT_SELECTION,
-    FOUND_GROUP_LOSS,
-    selected_epoch,
-)
+from sassy_ray.study.selection import DEFAULT_SELECTION, selected_epoch
 from sassy_ray.study.settings import FEW_IMAGES, LOWEST_RATE
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
-from sassy_ray.training.optimizers import load_moments, moments, under
+from sassy_ray.training.fast_head import FastHead
+from sassy_ray.training.optimizers import LeanAdam, load_moments, moments, under
 from sassy_ray.training.replay import Replay
+from sassy_ray.training.scoring import ValidationLosses, split_scores
 from sassy_ray.training.spec import TrialSpec
 
 OPTIMIZER_KEY = "adam.{}:"  # in a checkpoint, starts the names of a parameter's state, for any optimizer
@@ -71,6 +63,7 @@ class Trainer:
     history: list[dict[str, float]]  # a row for each epoch
     best: dict[str, Tensor]  # the network's state at the selected epoch
     logits: dict[str, Tensor]  # by "selection/split", at the epoch that the rule selects
+    _fast_head: FastHead | None
 
     def __init__(self, spec: TrialSpec, device: torch.device) -> None:
         self.spec = spec
@@ -89,13 +82,7 @@ class Trainer:
         self.scored = {split: self._all_indices(self.feeds[split]) for split in spec.splits[1:]}
         if spec.method is not None:
             self.scored["val"] = self.feeds["val"].put(spec.method.validation(self))
-        val = self.feeds["val"].chosen
-        scored = self.scored["val"].cpu().numpy()
-        self._loss_weights = spec.judging.loss_weights(val, scored)
-        # What weighs the same in the balanced loss. None if the run does not record that loss.
-        self.balanced_by = (
-            spec.judging.balanced_by(val, scored) if BALANCED_SELECTION in spec.selections else None
-        )
+        self.val_losses = ValidationLosses(spec, self.feeds["val"], self.scored["val"])
         self._begin(0)
 
     @property
@@ -125,17 +112,15 @@ class Trainer:
         epoch = len(self.history)
         learning_rate = self._learning_rate(epoch)
         row: dict[str, float] = {"epoch": epoch + 1, "lr": learning_rate}
-        torch.manual_seed(derive(self.spec.trial.seed, "dropout", epoch))
-        row |= self._scores("train", *self._train(epoch, learning_rate))
+        self._seed("dropout", epoch)
+        row |= split_scores(self.feeds["train"], *self._train(epoch, learning_rate), epoch + 1)
 
         logits = {}
         for split, indices in self.scored.items():
             logits[split] = self.score(self.feeds[split])[indices]
-            row |= self._scores(split, logits[split], indices)
-        if self.balanced_by:
-            row[BALANCED_LOSS] = self._weighted_loss(logits["val"], self._loss_weights, row["val_loss"])
-        if self.spec.finds_groups:
-            row[FOUND_GROUP_LOSS] = self._weighted_loss(logits["val"], self._found_weights(), row["val_loss"])
+            row |= split_scores(self.feeds[split], logits[split], indices, epoch + 1)
+        found_weights = self._method.val_weights(self) if self.spec.finds_groups else None
+        row |= self.val_losses.scores(logits["val"], row["val_loss"], found_weights)
 
         self.history.append(row)
         self._keep_if_selected(logits)
@@ -145,7 +130,7 @@ class Trainer:
 
     def next_stage(self) -> None:
         """Let the method take what it needs of this stage, and begin the next."""
-        torch.manual_seed(derive(self.spec.trial.seed, "hand over", self.stage))
+        self._seed("hand over", self.stage)
         self.feeds["train"].start_epoch(0)  # as a trial that resumes here finds it
         self.network.eval()
         self._method.hand_over(self)
@@ -154,6 +139,8 @@ class Trainer:
     @torch.no_grad()
     def score(self, feed: Feed) -> Tensor:
         """Return the logits of every image of a split."""
+        if self._fast_head:
+            return self._fast_head.score(feed)
         self.network.eval()
         parts = self._all_indices(feed).split(feed.scoring_batch)
         return torch.cat([self.forward(feed.inputs(indices)) for indices in parts])
@@ -169,10 +156,7 @@ class Trainer:
     def selected_weights(self) -> dict[str, Tensor]:
         """Return the plain model's state at the selected epoch. This ends the training."""
         self.network.load_state_dict(self.best)
-        if isinstance(self.network, StandardisedHead):
-            self.model.reasoner.load_state_dict(self.network.plain_state())
-        else:
-            write_back(self.network, self.model.trained_part())
+        write_back(self.network, self.model.trained_part())
         return self.model.state_dict()
 
     def state(self) -> dict[str, Tensor]:
@@ -227,12 +211,19 @@ class Trainer:
         self.network = self._new_network().to(self.device)
         if self._is_channels_first:
             _make_channels_first(self.network)
+        self._fast_head = self._new_fast_head()
 
-        torch.manual_seed(derive(spec.trial.seed, "begin", stage))
+        self._seed("begin", stage)
         if spec.method is not None:
             spec.method.begin(self)
-            trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-            self.optimizer = spec.method.optimizer(trainable, spec.training)
+            self.optimizer = self._new_optimizer()
+
+    def _seed(self, *purpose: str | int) -> None:
+        """Seed PyTorch for one purpose. `torch.manual_seed` is slow where there is no GPU."""
+        seed = derive(self.spec.trial.seed, *purpose)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
 
     def _new_network(self) -> nn.Module:
         """Return the form in which the model trains."""
@@ -241,6 +232,25 @@ class Trainer:
             feed = self.feeds["train"]
             return StandardisedHead(feed.inputs(self._all_indices(feed)), spec.dataset.classes)
         return accelerate(self.model.trained_part())
+
+    def _new_fast_head(self) -> FastHead | None:
+        """Return the quick way to train the network, if it is a head that has one."""
+        if not isinstance(self.network, StandardisedHead) or self.spec.settings.precision != "float32":
+            return None
+        if not self._may_replace("forward"):
+            return None
+        return FastHead(self.network, self._method)
+
+    def _new_optimizer(self) -> Optimizer:
+        training = self.spec.training
+        trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        if trainable and training.optimizer in ("adam", "adamw") and self._may_replace("optimizer"):
+            return LeanAdam(trainable, training.lr, training.weight_decay, training.optimizer == "adamw")
+        return self._method.optimizer(trainable, training)
+
+    def _may_replace(self, hook: str) -> bool:
+        """Tell whether a quicker form may stand in for a hook. A user's method gets plain PyTorch."""
+        return self.device.type == "cpu" and is_built_in(self._method) and not overrides(self._method, hook)
 
     def _is_out_of_patience(self) -> bool:
         """Tell whether val has not improved for too long. Stopping for that leaves the schedule as it is."""
@@ -276,6 +286,8 @@ class Trainer:
         parts = batches(order, self.spec.training.batch_size, self.spec.settings.even_batches)
         if self.replay:
             logits = self.replay.epoch(self._step, parts, self.optimizer, self.memory)
+        elif self._fast_head:
+            logits = self._fast_head.steps(parts, self)
         else:
             logits = [self._step(indices) for indices in parts]
         return torch.cat(logits), order
@@ -304,42 +316,6 @@ class Trainer:
     def _examples(self, split: str) -> Examples:
         feed = self.feeds[split]
         return Examples(feed.inputs(self._all_indices(feed)).cpu().numpy(), feed.labels.cpu().numpy())
-
-    def _scores(self, split: str, logits: Tensor, indices: Tensor) -> dict[str, float]:
-        """Return the loss and every metric by column, against the labels as the complication left them."""
-        feed = self.feeds[split]
-        labels = feed.labels[indices]
-        loss = F.cross_entropy(logits.double(), labels).item()
-        if not math.isfinite(loss):
-            raise Diverged(
-                f"the {split} loss is {loss} in epoch {len(self.history) + 1}. A lower --lr, with another "
-                "--out, may help."
-            )
-        logits = logits.cpu()
-        answers = Answers(
-            labels=labels.cpu().numpy(),
-            predictions=logits.argmax(1).numpy(),
-            probabilities=logits.float().softmax(1).numpy(),
-            groups=feed.groups[indices].cpu().numpy(),
-            smallest_group=self.spec.judging.smallest_group,
-        )
-        return {f"{split}_loss": loss, **measure(answers, split)}
-
-    def _found_weights(self) -> np.ndarray | None:
-        """Weigh the scored val images by the method's own groups, or else as on data that has no groups."""
-        weights = self._method.val_weights(self)
-        if weights is not None:
-            return weights.cpu().numpy()
-        scored = self.scored["val"].cpu().numpy()
-        return self.spec.judging.loss_weights_without_groups(self.feeds["val"].chosen, scored)
-
-    def _weighted_loss(self, logits: Tensor, weights: np.ndarray | None, plain_loss: float) -> float:
-        """Return the validation loss under a weight for each scored image. With none it is the plain loss."""
-        if weights is None:
-            return plain_loss
-        labels = self.feeds["val"].labels[self.scored["val"]]
-        losses = F.cross_entropy(logits.double(), labels, reduction="none").cpu().numpy()
-        return float((losses * weights).sum())
 
     def _keep_if_selected(self, logits: dict[str, Tensor]) -> None:
         """Keep this epoch's logits for each rule that selects it, and its weights if the run's own does."""

@@ -1,18 +1,26 @@
 """A linear head on frozen features, under its default settings."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from planning import CPU, plan_of
 from sklearn.linear_model import LogisticRegression
 from small_study import outcome
 from torch import nn
 
 from sassy_ray import Architecture, TrainingSet, load_model
-from sassy_ray.inputs.base import Feed
+from sassy_ray.inputs.base import Batch, Feed
 from sassy_ray.inputs.features import Features
+from sassy_ray.methods.base import METHODS, Method
+from sassy_ray.methods.erm import ERM
+from sassy_ray.methods.gce import GCE
+from sassy_ray.methods.logit_adjust import LogitAdjust
+from sassy_ray.methods.reweight import Reweight
 from sassy_ray.training.loop import Trainer
 
 FROZEN = Architecture("frozen", perception=nn.Flatten, frozen=True, image_size=8)
@@ -79,3 +87,71 @@ def test_it_resumes_to_the_same_bits_and_is_stored_as_a_plain_linear_layer(plan,
     predicted = [each["probabilities"] for each in model.predict(photos / name for name in rows.image)]
     assert isinstance(model.reasoner, nn.Linear)
     np.testing.assert_allclose(predicted, np.stack(rows.probabilities), atol=1e-4)
+
+
+def without_fast_paths(monkeypatch):
+    monkeypatch.setattr(Trainer, "_may_replace", lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        *((name, {}) for name in METHODS if name != "xil"),  # which needs tables of objects
+        ("gce@0", {"optimizer": "sgd"}),
+        ("reweight@0.7", {"optimizer": "adamw", "weight_decay": 0.1}),
+        ("logit_adjust@0.5", {"weight_decay": 0.1}),
+    ],
+)
+def test_the_fast_head_gives_the_bits_of_autograd_and_pytorchs_optimizer(plan, monkeypatch, method, options):
+    options = options | {"methods": [method], "group": ["place"], "complications": ["long_tail"]}
+    fast, plain = (plan(out, epochs=3, batch_size=5, **options) for out in ("fast", "plain"))
+    trial = fast.spec.trial
+    job = fast.job(trial)
+    assert job.advance(1e9) and job.trainer._fast_head
+
+    without_fast_paths(monkeypatch)
+    job = plain.job(trial)
+    assert job.advance(1e9) and type(job.trainer.optimizer).__module__.startswith("torch.optim")
+    assert outcome(fast, trial) == outcome(plain, trial)
+
+
+@given(
+    method=st.sampled_from([ERM(), GCE(), GCE(0.13), GCE(1), LogitAdjust(1.7), Reweight()]),
+    images=st.integers(1, 130),
+    classes=st.integers(2, 40),
+    spread=st.sampled_from([0.0, 1.0, 80.0]),
+)
+@settings(max_examples=150)
+def test_each_closed_form_gives_the_bits_of_autograd(method, images, classes, spread):
+    torch.manual_seed(images)
+    logits = spread * torch.randn(images, classes)
+    labels = torch.randint(classes, (images,))
+    batch = Batch(logits, labels, labels, labels)
+    trainer = SimpleNamespace(memory={"priors": torch.rand(classes), "weights": 9 * torch.rand(classes)})
+    by_autograd = Method.logit_gradient(method, logits, batch, trainer)
+    assert torch.equal(method.logit_gradient(logits, batch, trainer), by_autograd)
+
+
+def test_a_users_subclass_trains_by_its_own_loss_and_with_pytorchs_optimizer(plan):
+    class Shrink(ERM):
+        name = "shrink"
+
+        def loss(self, logits, batch, trainer):
+            return sum((each - 1).square().sum() for each in trainer.network.parameters())
+
+    trainer = Trainer(replace(plan().spec, method=Shrink()), CPU)
+    trainer.run_epoch()
+    assert isinstance(trainer.optimizer, torch.optim.Adam)
+    assert (trainer.network.linear.weight > 0).all()
+
+
+def test_a_checkpoint_moves_between_the_two_adams(plan, monkeypatch):
+    calm, moved = (plan(out, epochs=3, batch_size=5) for out in ("calm", "moved"))
+    trial = calm.spec.trial
+    assert calm.job(trial).advance(1e9)
+    moved.job(trial, 0).advance(0)
+    with monkeypatch.context() as patch:
+        without_fast_paths(patch)
+        moved.job(trial, 0).advance(0)
+    assert moved.job(trial, 0).advance(0)
+    assert outcome(moved, trial) == outcome(calm, trial)

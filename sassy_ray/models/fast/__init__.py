@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from sassy_ray.models.fast.convolution import FastConv
+from sassy_ray.models.standardised_head import StandardisedHead
 
 
 class FastForm(NamedTuple):
@@ -44,6 +45,9 @@ def accelerate(plain: nn.Sequential) -> nn.Module:
 
 def write_back(fast: nn.Module, plain: nn.Sequential) -> None:
     """Put what `fast` has learned into `plain`. Weights that `fast` leaves out keep their values."""
+    if isinstance(fast, StandardisedHead):
+        plain[-1].load_state_dict(fast.plain_state())
+        return
     state = fast.state_dict()
     for name, module in fast.named_modules():
         if isinstance(module, FastConv):
