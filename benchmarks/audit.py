@@ -113,7 +113,7 @@ def measure(run: str, model: str | None, with_cleanlab: bool) -> None:
             changed = inputs._replace(labels=labels, groups=groups)
             print(f"  {case}{grouping}: {figures(changed, classes, true_labels, is_minority)}", flush=True)
     if with_cleanlab and (is_wrong := inputs.labels != true_labels).any():
-        print(f"  cleanlab's best area: {cleanlab_area(inputs.features, inputs.labels, is_wrong):.3f}")
+        print(f"  cleanlab's best area: {cleanlab_area(inputs.features[:], inputs.labels, is_wrong):.3f}")
 
 
 def measure_generated(images: int, classes: int) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sassy_ray.common.cache import atomic
 from sassy_ray.common.errors import InputError
 
 
-def map_array(path: Path) -> np.ndarray:
+def map_array(path: Path) -> np.memmap:
     """Return a cache file as a read-only memory map."""
     try:
         return np.load(path, mmap_mode="r")
@@ -60,7 +60,15 @@ def new_array(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> Iterator[A
         yield ArrayWriter(file, dtype, shape)
 
 
-def in_batches(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
+class Sliceable(Protocol):
+    """An array, in memory or not."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, which: slice, /) -> np.ndarray: ...
+
+
+def in_batches(array: Sliceable, size: int) -> Iterator[np.ndarray]:
     """Yield an array's rows, `size` at a time. The last batch may be shorter."""
     for start in range(0, len(array), size):
         yield array[start : start + size]

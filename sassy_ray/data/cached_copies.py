@@ -11,6 +11,7 @@ import numpy as np
 from sassy_ray.common.cache import atomic, writing
 from sassy_ray.data.arrays import is_whole, map_array
 from sassy_ray.data.caching import cache_images
+from sassy_ray.data.disk_array import DiskArray
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.data.listing import ListedRows, Listing
 
@@ -39,7 +40,7 @@ def search_for_copies(
     with writing(store.folder):
         clusters = known_copies(store)  # another process may have found them meanwhile
         if clusters is None:
-            clusters = copies.find_copies(map_array(store.file(copies.SIDE)))
+            clusters = copies.find_copies(DiskArray.open(store.file(copies.SIDE)))
             with atomic(_file(store)) as scratch:
                 np.save(scratch, clusters)
     return clusters

@@ -5,7 +5,6 @@ each one, and `same_picture.py` then looks closely at those.
 """
 
 import hashlib
-from collections.abc import Callable
 
 import numpy as np
 from scipy import fft, ndimage
@@ -14,6 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sassy_ray.common import terminal
 from sassy_ray.data import same_picture
 from sassy_ray.data.arrays import in_batches
+from sassy_ray.data.disk_array import LargeArray, joined
 from sassy_ray.data.neighbours import nearest_neighbours
 from sassy_ray.data.same_picture import SIDE as SIDE
 from sassy_ray.data.same_picture import blur, gray
@@ -27,15 +27,18 @@ FREQUENCIES = 12  # the most waves across an image that its spectrum tells of
 Pair = tuple[int, int]  # of images' indices, the lower first
 
 
-def find_copies(thumbnails: np.ndarray, settled: int = 0) -> np.ndarray:
+def find_copies(thumbnails: LargeArray, settled: int = 0) -> np.ndarray:
     """Return for each image the lowest index in its cluster of near copies.
 
-    `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3), and may be mapped from a file. The first
-    `settled` of them are compared with the later ones, but not with each other.
+    `thumbnails` is uint8, of shape (images, SIDE, SIDE, 3). The first `settled` of them are compared with
+    the later ones, but not with each other.
     """
     clusters = DisjointSet(range(len(thumbnails)))
     searched = _join_identical(thumbnails, clusters)
-    descriptors = [_descriptors(describe, thumbnails) for describe in (_layout, _spectrum)]
+    descriptors = [
+        joined((_unit_vectors(describe(batch)) for batch in in_batches(thumbnails, AT_ONCE)), len(thumbnails))
+        for describe in (_layout, _spectrum)
+    ]
     compared: set[Pair] = set()
     # Close copies take up each other's neighbours, and hide a further one. So search again without them.
     while len(searched) > 1:
@@ -53,16 +56,16 @@ def find_copies(thumbnails: np.ndarray, settled: int = 0) -> np.ndarray:
     return lowest
 
 
-def _join_identical(thumbnails: np.ndarray, clusters: DisjointSet) -> np.ndarray:
+def _join_identical(thumbnails: LargeArray, clusters: DisjointSet) -> np.ndarray:
     """Join the thumbnails that are equal, and return the index of one of each kind."""
     first_with: dict[bytes, int] = {}
-    for index, thumbnail in enumerate(thumbnails):
-        first = first_with.setdefault(hashlib.sha256(thumbnail.tobytes()).digest(), index)
+    for index in range(len(thumbnails)):
+        first = first_with.setdefault(hashlib.sha256(thumbnails[index].tobytes()).digest(), index)
         clusters.merge(first, index)
     return np.array(list(first_with.values()), np.int64)
 
 
-def _candidate_pairs(descriptors: list[np.ndarray], indices: np.ndarray) -> set[Pair]:
+def _candidate_pairs(descriptors: list[LargeArray], indices: np.ndarray) -> set[Pair]:
     """Pair each of these images with those among them that are most like it, by each kind of descriptor."""
     pairs: set[Pair] = set()
     for vectors in descriptors:
@@ -73,10 +76,8 @@ def _candidate_pairs(descriptors: list[np.ndarray], indices: np.ndarray) -> set[
     return pairs
 
 
-def _descriptors(describe: Callable[[np.ndarray], np.ndarray], thumbnails: np.ndarray) -> np.ndarray:
-    """Return a unit vector for each image."""
-    vectors = np.concatenate([describe(batch) for batch in in_batches(thumbnails, AT_ONCE)])
-    vectors -= vectors.mean(axis=1, keepdims=True)
+def _unit_vectors(descriptions: np.ndarray) -> np.ndarray:
+    vectors = descriptions - descriptions.mean(axis=1, keepdims=True)
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
 
 
@@ -99,7 +100,7 @@ def _spectrum(thumbnails: np.ndarray) -> np.ndarray:
     return (strengths / (slope + 1e-3)).reshape(len(thumbnails), -1)
 
 
-def _join_matching(thumbnails: np.ndarray, pairs: list[Pair], clusters: DisjointSet) -> None:
+def _join_matching(thumbnails: LargeArray, pairs: list[Pair], clusters: DisjointSet) -> None:
     """Join each of these pairs that shows one picture."""
     if not pairs:
         return
@@ -109,7 +110,7 @@ def _join_matching(thumbnails: np.ndarray, pairs: list[Pair], clusters: Disjoint
             advance(len(batch))
 
 
-def _join_batch(thumbnails: np.ndarray, pairs: np.ndarray, clusters: DisjointSet) -> None:
+def _join_batch(thumbnails: LargeArray, pairs: np.ndarray, clusters: DisjointSet) -> None:
     firsts = thumbnails[pairs[:, 0]]
     seconds = thumbnails[pairs[:, 1]]
     shifts, correlations = same_picture.best_shifts(same_picture.detail(firsts), same_picture.detail(seconds))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.common.cache import cache_dir
-from sassy_ray.data.arrays import is_whole, map_array
+from sassy_ray.data.arrays import is_whole
+from sassy_ray.data.disk_array import DiskArray
 
 FOLDER = "datasets-2"  # of the cache; renumber it when the same source would give other rows or pixels
 
@@ -37,7 +38,7 @@ class ImageStore:
 
     def images(self, indices: np.ndarray, size: int) -> "ImageView":
         """Return the images at these indices, without reading them yet."""
-        return ImageView(map_array(self.file(size)), indices)
+        return ImageView(DiskArray.open(self.file(size)), indices)
 
 
 class ImageView:
@@ -46,7 +47,7 @@ class ImageView:
     It takes a number, a slice, an array of indices or a mask, and reads only the images that are asked for.
     """
 
-    def __init__(self, stored: np.ndarray, indices: np.ndarray) -> None:
+    def __init__(self, stored: DiskArray, indices: np.ndarray) -> None:
         self._stored = stored
         self._indices = indices
         self.shape = (len(indices), *stored.shape[1:])

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sassy_ray.data.arrays import in_batches
+
 LEAF = 2048  # the most vectors that are all compared with each other
 TREES = 12
+AT_ONCE = 256  # vectors, which stay in the processor's cache
 
 
 def nearest_neighbours(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +44,9 @@ def _leaves(vectors: np.ndarray, indices: np.ndarray, rng: np.random.Generator) 
         yield indices
         return
     first, second = vectors[rng.choice(indices, 2, replace=False)]
-    order = np.argsort(vectors[indices] @ (first - second), kind="stable")
+    direction = first - second
+    positions = np.concatenate([vectors[batch] @ direction for batch in in_batches(indices, AT_ONCE)])
+    order = np.argsort(positions, kind="stable")
     for half in np.array_split(indices[order], 2):
         yield from _leaves(vectors, half, rng)
 

@@ -10,6 +10,7 @@ from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.templating import render
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say
+from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.data.fixing import has_repeated_names
 from sassy_ray.diagnosis.audit_table import audit_csv, fixes_csv
 from sassy_ray.diagnosis.base import Diagnosis, register
@@ -67,7 +68,7 @@ class AuditedLabels(TypedDict):
 class AuditInputs(NamedTuple):
     """All that a trial's training labels are judged by, with an entry for each image."""
 
-    features: np.ndarray
+    features: LargeArray
     labels: np.ndarray
     units: np.ndarray  # a number that copies, and images of one subject, share
     groups: np.ndarray  # a number for what divides the classes, such as the background
@@ -279,25 +280,30 @@ def _is_worth_auditing(finished: FinishedTrial) -> bool:
 
 def audit_inputs(finished: FinishedTrial) -> AuditInputs:
     """Gather what a trial's training labels are judged by. It holds nothing of val, test or true labels."""
-    import torch
-
-    feed = finished.feed("train")
+    training_set = finished.spec.chosen("train")
     classes = finished.manifest.data.classes
-    if max(len(feed), classes) * classes > MAX_PROBABILITIES:
+    if max(len(training_set), classes) * classes > MAX_PROBABILITIES:
         raise InputError(f"an audit takes up to {MAX_PROBABILITIES:,} training images times classes.")
-    batches = []
-    for indices in torch.arange(len(feed)).split(feed.scoring_batch):
-        inputs = feed.inputs(indices)
-        batches.append(inputs.flatten(1) if finished.architecture.frozen else finished.logits(inputs))
+    if finished.architecture.frozen:
+        features = finished.features("train", np.arange(len(training_set)))
+    else:
+        features = _training_logits(finished)
 
-    training_set = feed.chosen
     groups_in_a_class = len(training_set.group_names) // classes
     return AuditInputs(
-        features=torch.cat(batches).numpy(),
+        features=features,
         labels=training_set.labels,
         units=finished.data.split("train").units[training_set.rows],
         groups=training_set.told_groups() % groups_in_a_class,
     )
+
+
+def _training_logits(finished: FinishedTrial) -> np.ndarray:
+    import torch
+
+    feed = finished.feed("train")
+    batches = torch.arange(len(feed)).split(feed.scoring_batch)
+    return torch.cat([finished.logits(feed.inputs(indices)) for indices in batches]).numpy()
 
 
 def check_against(true_labels: np.ndarray, labels: np.ndarray, errors: np.ndarray) -> AuditCheck | None:

@@ -5,7 +5,7 @@ label, its copies and its subject have no say. It compares images within their g
 with a group counts for no class.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,49 +15,55 @@ from scipy.sparse import csr_array, hstack
 
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.arrays import in_batches
+from sassy_ray.data.disk_array import LargeArray, joined
 
 FOLDS = 10
 LANDMARKS = 2000  # images that stand for all in the kernel, by Nyström's method
 PENALTIES = (0.3, 1, 3, 10, 100)  # of the regression. The one whose scores follow the labels best wins.
 GROUP_SCALE = 10  # of the columns that mark the groups. So large a column is hardly penalised.
-BATCH = 4096  # images that are compared with the landmarks at once
+BATCH = 2048  # images whose features are in memory at once
 CLUSTER_COMPONENTS = 16  # the leading components of the kernel, which clusters are found in
 SMALLEST_COMPONENT = 1e-6  # of the kernel, as a share of its largest. Smaller ones are rounding error.
 MOST_IN_FLOAT32 = 20_000  # images. Sums over more would round by a part of the smallest penalty.
 
 
-def kernel_features(features: np.ndarray) -> np.ndarray:
+def kernel_features(features: LargeArray) -> LargeArray:
     """Map (images, features) to features whose dot products are a Gaussian kernel of their directions.
 
     The last of the new features are the kernel's leading components.
     """
-    standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
+    mean = _mean(features, lambda batch: batch)
+    spread = np.sqrt(_mean(features, lambda batch: (batch - mean) ** 2)) + 1e-6
 
-    def directions(images: np.ndarray) -> np.ndarray:
+    def directions(some_features: np.ndarray) -> np.ndarray:
         # With few features, such as two logits, the constant keeps their size from being lost.
-        padded = np.column_stack([standardised[images], np.ones(len(images))])
-        return (padded / np.linalg.norm(padded, axis=1, keepdims=True)).astype(np.float32)
+        padded = np.ones((len(some_features), len(mean) + 1), np.float32)
+        padded[:, :-1] = (some_features - mean) / spread
+        return padded / np.linalg.norm(padded, axis=1, keepdims=True)
 
-    landmarks = directions(stream(0, "landmarks").permutation(len(features))[:LANDMARKS])
+    landmarks = directions(features[stream(0, "landmarks").permutation(len(features))[:LANDMARKS]])
     values, vectors = eigh(np.exp(landmarks @ landmarks.T - 1), driver="evd")
     is_kept = values > SMALLEST_COMPONENT * values[-1]
     whitening = vectors[:, is_kept] / np.sqrt(values[is_kept])
-
-    mapped = np.empty((len(features), is_kept.sum()), np.float32)
-    for batch in in_batches(np.arange(len(features)), BATCH):
-        mapped[batch] = np.exp(directions(batch) @ landmarks.T - 1) @ whitening
-    return mapped
+    batches = in_batches(features, BATCH)
+    return joined((np.exp(directions(each) @ landmarks.T - 1) @ whitening for each in batches), len(features))
 
 
-def clusters_of(kernel: np.ndarray, count: int) -> np.ndarray:
+def _mean(features: LargeArray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Average a function of the features over all the images."""
+    total = sum(function(batch).sum(0, dtype=float) for batch in in_batches(features, BATCH))
+    return np.asarray(total / len(features), features.dtype)
+
+
+def clusters_of(kernel: LargeArray, count: int) -> np.ndarray:
     """Divide the images into up to `count` clusters by their kernel features, whatever their labels."""
-    points = kernel[:, -CLUSTER_COMPONENTS:].astype(float)
+    points = np.vstack([batch[:, -CLUSTER_COMPONENTS:].astype(float) for batch in in_batches(kernel, BATCH)])
     centres, _ = kmeans(points, min(count, len(points)), iter=10, seed=stream(0, "clusters"))
     return vq(points, centres)[0]
 
 
 def class_scores(
-    kernel: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, groupings: Sequence[np.ndarray]
+    kernel: LargeArray, labels: np.ndarray, classes: int, units: np.ndarray, groupings: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Return (images, classes) scores with a variance of 1 for each class, under each of some groupings.
 
@@ -65,7 +71,7 @@ def class_scores(
     """
     in_class = membership(labels, classes)
     in_groups = [membership(groups, groups.max() + 1) for groups in groupings]
-    group_means = [in_group.T @ kernel / in_group.sum(0)[:, None] for in_group in in_groups]
+    group_means = [_group_means(kernel, in_group) for in_group in in_groups]
     regressions = _regressions(kernel, in_class, in_groups, _folds(units))
 
     best = [np.zeros((len(labels), classes), np.float32) for _ in groupings]
@@ -73,16 +79,23 @@ def class_scores(
     for penalty in PENALTIES:
         candidates = [np.empty_like(scores) for scores in best]
         for regression in regressions:
-            fold = regression.held_out
-            for number, weights in enumerate(regression.weights(penalty)):
-                of_groups = group_means[number] @ weights
-                candidates[number][fold] = kernel[fold] @ weights - of_groups[groupings[number][fold]]
+            all_weights = list(regression.weights(penalty))
+            for images in in_batches(regression.held_out, BATCH):
+                features = kernel[images]
+                for number, weights in enumerate(all_weights):
+                    of_groups = group_means[number] @ weights
+                    candidates[number][images] = features @ weights - of_groups[groupings[number][images]]
         for number, scores in enumerate(candidates):
             agreement = scores[np.arange(len(labels)), labels].sum() / (np.linalg.norm(scores) + 1e-12)
             if agreement > best_agreement[number]:
                 best[number] = scores
                 best_agreement[number] = agreement
     return [scores / (scores.std(0, dtype=float) + 1e-9) for scores in best]
+
+
+def _group_means(kernel: LargeArray, in_group: csr_array) -> np.ndarray:
+    batches = in_batches(np.arange(len(kernel)), BATCH)
+    return sum(in_group[images].T @ kernel[images] for images in batches) / in_group.sum(0)[:, None]
 
 
 @dataclass(frozen=True)
@@ -116,19 +129,21 @@ class _Regression:
 
 
 def _regressions(
-    kernel: np.ndarray, in_class: csr_array, in_groups: list[csr_array], folds: list[np.ndarray]
+    kernel: LargeArray, in_class: csr_array, in_groups: list[csr_array], folds: list[np.ndarray]
 ) -> list[_Regression]:
     """Return the regression that leaves out each fold, from one pass over the images."""
     precision = np.float32 if len(kernel) <= MOST_IN_FLOAT32 else np.float64
     targets = hstack([in_class, *in_groups], format="csr")
-    fold_products = []
-    fold_sums = []
-    for fold in folds:
-        features = kernel[fold].astype(precision, copy=False)
-        fold_products.append(features.T @ features)
-        fold_sums.append((targets[fold].T @ features).T)
-    all_products = sum(fold_products)
-    all_sums = sum(fold_sums)
+    width = kernel.shape[1]
+    fold_products = np.zeros((len(folds), width, width), precision)
+    fold_sums = np.zeros((len(folds), width, targets.shape[1]))
+    for fold, products, sums in zip(folds, fold_products, fold_sums, strict=True):
+        for images in in_batches(fold, BATCH):
+            features = kernel[images].astype(precision, copy=False)
+            products += features.T @ features
+            sums += (targets[images].T @ features).T
+    all_products = fold_products.sum(0)
+    all_sums = fold_sums.sum(0)
 
     regressions = []
     for fold, products, sums in zip(folds, fold_products, fold_sums, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +13,9 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import progress
 from sassy_ray.config.rows import Row
 from sassy_ray.data.dataset import Dataset
+from sassy_ray.data.disk_array import LargeArray, scratch_array
 from sassy_ray.inputs.base import Feed, Input, input_of
+from sassy_ray.inputs.features import read_features
 from sassy_ray.runs.manifest import Manifest, PartInfo
 from sassy_ray.runs.migrations import recover_data
 from sassy_ray.runs.storage import Storage
@@ -94,19 +97,36 @@ class FinishedTrial:
         """Return a split as the trial was fed it, after computing whatever the cache lacks."""
         import torch
 
+        return self.input.feed(self._precomputed_spec(), split, torch.device("cpu"))
+
+    def features(self, split: str, indices: np.ndarray) -> LargeArray:
+        """Return a frozen backbone's flat features for some indices of a split's feed.
+
+        This loads PyTorch only if the cache lacks them.
+        """
+        spec = self._precomputed_spec()
+        chosen = spec.chosen(split)
+        in_store = self.data.index().splits[split][chosen.rows[indices]]
+        features = scratch_array((len(indices), math.prod(spec.features)), np.float32)
+        read_features(spec, split, chosen, in_store, into=features)
+        return features
+
+    def _precomputed_spec(self) -> TrialSpec:
+        """Return a spec whose inputs are all in the cache, after computing any that it lacks."""
         self.require_data()
-        cpu = torch.device("cpu")
         # If the sweep had a GPU, the cache may hold all that is needed under the GPU's name.
         on_gpu = replace(self.spec, prepared_on_gpu=True)
         if not self.input.precomputations([on_gpu]):
-            return self.input.feed(on_gpu, split, cpu)
+            return on_gpu
 
         if missing := self.input.precomputations([self.spec]):
+            import torch
+
             with progress(self.input.preparing, len(missing)) as advance:
                 for precomputation in missing:
-                    precomputation.store(precomputation.compute(cpu))
+                    precomputation.store(precomputation.compute(torch.device("cpu")))
                     advance(1)
-        return self.input.feed(self.spec, split, cpu)
+        return self.spec
 
     def logits(self, inputs: Tensor) -> Tensor:
         """Return the model's logits for a batch of what its feeds give."""

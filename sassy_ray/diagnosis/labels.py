@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.diagnosis.class_scores import class_scores, clusters_of, kernel_features, membership
 from sassy_ray.diagnosis.label_noise import NoiseFit, fit_noise
 
@@ -30,7 +31,7 @@ class LabelEstimate(NamedTuple):
 
 
 def estimate_label_errors(
-    features: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, groups: np.ndarray
+    features: LargeArray, labels: np.ndarray, classes: int, units: np.ndarray, groups: np.ndarray
 ) -> LabelEstimate:
     """Judge each label by the (images, features) of all the images.
 

@@ -17,6 +17,7 @@ import numpy as np
 from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.arrays import in_batches
+from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input, Precomputation, is_stored
 from sassy_ray.inputs.pixels import network_input
@@ -56,6 +57,27 @@ def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> Iterator[Featu
     for rows in in_batches(np.unique(chosen.rows[is_edited]), SHARD):
         key = digest(setup.dataset.digest, setup.edits_key(split), rows.tolist())[:32]
         yield FeatureShard(folder / f"{split}-{key}.npy", in_store[rows], rows)
+
+
+def read_features(
+    setup: TrialSetup, split: str, chosen: TrainingSet, in_store: np.ndarray, into: LargeArray
+) -> None:
+    """Copy the features of some of a trial's images from the cache, into an array with a flat row for each.
+
+    `in_store` has their indices in the image store.
+    """
+    files = []
+    places = np.full((setup.dataset.index().store.count, 2), -1)  # each image's file, and row in it
+    for shard in shards(setup, split, chosen):  # an edited image replaces its original
+        places[shard.indices, 0] = len(files)
+        places[shard.indices, 1] = np.arange(len(shard.indices))
+        files.append(shard.file)
+
+    numbers, rows = places[in_store].T
+    by_file = np.split(numbers.argsort(), np.bincount(numbers, minlength=len(files)).cumsum())
+    for file, positions in zip(files, by_file, strict=False):
+        if len(positions):
+            into[positions] = np.load(file)[rows[positions]].reshape(len(positions), -1)
 
 
 def _compute_unedited(
@@ -145,12 +167,9 @@ class StoredFeatures(Feed):
         in_store = self.setup.dataset.index().splits[self.split][self.chosen.rows]
         # A user's complication may list an image twice, and its features are held once.
         wanted, index_in_features = np.unique(in_store, return_inverse=True)
-        features = np.empty((len(wanted), *self.setup.features), np.float32)
-        for shard in shards(self.setup, self.split, self.chosen):  # an edited image replaces its original
-            positions = np.searchsorted(wanted, shard.indices).clip(max=len(wanted) - 1)
-            is_wanted = wanted[positions] == shard.indices
-            features[positions[is_wanted]] = np.load(shard.file)[is_wanted]
-        self.features = self.put(features)
+        features = np.empty((len(wanted), math.prod(self.setup.features)), np.float32)
+        read_features(self.setup, self.split, self.chosen, wanted, into=features)
+        self.features = self.put(features.reshape(len(wanted), *self.setup.features))
         self.index_in_features = self.put(index_in_features)
 
     def inputs(self, indices: Tensor) -> Tensor:

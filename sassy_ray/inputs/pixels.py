@@ -65,17 +65,15 @@ def _crop(images: Tensor, sides: Tensor, positions: Tensor) -> Tensor:
 
 
 class MappedImages(ImageFeed):
-    """Reads each batch from the shared memory map and edits it then. It suits a CPU or a large dataset."""
+    """Reads each batch from the image store and edits it then. It suits a CPU or a large dataset."""
 
     scoring_batch = 64
 
     def load(self) -> None:
-        self.index = self.setup.dataset.index()
+        self.images = self.setup.dataset.images(self.split, self.setup.training.image_size)
 
     def inputs(self, indices: Tensor) -> Tensor:
-        # Mapped anew for each batch, or the whole file would come to count as the trial's own memory.
-        images = self.index.store.images(self.index.splits[self.split], self.setup.training.image_size)
-        batch = np.stack([self.chosen.image(images, row) for row in self.rows[indices].tolist()])
+        batch = np.stack([self.chosen.image(self.images, row) for row in self.rows[indices].tolist()])
         return network_input(self.put(batch))
 
 

@@ -1,6 +1,7 @@
 """Precomputes the trials' inputs, such as frozen features, across the cluster and before any trial."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ GPU_SHARE = 0.25  # of a GPU whose size is not known
 CPU_BYTES = 0.3e9  # that one precomputation works in, on a CPU
 GPU_BYTES = 3e9  # that one precomputation takes of a GPU's memory
 BATCH_ON_GPU = 32  # precomputations in one Ray task on a GPU, where each task has a new process
+WATCHED = 256  # of the oldest Ray tasks are waited on, since each wait takes time for every one
 
 Computed = list[np.ndarray] | Failure  # what one precomputation comes to
 
@@ -96,7 +98,7 @@ class Precomputer:
         pending = self._send(precomputations, allocation.resources)
         with progress(allocation.name, sum(each.size for each in precomputations)) as advance:
             while pending:
-                ready = self._watch.until_ready(list(pending), lambda: advance(0))
+                ready = self._watch.until_ready(list(islice(pending, WATCHED)), lambda: advance(0))
                 batch, used = pending.pop(ready)
                 retried = []
                 for precomputation, result in zip(batch, _results(ready, len(batch), pending), strict=True):

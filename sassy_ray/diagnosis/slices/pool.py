@@ -14,10 +14,13 @@ from sklearn.linear_model import RidgeClassifier
 from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import stream
+from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.dataset import Split
+from sassy_ray.data.disk_array import LargeArray, joined
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.diagnosis.finished import FinishedTrial
 from sassy_ray.diagnosis.slices.candidates import (
+    AT_ONCE,
     Candidate,
     cluster_candidates,
     principal_components,
@@ -102,7 +105,8 @@ class Pool:
 
     @cached_property
     def components(self) -> np.ndarray:
-        return principal_components(np.concatenate([_features(part) for part in self.parts]), self.is_fitted)
+        batches = (batch for part in self.parts for batch in in_batches(_features(part), AT_ONCE))
+        return principal_components(joined(batches, len(self.labels)), self.is_fitted)
 
     @cached_property
     def answers(self) -> list[np.ndarray]:
@@ -200,7 +204,7 @@ def _part(finished: FinishedTrial, split: str, records: dict[Trial, Record]) -> 
     return Part(finished, chosen, indices, answers)
 
 
-def _features(part: Part) -> np.ndarray:
+def _features(part: Part) -> LargeArray:
     """Return what the backbone gives before any training, or tiny pictures if there is no such backbone.
 
     A trained network's features would cluster by its answers, and so only say that its mistakes are wrong.
@@ -211,12 +215,10 @@ def _features(part: Part) -> np.ndarray:
     if info.backbone is None or not info.features:
         return np.array([_tiny(image) for image in part.images()])
 
-    import torch
-
     untrained = replace(finished, given_architecture=replace(architecture, frozen=True))
     if not info.backbone.is_cached:
         backbones.recover(finished.storage, info.backbone)
-    return untrained.feed(part.chosen.split).inputs(torch.from_numpy(part.indices)).flatten(1).numpy()
+    return untrained.features(part.chosen.split, part.indices)
 
 
 def _tiny(image: np.ndarray) -> np.ndarray:
