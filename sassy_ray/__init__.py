@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sassy_ray.cli.sweep import main as main
     from sassy_ray.common.errors import InputError as InputError
     from sassy_ray.config.grid import Grid as Grid
+    from sassy_ray.evaluation.driver import evaluate as evaluate
     from sassy_ray.exporting.driver import export as export
     from sassy_ray.methods.base import Method as Method
     from sassy_ray.models.resnet import ResNet18 as ResNet18
@@ -34,6 +35,7 @@ _HOMES = {
     "ResNet18": "models.resnet",
     "SetTransformer": "clevr.models.set_transformer",
     "TrainingSet": "study.training_set",
+    "evaluate": "evaluation.driver",
     "export": "exporting.driver",
     "load_model": "training.trained",
     "main": "cli.sweep",
@@ -48,8 +50,9 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"sassy_ray.{_HOMES[name]}"), name)
 
 
-def _load_diagnoses() -> None:
+def _load_sections() -> None:
     from sassy_ray import diagnosis  # noqa: F401
+    from sassy_ray.analysis import outside_section  # noqa: F401
 
 
-REPORT_PLUGINS.insert(0, _load_diagnoses)
+REPORT_PLUGINS.insert(0, _load_sections)

@@ -268,6 +268,7 @@ def _fingerprint(studies: Mapping[str, Study]) -> str:
             study.metric.name,
             study.pooled_diagnoses,
             study.examples,
+            [each.evaluation for each in study.outside_sets],
         ]
         hasher.update(repr(facts).encode())
         if study.splits:

@@ -6,6 +6,7 @@ from os import PathLike
 
 from sassy_ray.analysis.metric_choice import with_metric
 from sassy_ray.analysis.names import GroupTitles, with_distinct_names
+from sassy_ray.analysis.outside_sets import pooled_sets, read_outside_sets
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import pooled_trials, read_trial_results
 from sassy_ray.runs.comparison import differences
@@ -41,7 +42,8 @@ def _read_study(location: Location, selection: str | None) -> Study:
     manifest = replace(stored_manifest, data=with_distinct_names(stored_manifest.data)).printable()
     selection = selection or manifest.settings.select
     splits = read_splits(storage)
-    results = read_trial_results(storage, manifest, selection, GroupTitles(stored_manifest.data), splits)
+    titles = GroupTitles(stored_manifest.data)
+    results = read_trial_results(storage, manifest, selection, titles, splits)
     diagnoses = [diagnosis for diagnosis in read_diagnoses(storage) if diagnosis.trial.pooled in results]
     return Study(
         runs=[str(storage)],
@@ -52,6 +54,7 @@ def _read_study(location: Location, selection: str | None) -> Study:
         can_continue=storage.is_named_whole and storage.read(FILE) is not None,
         diagnoses=diagnoses,
         splits=splits,
+        outside_sets=read_outside_sets(storage, manifest, selection, titles),
     )
 
 
@@ -70,6 +73,7 @@ def _pooled(study: Study, new: Study) -> Study:
         examples=[*study.examples, *added_examples],
         can_continue=False,  # more seeds in one run would not bring the other's cells along
         later_diagnoses=[*study.later_diagnoses, *added_diagnoses],
+        outside_sets=pooled_sets(study.outside_sets, new.outside_sets, study.results),
     )
 
 
@@ -88,4 +92,8 @@ def _spelled_like(study: Study, new: Study) -> Study:
         results={renamed(trial): result for trial, result in new.results.items()},
         examples=[example | {"complication": names.get(example["complication"])} for example in new.examples],
         diagnoses=[diagnosis._replace(trial=renamed(diagnosis.trial)) for diagnosis in new.diagnoses],
+        outside_sets=[
+            replace(each, results={renamed(trial): answers for trial, answers in each.results.items()})
+            for each in new.outside_sets
+        ],
     )

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.analysis.estimates import Estimate
-from sassy_ray.analysis.names import distinct_titles
+from sassy_ray.analysis.names import distinct_titles, short_names
+from sassy_ray.analysis.outside_sets import OutsideSet
 from sassy_ray.analysis.published import PUBLISHED, PublishedStudy
 from sassy_ray.analysis.statistics import auroc_at_chance, balanced_at_chance
 from sassy_ray.analysis.trial_results import TrialResult
@@ -41,6 +42,7 @@ class Study:
     diagnoses: Sequence[StoredDiagnosis] = ()  # of the first run's finished trials
     later_diagnoses: Sequence[StoredDiagnosis] = ()  # of the trials that the other runs add
     splits: StoredSplits | None = None  # of the first run, if it has stored them
+    outside_sets: Sequence[OutsideSet] = ()  # that `sassy evaluate` has scored its trials on
     # Those made so far, by their metric and their trials' answers, so that copies of the study can share it.
     estimates: dict[tuple, Estimate | None] = field(default_factory=dict, compare=False, repr=False)
 
@@ -159,9 +161,8 @@ class Study:
 
     @cached_property
     def models(self) -> dict[str, str]:
-        """The models' titles by name, in the order planned."""
-        known = self.manifest.models
-        return distinct_titles({trial.model: known[trial.model].title for trial in self.manifest.trials})
+        """The rows' short names, by their full names, in the order planned."""
+        return short_names({trial.model: self.manifest.models[trial.model] for trial in self.manifest.trials})
 
     def given(self, model: str) -> str:
         """Say what a row was given besides its training images and their labels. Empty if nothing."""

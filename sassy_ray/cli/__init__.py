@@ -16,6 +16,7 @@ COMMANDS = {
     "status": "show each trial of a run: done, running, failed or waiting",
     "report": "write tables, figures and report.html from a run's Parquet files",
     "aws": "after a sweep on AWS: its report, and the removal of what `ray up` made",
+    "evaluate": "score a run's models on other labelled data, such as another clinic's",
     "predict": "classify images with a trial's trained model",
     "export": "write a trained model as an ONNX or .pt2 file, with a model card",
     "explain": "show what a trained model relies on, as a whole or in given images",

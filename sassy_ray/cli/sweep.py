@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for group in GROUPS:
         section = parser.add_argument_group(str(group.__doc__).rstrip("."))
         for name, field in options_of(group).items():
-            section.add_argument(flag(name), **_flag_keywords(field))
+            section.add_argument(flag(name), **flag_keywords(field))
     parser.epilog = f"The presets are {', '.join(PRESETS)}. The methods are {', '.join(METHODS)}."
 
 
@@ -100,7 +100,7 @@ def _dry_run(grid: Grid, options: Options) -> None:
     show(describe(grid, options, summary))
 
 
-def _flag_keywords(field: FieldInfo) -> dict[str, Any]:
+def flag_keywords(field: FieldInfo) -> dict[str, Any]:
     """Tell argparse how to read an option. A flag that is not given is None, whatever the field's default."""
     usage = usage_of(field)
     keywords: dict[str, Any] = {"help": usage.help.replace("%", "%%"), "default": None}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, StringConstraints
 
-from sassy_ray.common.options import checked, option
+from sassy_ray.common.options import checked, option, options_of
 
 NO_GROUP = "none"  # as --group, for no groups
 NO_SUBJECT = "none"  # as --subject, for no subjects
@@ -112,3 +112,6 @@ class Columns:
         if self.true_label:
             text += f", true labels from {self.true_label}"
         return text
+
+
+READING_OPTIONS = [name for name in options_of(Columns) if name != "true_label"]  # which only audits use

@@ -1,0 +1,180 @@
+"""Finds the images of an outside set that share a subject or a picture with a run's.
+
+They are linked just as the images of one dataset are when it is split: by subjects, by exact and near copies,
+and by chains of those.
+"""
+
+import hashlib
+import tempfile
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from sassy_ray.common.cache import atomic, cache_dir, digest
+from sassy_ray.common.errors import InputError
+from sassy_ray.data import copies
+from sassy_ray.data.arrays import in_batches, is_whole
+from sassy_ray.data.images import load_images
+from sassy_ray.data.listing import ListedRows
+from sassy_ray.data.stored_splits import StoredSplits, stored_splits
+from sassy_ray.data.tables.subjects import subject_keys
+from sassy_ray.data.units import linked
+from sassy_ray.runs import thumbnails
+from sassy_ray.runs.evaluations import COPY, LINKED, SHARED_SUBJECT
+from sassy_ray.runs.migrations import recover_data
+from sassy_ray.runs.opening import Run
+from sassy_ray.runs.splits import read_splits
+from sassy_ray.runs.thumbnails import SIDE
+
+NO_SPLITS = StoredSplits([], [], [], [], [], [])
+
+
+class RunImages(NamedTuple):
+    """What is still known of the images that a run was made from."""
+
+    splits: StoredSplits
+    batches: Iterator[np.ndarray] | None  # their pixels, in the order of the splits. None if they are gone.
+    size: int = SIDE  # of those pixels
+    has_near_copies: bool = False  # whether the units of the splits join those already
+
+
+def run_images(run: Run, may_be_gone: bool) -> RunImages:
+    """Take a run's images from its own thumbnails, or else from the cache. Refuse if neither has them."""
+    storage, manifest = run
+    splits = read_splits(storage)
+    has_near_copies = manifest.data.copy_count is not None
+    if splits and (batches := thumbnails.stored(storage, len(splits.names))):
+        return RunImages(splits, batches, SIDE, has_near_copies)
+
+    recover_data(manifest)
+    for size in (SIDE, *sorted({info.training.image_size for info in manifest.models.values()})):
+        if not manifest.data.absent([size]):
+            batches = thumbnails.cached(manifest.data, size)
+            return RunImages(stored_splits(manifest.data), batches, size, has_near_copies)
+    if may_be_gone:
+        return RunImages(splits or NO_SPLITS, None)
+    raise InputError(
+        f"the images that {storage} was trained on are neither in the run nor in the cache, so their copies "
+        "cannot be left out. Run the sweep's command again, which prepares them and trains nothing. If they "
+        "are gone for good, pass --unchecked, and the report will say so."
+    )
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How a run's images and an outside set's are linked. Each array has the run's first."""
+
+    splits: StoredSplits
+    pictures: np.ndarray  # a number that copies share
+    identical: np.ndarray  # a number that images with the same pixels share
+    subjects: np.ndarray  # the run's spelling of each subject, or ""
+    all_units: np.ndarray  # a number that all linked images share
+
+    @property
+    def units(self) -> np.ndarray:
+        """The unit of each outside image."""
+        return self.all_units[self._ours :]
+
+    def left_out(self, fold: int | None) -> np.ndarray:
+        """Say for each outside image how it is linked to a fold's train or val, with "" if it is not."""
+        seen = self._rows_in(fold, "train", "val")
+        reasons = np.full(len(self.units), "", object)
+        for reason, links in (LINKED, self.all_units), (SHARED_SUBJECT, self.subjects), (COPY, self.pictures):
+            in_seen = set(links[seen].tolist()) - {""}
+            reasons[[link in in_seen for link in links[self._ours :].tolist()]] = reason
+        return reasons
+
+    def shared_subjects(self) -> list[str]:
+        """Return the ids that both have."""
+        return sorted(set(self.subjects[: self._ours]).intersection(self.subjects[self._ours :]) - {""})
+
+    def is_linked_to_test(self, fold: int | None) -> np.ndarray:
+        """Tell for each outside image whether it shares a unit with a fold's test split."""
+        return np.isin(self.units, self.all_units[self._rows_in(fold, "test")])
+
+    def in_test_order(self, rows: np.ndarray, fold: int | None) -> np.ndarray:
+        """Put first those of these outside images that are in a fold's test split, in that split's order.
+
+        A perception that starts from noise draws it by an image's row, and so then gets the trial's draws.
+        """
+        places: dict[int, deque[int]] = defaultdict(deque)
+        for place in self._rows_in(fold, "test"):
+            places[self.identical[place]].append(place)
+        keys = []
+        for row in (rows + self._ours).tolist():
+            free = places[self.identical[row]]
+            keys.append(free.popleft() if free else row)
+        return rows[np.argsort(keys)]
+
+    @property
+    def _ours(self) -> int:
+        return len(self.splits.names)
+
+    def _rows_in(self, fold: int | None, *names: str) -> list[int]:
+        splits = self.splits.by_fold[fold - 1] if fold and self.splits.by_fold else self.splits.splits
+        return [row for row, split in enumerate(splits) if split in names]
+
+
+def find_overlap(ours: RunImages, rows: ListedRows, ids: Sequence[Sequence[str]]) -> Overlap:
+    """Link an outside set's images, which the cache holds at the size of `ours`, to a run's.
+
+    `ids` has each way in which the run may name those images' subjects. With none, only copies link the two.
+    """
+    splits = ours.splits
+    pictures, identical = _copies(ours, rows)
+    no_link = [""] * len(splits.names)
+    our_subjects = _keys(splits.subjects)
+    known = set(our_subjects) - {""}
+    their_subjects = [""] * len(rows)
+    for names in ids:
+        for row, key in enumerate(_keys(names)):
+            if key in known:
+                their_subjects[row] = key
+
+    subjects = our_subjects + their_subjects
+    links: list[Iterable] = [pictures.tolist(), subjects, splits.units, no_link + rows.subjects]
+    units = np.array(linked(len(subjects), links))
+    return Overlap(splits, pictures, identical, np.array(subjects, object), units)
+
+
+def _keys(subjects: Sequence[str]) -> list[str]:
+    return subject_keys(pd.Series(subjects, dtype=str)).tolist()
+
+
+def _copies(ours: RunImages, rows: ListedRows) -> tuple[np.ndarray, np.ndarray]:
+    """Number the run's images and then the set's, first by their picture and then by their very pixels."""
+    count = len(ours.splits.names)
+    at_once = max(1, thumbnails.AT_ONCE * SIDE**2 // ours.size**2)
+    # The set's are searched in the order of their store, so that no name or label changes what is found.
+    theirs = (rows.store.images(some, ours.size)[:] for some in in_batches(np.arange(len(rows)), at_once))
+    searched = len(rows) if ours.batches is None else count + len(rows)
+    with tempfile.TemporaryFile(dir=rows.store.folder) as file:
+        hashes = []
+        for batch in chain(ours.batches or (), theirs):
+            if ours.size != SIDE:
+                batch = load_images(map(Image.fromarray, batch), SIDE)
+            file.write(batch.tobytes())
+            hashes += [hashlib.sha256(image.tobytes()).hexdigest() for image in batch]
+        file.flush()
+
+        settled = count if ours.has_near_copies else 0
+        cached = cache_dir() / "overlaps" / f"{digest(copies.VERSION, settled, hashes)[:32]}.npy"
+        if not is_whole(cached):
+            images = np.memmap(file, np.uint8, "r", shape=(searched, SIDE, SIDE, 3))
+            clusters = copies.find_copies(images, settled)
+            with atomic(cached) as scratch:
+                np.save(scratch, clusters)
+
+    unsearched = count + len(rows) - searched  # of the run's images, each of which is then like no other
+    order = np.concatenate([np.arange(count), count + rows.store_indices])
+
+    def for_all(numbers: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.arange(unsearched), unsearched + numbers])[order]
+
+    return for_all(np.load(cached)), for_all(np.array(linked(searched, [hashes])))

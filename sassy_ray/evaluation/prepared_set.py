@@ -1,0 +1,227 @@
+"""Prepares an outside set for a run: its images in the cache, with the run's labels, less what trials saw."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from sassy_ray.common.cache import digest
+from sassy_ray.common.errors import InputError, first_few
+from sassy_ray.common.terminal import count, say
+from sassy_ray.data.caching import cache_images, cache_rows
+from sassy_ray.data.checksums import checksum_of
+from sassy_ray.data.columns import Columns
+from sassy_ray.data.dataset import UNKNOWN, Dataset
+from sassy_ray.data.file_state import file_state
+from sassy_ray.data.identity import ListedDataset
+from sassy_ray.data.listing import ListedRows, Listing
+from sassy_ray.data.partition import DROPPED, TEST, Partition
+from sassy_ray.data.units import Units
+from sassy_ray.data.unsplit import read_unsplit, subjects_by_column
+from sassy_ray.evaluation.classes import MOST_NAMED, ClassMatch, match_classes
+from sassy_ray.evaluation.overlap import Overlap, RunImages, find_overlap
+from sassy_ray.runs.evaluations import COPY, LINKED, NEW_CLASS, SHARED_SUBJECT
+from sassy_ray.runs.manifest import Manifest
+from sassy_ray.study.trial import fold_numbers
+
+LINKS = {COPY: "as a copy", SHARED_SUBJECT: "by subject", LINKED: "by a chain of subjects and copies"}
+UNCHECKED = "The run's own images are gone, so copies of its training images may flatter these scores."
+
+
+@dataclass(frozen=True)
+class PreparedSet:
+    """An outside set whose images are in the cache. Its arrays have a value for each listed image."""
+
+    source: str  # the data's own name
+    run_data: Dataset
+    listing: Listing
+    rows: ListedRows
+    classes: ClassMatch
+    overlap: Overlap
+    warnings: list[str]  # on what could not be checked
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The run's label for each image, or UNKNOWN."""
+        return self.classes.labels[self.rows.labels]
+
+    @cached_property
+    def left_out(self) -> dict[int | None, np.ndarray]:
+        """For each of the run's folds, why each image is not scored. It is empty for one that is."""
+        return {
+            fold: np.where(self.labels == UNKNOWN, NEW_CLASS, self.overlap.left_out(fold))
+            for fold in fold_numbers(self.run_data.folds)
+        }
+
+    @cached_property
+    def scored_rows(self) -> dict[int | None, np.ndarray]:
+        """For each of the run's folds, the images that its trials are scored on, in that order."""
+        return {
+            fold: self.overlap.in_test_order(np.flatnonzero(reasons == ""), fold)
+            for fold, reasons in self.left_out.items()
+        }
+
+    def as_test_split(self, fold: int | None) -> Dataset:
+        """Cache a dataset whose test split is what a fold's trials are scored on, and that has no other."""
+        scored = self.scored_rows[fold].tolist()
+        order = scored + np.flatnonzero(self.left_out[fold] != "").tolist()
+        listed = list(self.listing)
+        images = [replace(listed[row], label=max(0, int(self.labels[row]))) for row in order]
+        rows = ListedRows(
+            names=[image.name for image in images],
+            source_splits=["test"] * len(order),
+            checksums=[self.rows.checksums[row] for row in order],
+            subjects=[image.subject for image in images],
+        )
+        content = _digest_of_each(
+            (checksum.hex(), image.name, image.label, image.group, image.subject, image.scene)
+            for checksum, image in zip(rows.checksums, images, strict=True)
+        )
+        dataset = Dataset(
+            name=self.source,
+            digest=digest("outside", content, len(scored), self.run_data.classes, self.listing.group_values),
+            classes=self.run_data.classes,
+            counts={"train": 0, "val": 0, "test": len(scored)},
+            rendered=False,
+            class_names=self.run_data.class_names,
+            group_values=self.listing.group_values,
+        )
+        codes = np.where(np.arange(len(order)) < len(scored), TEST, DROPPED).astype(np.int8)
+        listing = replace(self.listing, by_split={"test": images})
+        listed_dataset = ListedDataset(dataset, listing, rows, Units.of(rows), Partition(codes[None]), {})
+        cache_rows(listed_dataset, check_unchanged=lambda: None)
+        return dataset
+
+    def notes(self) -> list[str]:
+        """Say what is not scored, and why."""
+        notes = [*self.listing.notes, *self.classes.notes(np.array(self.rows.labels))]
+        scored = np.concatenate(list(self.scored_rows.values()))
+        present = set(self.labels[scored].tolist())
+        missing = [name for label, name in enumerate(self.classes.run_names) if label not in present]
+        if missing:
+            notes.append(
+                f"It has no image to score of {first_few(missing, MOST_NAMED)}. Balanced accuracy is the "
+                "mean over the other classes, and an image that is given a missing class counts as wrong."
+            )
+        if seen := self.seen_text():
+            notes.append(f"Left out, as linked to train or val: {seen}.")
+        tested = {
+            row
+            for fold, rows in self.scored_rows.items()
+            for row in rows[self.overlap.is_linked_to_test(fold)[rows]].tolist()
+        }
+        if tested:
+            notes.append(
+                f"The run's own test split shares a subject or a picture with {len(tested):,} of the scored "
+                "images, so those are no new evidence."
+            )
+        return notes
+
+    def seen_text(self) -> str:
+        """Count the images that are linked to train or val, as in `3 as a copy, 5 by subject`, or give ""."""
+        by_fold = [Counter(reasons.tolist()) for reasons in self.left_out.values()]
+        parts = []
+        for reason, words in LINKS.items():
+            fewest = min(counts[reason] for counts in by_fold)
+            most = max(counts[reason] for counts in by_fold)
+            if most:
+                number = count(most, "image") if fewest == most else f"{fewest:,} to {most:,} images"
+                parts.append(f"{number} {words}")
+        text = ", ".join(parts)
+        return f"{text}, in each fold" if text and self.run_data.folds else text
+
+
+def prepare_set(
+    path: Path,
+    source: str,
+    manifest: Manifest,
+    ours: RunImages,
+    sizes: Collection[int],
+    given: Columns,
+    renames: Mapping[str, str],
+    has_new_subjects: bool,
+) -> PreparedSet:
+    """Read the data at a path, and cache it at these sizes. Refuse it if no trial has an image to score."""
+    run_data = manifest.data
+    data = read_unsplit(path, given, run_data.columns or Columns())
+    listing = data.listing
+    classes = match_classes(listing, run_data, renames, source)
+    say(f"{source}: {count(len(listing), 'image')}, {listing.columns or 'labels from folders'}.")
+    for line in data.account:
+        say(line)
+
+    state = file_state(image.file for image in listing)
+    state.settle()
+
+    def check_unchanged() -> None:
+        if file_state(image.file for image in listing) != state:  # or new pixels would get the old name
+            raise InputError(f"{path} changed while it was being read. Run the command again.")
+
+    rows = listing.read_rows(f"Checking {source}", checksum_of)
+    cache_images(listing, rows, sorted({*sizes, ours.size}), check_unchanged)
+    ids = [] if has_new_subjects else _subject_ids(path, listing, rows)
+    overlap = find_overlap(ours, rows, ids)
+
+    warnings = [] if ours.batches is not None else [UNCHECKED]
+    warnings += _subject_warnings(run_data, listing, overlap, has_new_subjects)
+    outside = PreparedSet(source, run_data, listing, rows, classes, overlap, warnings)
+    if not any(len(scored) for scored in outside.scored_rows.values()):
+        advice = "Pass images that the run was not trained or validated on."
+        if overlap.shared_subjects():
+            advice += " If its ids stand for other subjects than the run's, pass --new-subjects."
+        raise InputError(
+            f"{source} has no image left to score, since all are linked to the run's train or val: "
+            f"{outside.seen_text()}. {advice}"
+        )
+    return outside
+
+
+def _digest_of_each(records: Iterable[object]) -> str:
+    """Digest records one at a time, since their scenes may be too large to write out together."""
+    return digest([digest(record) for record in records])
+
+
+def _subject_ids(path: Path, listing: Listing, rows: ListedRows) -> list[list[str]]:
+    """List each way in which a run may name the images' subjects.
+
+    From several columns, it names a subject by one of them, with or without that column's name.
+    """
+    ids = [rows.subjects]
+    for column, subjects in subjects_by_column(path, listing):
+        ids += [subjects, [subject and f"{column} {subject}" for subject in subjects]]
+    return ids
+
+
+def _subject_warnings(
+    run_data: Dataset, listing: Listing, overlap: Overlap, has_new_subjects: bool
+) -> list[str]:
+    """Say where subjects could not be compared, or may have been confused."""
+    if has_new_subjects:
+        return []
+    ours = run_data.columns.subject if run_data.columns and run_data.columns.has_subjects else []
+    theirs = listing.columns.subject if listing.columns and listing.columns.has_subjects else []
+    warnings = []
+    if ours and not theirs:
+        warnings.append(
+            f"It names no subjects, where the run has {' and '.join(ours)}. So other pictures of a training "
+            "subject cannot be left out, and the intervals take its pictures to be independent."
+        )
+    elif theirs and not any(overlap.splits.subjects):
+        warnings.append(
+            f"The run names no subjects, where this set has {' and '.join(theirs)}. So other pictures of a "
+            "training subject cannot be left out."
+        )
+    elif not set(ours) <= set(theirs):
+        warnings.append(
+            f"Its subjects are by {' and '.join(theirs)}, and the run's by {' and '.join(ours)}. "
+            "A subject with another id in each cannot be left out."
+        )
+    if numbers := [subject for subject in overlap.shared_subjects() if subject.isdecimal()]:
+        warnings.append(
+            f"Subjects {first_few(numbers, 3)} are taken to be the run's, though such plain numbers may "
+            "agree by chance. If they are other subjects, evaluate again with --new-subjects."
+        )
+    return warnings
