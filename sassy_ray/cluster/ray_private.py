@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,14 +18,12 @@ from unittest import mock
 import ray
 import yaml
 from ray._private import node, parameter, ray_constants, services, utils, worker
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray._raylet import AuthenticationTokenLoader, persist_port  # type: ignore[attr-defined]
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.experimental import internal_kv
 from ray.job_config import JobConfig
-from ray.tune import Trainable
-from ray.tune.execution import class_cache
 
-from sassy_ray.common.environment import environment, python_environment
+from sassy_ray.common.environment import environment
 from sassy_ray.common.terminal import visible
 
 # Environment variables of a local Ray.
@@ -33,22 +31,19 @@ LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to 127.0.0.1
     "RAY_worker_niceness": "0",  # by default, any other program on the machine starves the trials
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # an agent's input ends when its node does
 }
 # With no dashboard to read them, these would only take processor time from the trials.
 UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "event_stats": False}
-# Helpers that one machine does without. With its usual port, a second Ray would wait seconds for the first.
+# Helpers that one machine does without, and no claim to the port of one.
 LEAN: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False, "dashboard_agent_listen_port": 0}
-# Environment variables of the process that runs Tune, and of its workers.
-TUNE = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the trials write TensorBoard's files themselves
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
-IN_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
-MOST_PENDING = "TUNE_MAX_PENDING_TRIALS_PG"  # the trials that may await resources at once
+# Ray insists on a process in the place of the dashboard's agent, which takes over a second to start.
+IDLE_AGENT = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
+AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
 # `ray.init` would wait for these workers without end if they crashed, and each takes memory.
 ON_DEMAND = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+# What Tune would hand on to a trial's worker, besides its own settings.
+CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN")
 
 # How each version of the autoscaler logs its config: the first as a dict, the second as YAML.
 AUTOSCALER_START = re.compile(r"StandardAutoscaler: (\{.*)|Using Autoscaling Config: \n((?:(?!\d{4}-).*\n)+)")
@@ -73,14 +68,36 @@ def on_loopback(home: Path, memory: int) -> Iterator[dict[str, Any]]:
         environment(LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read on import
         mock.patch.object(parameter, "RayParams", partial(parameter.RayParams, **LEAN)),
-        # With no dashboard, it only gathers usage statistics.
-        mock.patch.object(node.Node, "start_api_server"),
+        _without_dashboard(),
     ):
         tokens.reset_cache()
         try:
             yield {"_temp_dir": str(home), "_system_config": UNWATCHED | ON_DEMAND, "_memory": memory}
         finally:
             tokens.reset_cache()
+
+
+@contextmanager
+def _without_dashboard() -> Iterator[None]:
+    """Leave out the dashboard's server and its agent. Ray starts both even when it shows no dashboard."""
+    python_command = services._build_python_executable_command_memory_profileable
+
+    def command_of(component: str, *arguments: Any, **keywords: Any) -> list[str]:
+        if component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT:
+            return IDLE_AGENT
+        return python_command(component, *arguments, **keywords)
+
+    def report_no_ports(head: node.Node, **_: Any) -> None:
+        """Tell the node, which would wait for them, that its agent has no ports."""
+        for name in AGENT_PORTS:
+            persist_port(head.get_session_dir_path(), head.node_id, name, -1)
+
+    with (
+        mock.patch.object(node.Node, "start_api_server", report_no_ports),
+        mock.patch.object(services, "_build_python_executable_command_memory_profileable", command_of),
+        mock.patch.object(utils, "get_dashboard_dependency_error", lambda: None),  # it would import them all
+    ):
+        yield
 
 
 def full_address(address: str) -> str:
@@ -108,46 +125,15 @@ def plain_driver() -> Iterator[None]:
         yield
 
 
-# Tune
-
-
 def workers_environment() -> dict[str, Any]:
     """Return a worker's `runtime_env`: the AWS credentials that Tune would hand on, and nothing else."""
     # Ray starts a worker that has a `runtime_env` through a shell, and does not quote Python's path.
     if shlex.quote(sys.executable) != sys.executable:
         return {}
-    names = [name for name in class_cache.ENV_VARS_TO_PROPAGATE if name.startswith("AWS_")]
-    credentials = {name: os.environ[name] for name in names if name in os.environ}
+    credentials = {name: os.environ[name] for name in CREDENTIALS if name in os.environ}
     if not credentials:
         return {}
     return {"env_vars": credentials}
-
-
-@contextmanager
-def plain_tune(most_pending: int) -> Iterator[None]:
-    """Turn off Tune's own loggers and signal handlers, and give trials `workers_environment` alone.
-
-    `most_pending` trials may await resources at once, unless the user's environment gives another number.
-    """
-    pending = {MOST_PENDING: os.environ.get(MOST_PENDING, str(most_pending))}
-
-    @cache
-    def actor_class(trainable: type) -> Any:
-        return ray.remote(runtime_env=workers_environment())(trainable)
-
-    with (
-        python_environment(TUNE | pending),
-        mock.patch.object(class_cache._ActorClassCache, "get", staticmethod(actor_class)),
-    ):
-        yield
-
-
-class PlainTrainable(Trainable):
-    """A Trainable that stays in its working folder, and leaves its environment as it is."""
-
-    def _setup_logdir(self) -> None:
-        with python_environment(IN_WORKERS):
-            super()._setup_logdir()
 
 
 # What only Ray's logs and its internal state tell

@@ -12,8 +12,8 @@ import torch
 
 from sassy_ray.cluster.connection import come_home
 from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus
-from sassy_ray.cluster.ray_private import PlainTrainable
 from sassy_ray.cluster.resources import Resources
+from sassy_ray.cluster.tune_private import PlainTrainable
 from sassy_ray.metrics import ACCURACY
 from sassy_ray.runs.health import is_whole
 from sassy_ray.runs.records import FAILURE, trial_file

@@ -11,8 +11,8 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
-from sassy_ray.cluster.ray_private import plain_tune
 from sassy_ray.cluster.resources import Resources
+from sassy_ray.cluster.tune_private import plain_tune
 from sassy_ray.sweep.executor import Executor
 from sassy_ray.sweep.failures import WORKER_DIED, Failure, explain
 from sassy_ray.sweep.tasks import StepReport

@@ -10,7 +10,7 @@ import pytest
 import torch
 from small_study import start
 
-from sassy_ray.cluster import nodes, ray_private
+from sassy_ray.cluster import nodes, tune_private
 from sassy_ray.common.environment import environment, python_environment
 
 # Every process of the sweep loads this, and notes each change to its environment while it has Ray's threads.
@@ -91,10 +91,10 @@ def test_variables_come_back_as_they_were_and_others_never_go_missing(monkeypatc
 
 def test_what_is_set_beside_rays_threads_reaches_python_alone():
     before = dict(os.environ), c_environment()
-    with python_environment({"SASSY_TEST_NEW": "within"}), ray_private.plain_tune(most_pending=7):
+    with python_environment({"SASSY_TEST_NEW": "within"}), tune_private.plain_tune(most_pending=7):
         del os.environ["PATH"]
         assert os.environ["SASSY_TEST_NEW"] == "within"
-        assert os.environ[ray_private.MOST_PENDING] == "7"
+        assert os.environ[tune_private.MOST_PENDING] == "7"
         assert c_environment() == before[1]
     assert (dict(os.environ), c_environment()) == before
 

@@ -7,7 +7,7 @@ import pytest
 import ray
 from tracing import assert_stayed_at_home, run_traced
 
-from sassy_ray.cluster import ray_private
+from sassy_ray.cluster import ray_private, tune_private
 
 RAY = Path(ray.__file__).parent
 # Each name that we use, by the file of Ray's that must still hold it. Ray ignores a setting it does not know.
@@ -18,7 +18,11 @@ NAMES = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
     ],
     "_private/log_monitor.py": ["monitor.log"],
-    "_private/services.py": ["canonicalize_bootstrap_address_or_die"],
+    "_private/services.py": [
+        *("canonicalize_bootstrap_address_or_die", "_build_python_executable_command_memory_profileable"),
+        *("PROCESS_TYPE_DASHBOARD_AGENT", "get_dashboard_dependency_error"),
+    ],
+    "dashboard/consts.py": ["RAY_enable_pipe_based_agent_to_parent_health_check"],
     "autoscaler/_private/autoscaler.py": ["StandardAutoscaler: "],
     "autoscaler/_private/monitor.py": ["DEBUG_AUTOSCALING_STATUS", "autoscaler_report", "pending_nodes"],
     "autoscaler/_private/node_launcher.py": ["Failed to launch "],
@@ -39,9 +43,13 @@ NAMES = {
     ],
     "job_config.py": ["_serialize", "_py_driver_sys_path"],
     "_private/utils.py": ["get_entrypoint_name"],
-    "tune/execution/class_cache.py": ["_ActorClassCache", "ENV_VARS_TO_PROPAGATE", "env_vars"],
+    "tune/execution/class_cache.py": [
+        *("_ActorClassCache", "env_vars"),
+        *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN"),
+    ],
     "core/src/ray/raylet/raylet": [
         *("enable_worker_prestart", "prestart_worker_first_driver", "probably it crashed during start"),
+        *("metrics_agent_port", "metrics_export_port"),
     ],
     "_common/usage/usage_constants.py": ["RAY_USAGE_STATS_ENABLED"],
     "dashboard/modules/usage_stats/usage_stats_head.py": ["ray_bootstrap_config.yaml"],
@@ -65,10 +73,16 @@ def test_ray_still_knows_each_name(file):
     assert not gone, f"Ray {ray.__version__} has no {gone} in {file}. Mend cluster/ray_private.py."
 
 
-@pytest.mark.parametrize("group", ["LOOPBACK", "UNWATCHED", "LEAN", "TUNE", "IN_WORKERS", "ON_DEMAND"])
+@pytest.mark.parametrize(
+    "group",
+    [
+        *(ray_private.LOOPBACK, ray_private.UNWATCHED, ray_private.LEAN, ray_private.ON_DEMAND),
+        *(ray_private.AGENT_PORTS, ray_private.CREDENTIALS, tune_private.TUNE, tune_private.IN_WORKERS),
+    ],
+)
 def test_every_setting_that_we_pass_is_checked(group):
     checked = {name for names in NAMES.values() for name in names}
-    assert set(getattr(ray_private, group)) <= checked
+    assert set(group) <= checked
 
 
 def test_a_local_ray_keeps_to_loopback_and_its_environment_stays_put(tmp_path):

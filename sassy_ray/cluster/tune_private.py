@@ -1,0 +1,52 @@
+"""As `ray_private.py`, for Tune. It stands apart so that Ray can start before Tune is imported."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+from unittest import mock
+
+import ray
+from ray.tune import Trainable
+from ray.tune.execution import class_cache
+
+from sassy_ray.cluster.ray_private import workers_environment
+from sassy_ray.common.environment import python_environment
+
+# Environment variables of the process that runs Tune, and of its workers.
+TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the trials write TensorBoard's files themselves
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+IN_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
+MOST_PENDING = "TUNE_MAX_PENDING_TRIALS_PG"  # the trials that may await resources at once
+
+
+@contextmanager
+def plain_tune(most_pending: int) -> Iterator[None]:
+    """Turn off Tune's own loggers and signal handlers, and give trials `workers_environment` alone.
+
+    `most_pending` trials may await resources at once, unless the user's environment gives another number.
+    """
+    pending = {MOST_PENDING: os.environ.get(MOST_PENDING, str(most_pending))}
+
+    @cache
+    def actor_class(trainable: type) -> Any:
+        return ray.remote(runtime_env=workers_environment())(trainable)
+
+    with (
+        python_environment(TUNE | pending),
+        mock.patch.object(class_cache._ActorClassCache, "get", staticmethod(actor_class)),
+    ):
+        yield
+
+
+class PlainTrainable(Trainable):
+    """A Trainable that stays in its working folder, and leaves its environment as it is."""
+
+    def _setup_logdir(self) -> None:
+        with python_environment(IN_WORKERS):
+            super()._setup_logdir()
