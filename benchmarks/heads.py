@@ -15,14 +15,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from sassy_ray import Grid
 from sassy_ray.cli.sweep import add_arguments
-from sassy_ray.common.options import options_of
-from sassy_ray.config.options import GROUPS, Options
-from sassy_ray.config.request import resolve
 from sassy_ray.inputs.base import Feed
 from sassy_ray.metrics import Answers, Metric
-from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.device import configure
 from sassy_ray.training.loop import Trainer
 from sassy_ray.training.spec import TrialSpec
@@ -98,11 +93,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         arguments.out = f"{scratch}/run"
         arguments.complications = ["none"]
-        given = {name: getattr(arguments, name) for group in GROUPS for name in options_of(group)}
-        request = resolve(Grid(), Options(**given))
         rows = defaultdict(list)
-        for trial, spec in make_plan(request, None, request.trials).specs.items():
-            rows[trial.model].append(spec)
+        for spec in ours.specs_of(arguments):
+            rows[spec.trial.model].append(spec)
         for model, specs in rows.items():
             print(f"{model}: {compare(specs)}", flush=True)
 

@@ -1,5 +1,6 @@
 """Builds our side of a benchmark: the cache, bank, feeds and trainer of a sweep, on samples of a workload."""
 
+import argparse
 import os
 import tempfile
 from dataclasses import dataclass
@@ -13,9 +14,13 @@ import torch
 from safetensors.torch import save_file
 from workload import CLASSES, GIVEN_SPLITS, SplitSizes, Workload
 
+from sassy_ray import Grid
 from sassy_ray.clevr.inputs.bank import Shard
 from sassy_ray.clevr.models.slot_attention import SlotAttention
 from sassy_ray.clevr.weights import SLOT_WEIGHTS
+from sassy_ray.common.options import options_of
+from sassy_ray.config.options import GROUPS, Options
+from sassy_ray.config.request import resolve
 from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.preparation import prepare
 from sassy_ray.inputs.base import Precomputation, input_of
@@ -26,6 +31,7 @@ from sassy_ray.study.corruptions import confounder, noise
 from sassy_ray.study.settings import Settings
 from sassy_ray.study.training_set import TrainingSet
 from sassy_ray.study.trial import Trial
+from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.loop import Trainer
 from sassy_ray.training.spec import TrialSpec
 
@@ -67,6 +73,13 @@ def precompute(spec: TrialSpec, device: torch.device) -> None:
     """Fill the cache with all that a trial's input needs."""
     for precomputation in spec.input.precomputations([spec]):
         fill(precomputation, device)
+
+
+def specs_of(arguments: argparse.Namespace) -> list[TrialSpec]:
+    """Plan the trials of a new run, from the parsed options of `sassy sweep`."""
+    given = {name: getattr(arguments, name) for group in GROUPS for name in options_of(group)}
+    request = resolve(Grid(), Options(**given))
+    return list(make_plan(request, None, request.trials).specs.values())
 
 
 def untrained_slots(scratch: Path) -> Weights:

@@ -16,17 +16,13 @@ import numpy as np
 import ours
 import torch
 
-from sassy_ray import Complication, Grid
+from sassy_ray import Complication
 from sassy_ray.cli.sweep import add_arguments
-from sassy_ray.common.options import options_of
-from sassy_ray.config.options import GROUPS, Options
-from sassy_ray.config.request import resolve
 from sassy_ray.data.layout import SPLITS
 from sassy_ray.methods.base import METHODS, PLAIN
 from sassy_ray.metrics import Answers, accuracy, balanced_accuracy, group_counts
 from sassy_ray.study.judging import NAMED
 from sassy_ray.study.training_set import Grouping, TrainingSet
-from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.device import configure
 from sassy_ray.training.loop import Trainer
 from sassy_ray.training.spec import TrialSpec
@@ -84,12 +80,10 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         arguments.out = f"{scratch}/run"
-        given = {name: getattr(arguments, name) for group in GROUPS for name in options_of(group)}
-        request = resolve(Grid(), Options(**given))
         cells = defaultdict(list)
-        for trial, spec in make_plan(request, None, request.trials).specs.items():
+        for spec in ours.specs_of(arguments):
             ours.precompute(spec, device)
-            cells[trial.model, trial.complication].append(spec)
+            cells[spec.trial.model, spec.trial.complication].append(spec)
         for (model, complication), specs in cells.items():
             for method in methods:
                 trials = np.array([scores(spec, method, table, device) for spec in specs])
