@@ -58,6 +58,18 @@ def frozen(perception: str | Callable[[], nn.Module], size: int, weights: Weight
     return module.eval().requires_grad_(False)
 
 
+def for_features(
+    perception: str | Callable[[], nn.Module], size: int, weights: Weights | None, device: torch.device
+) -> nn.Module:
+    """Build a frozen backbone in its fastest form for a device. A user's module is never changed."""
+    module = frozen(perception, size, weights).to(device)
+    if isinstance(perception, str) and device.type == "cpu":
+        from sassy_ray.models.fast.inference import speed_up  # timm takes a while to import
+
+        speed_up(module.get_submodule("body"))
+    return module
+
+
 @torch.no_grad()
 def feature_shape(module: nn.Module, size: int, name: str) -> list[int]:
     """Run the named model's perception on two blank images, and return the shape that it gives for one."""

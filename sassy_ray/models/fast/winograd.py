@@ -25,11 +25,7 @@ class Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(maps, weight)
-        outputs = _empty(maps, len(weight))
-        kernels = _kernels(weight, _transforms(maps.dtype).kernel)
-        for some_maps, their_outputs in _chunks(maps, outputs):
-            _write_tiles(_windows(some_maps) @ kernels.mT, their_outputs)
-        return outputs
+        return convolve(maps, transformed_kernels(weight))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,6 +46,19 @@ class Winograd(torch.autograd.Function):
             kernels_gradient.baddbmm_(windows.mT, _tiles(some_maps), beta=beta)
         weight_gradient = flipped.T @ kernels_gradient.transpose(0, 1)
         return maps_gradient, weight_gradient.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
+
+
+def transformed_kernels(weight: Tensor) -> Tensor:
+    """Return a convolution's weight as `convolve` takes it: (36, inputs, outputs)."""
+    return _kernels(weight, _transforms(weight.dtype).kernel).mT
+
+
+def convolve(maps: Tensor, kernels: Tensor) -> Tensor:
+    """Convolve maps whose sides are multiples of 4. Nothing is kept for a gradient."""
+    outputs = _empty(maps, kernels.shape[2])
+    for some_maps, their_outputs in _chunks(maps, outputs):
+        _write_tiles(_windows(some_maps) @ kernels, their_outputs)
+    return outputs
 
 
 class _Transforms(NamedTuple):
