@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable
 from typing import NoReturn
 
-from sassy_ray.common.errors import InputError
+from sassy_ray.common.errors import InputError, full_disk
 from sassy_ray.common.imports import collect_garbage_rarely
 from sassy_ray.common.machine import refuse_windows
 from sassy_ray.common.terminal import say, visible
@@ -30,7 +30,7 @@ def exit_status(command: Callable[[], int]) -> int:
         say(f"error: {error}")
         return 2
     except OSError as error:  # a full disk, or a lost mount
-        say(f"error: {error}")
+        say(f"error: {full_disk(error) or error}")
         return 1
     except KeyboardInterrupt:
         say("Interrupted.")

@@ -1,5 +1,6 @@
 """The exceptions that users are meant to see."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -18,6 +19,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     return InputError(f"unknown {kind} {name!r}.{hint} The choices are {', '.join(choices)}.")
+
+
+def full_disk(error: BaseException) -> str:
+    """Say that the disk is full and what to do, or return "" if the error has another cause."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full ({error}). Free some space."
+    return ""
 
 
 def first_few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:

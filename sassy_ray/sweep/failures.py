@@ -1,13 +1,12 @@
 """Why work on a worker failed, in words that a user can act on, and the one rule for trying it again."""
 
-import errno
 import traceback
 from typing import NamedTuple
 
 import ray
 
 from sassy_ray.cluster.resources import Resources
-from sassy_ray.common.errors import Diverged, InputError
+from sassy_ray.common.errors import Diverged, InputError, full_disk
 from sassy_ray.common.terminal import warn
 from sassy_ray.training.gpu import is_out_of_memory
 
@@ -42,11 +41,9 @@ def _cause_of(error: BaseException) -> str:
         return "its node ran out of memory. Raise --cpus-per-trial, so that fewer trials run at once."
     if isinstance(error, ray.exceptions.RayActorError | ray.exceptions.WorkerCrashedError):
         return WORKER_DIED
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"the disk is full ({error}). Free some space."
     if isinstance(error, Diverged | InputError):
         return str(error)
-    return f"{type(error).__name__}: {error}"
+    return full_disk(error) or f"{type(error).__name__}: {error}"
 
 
 class Allocation:

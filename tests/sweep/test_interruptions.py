@@ -80,7 +80,7 @@ def test_the_same_command_continues_after_a_full_disk(toy, calm, local_ray, tmp_
     ran = subprocess.run([*private, script], cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0 and "status 1" in ran.stdout, ran.stderr
     # It fills up in a trial, or else as the results are written.
-    assert "the disk is full" in ran.stderr or "No space left on device" in ran.stderr
+    assert "the disk is full" in ran.stderr
     assert "Traceback" not in ran.stderr
     assert main(small_study.grid, arguments(toy, tmp_path / "run")) == 0
     assert_same_numbers(tmp_path / "run", calm)
