@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from sassy_ray.analysis.judging_notes import SELECTED_EPOCHS, guessing_sentence, metric_text, selection_text
+from sassy_ray.analysis.names import short_backbone_names
 from sassy_ray.analysis.published import PUBLISHED
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import in_words, listed, seeds_text, sentence_case, spaced
@@ -34,6 +35,7 @@ def provenance(study: Study) -> str:
         f"Data: {_data_text(study)}.",
         _splits_text(study),
         _fixes_text(study),
+        full_names(study),
         f"Weights: {_weights_text(study)}.",
         f"Protocol: {_protocol_text(study)}.",
         f"Selection: {selection_text(study)}",
@@ -67,6 +69,13 @@ def figure_caption(study: Study, opening: str) -> str:
     return spaced(
         opening, f"{scored}.", guessing_sentence(study), leaks, fixes, training_differences(study), unfinished
     )
+
+
+def full_names(study: Study) -> str:
+    """Give the full name of each model that goes by a short one. Empty if none does."""
+    names = short_backbone_names({name: study.manifest.models[name] for name in study.models})
+    clauses = [f"{short} is {full}" for full, short in names.items()]
+    return f"{'; '.join(clauses)}." if clauses else ""
 
 
 def ranked_score(study: Study) -> str:

@@ -15,12 +15,13 @@ from sassy_ray.analysis.verdicts import (
     measured_fields,
     verdict_entry,
     verdict_notes,
+    verdict_sentences,
 )
-from sassy_ray.analysis.wording import estimate_text, in_words, listed, spaced
+from sassy_ray.analysis.wording import in_words, spaced
 from sassy_ray.metrics import WORST_GROUP
 
 VERDICTS = {-1: "cost", 1: "gain", 0: UNDECIDED}  # by a comparison's sign
-OPENINGS = {-1: "Shown to cost", 1: "Shown to gain", 0: "Undecided"}  # of the finding's sentences
+OPENINGS = {-1: "Shown to cost:", 1: "Shown to gain:", 0: "Undecided:"}  # of the finding's sentences
 MOST_NAMED = 6  # complications in each of those
 
 
@@ -74,7 +75,8 @@ def finding(study: Study, model: str) -> Finding | None:
     if not changes:
         return Finding(regrouped) if regrouped else None
 
-    sentences = [_sentence(study, changes, sign) for sign in OPENINGS]
+    by_title = {study.complications[name]: change for name, change in changes.items()}
+    sentences = verdict_sentences(by_title, OPENINGS, "{title}, {amount}", MOST_NAMED)
     if any(fails_only_the_correction(change) for change in changes.values()):
         sentences.append(f"An interval clear of 0 is not enough here, as {len(found)} costs were tested.")
     sentences.append(regrouped)
@@ -83,18 +85,6 @@ def finding(study: Study, model: str) -> Finding | None:
     coverage = covered_by_each(study, [change.difference for change in changes.values()])
     point = f"What each complication costs {study.models[model]},"
     return Finding(point, spaced(f"in {study.score_title}, {coverage}.", *sentences))
-
-
-def _sentence(study: Study, changes: dict[str, Comparison], sign: int) -> str:
-    """List the complications that have one verdict, each with its cost or gain. Empty if none has it."""
-    clauses = []
-    for name, change in changes.items():
-        if change.sign == sign:
-            amount = change.difference if sign > 0 else -change.difference
-            clauses.append(f"{study.complications[name]}, {estimate_text(amount)}")
-    if not clauses:
-        return ""
-    return f"{OPENINGS[sign]}: {listed(clauses, MOST_NAMED, '; ')}."
 
 
 def _with_other_groups(study: Study, model: str, changes: dict[str, Comparison]) -> str:

@@ -22,11 +22,12 @@ from sassy_ray.analysis.verdicts import (
     MARK,
     TEST_HEADER,
     UNDECIDED,
+    change_entry,
     measured_entries,
     undecided,
     verdict_notes,
 )
-from sassy_ray.analysis.wording import NOTHING, SIGNED, interval_text, sentence_case, signed, spaced
+from sassy_ray.analysis.wording import NOTHING, interval_text, mean_text, sentence_case, spaced
 from sassy_ray.study.architectures import MODELS
 from sassy_ray.study.complications import as_condition
 
@@ -76,8 +77,8 @@ def standings(study: Study) -> Table:
                 Entry(study.models[ranking.leader], aside=study.flag((ranking.leader, complication))),
                 _is_it_best(study, ranking, len(contests)),
                 Entry(study.models[runner_up]),
-                Entry(f"{score.mean:.3f}", aside=interval_text(score, ".3f")),
-                Entry(signed(lead.difference.mean), aside=interval_text(lead.difference, SIGNED)),
+                Entry(mean_text(score), aside=interval_text(score)),
+                change_entry(lead.difference),
                 Entry(str(len(ranking.seeds))),
             ]
         )

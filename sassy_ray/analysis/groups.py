@@ -10,10 +10,11 @@ from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.formats import Entry, Table, entries
 from sassy_ray.analysis.judging_notes import small_groups_note
+from sassy_ray.analysis.precision import interval_beside_spread, spread_text, untested_decimals
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import cell_record, row_groups, seed_count, shown_best
 from sassy_ray.analysis.trial_results import TEST_ACCURACY, TEST_WORST_GROUP
-from sassy_ray.analysis.wording import SPREAD, interval_fields, interval_text, mean_and_spread, spaced
+from sassy_ray.analysis.wording import SPREAD, interval_fields, mean_and_spread, spaced
 from sassy_ray.metrics import WORST_GROUP
 
 
@@ -57,9 +58,9 @@ def worst_group(study: Study) -> Table:
             rows.append(
                 [
                     *entries(heading, study.models[model], usually),
-                    Entry(mean_and_spread(study.scores(cell, TEST_WORST_GROUP)), bold=cell in best),
-                    Entry(interval_text(estimate, ".3f")),
-                    Entry(mean_and_spread(study.scores(cell, TEST_ACCURACY))),
+                    Entry(spread_text(study, cell, TEST_WORST_GROUP), bold=cell in best),
+                    Entry(interval_beside_spread(study, estimate)),
+                    Entry(spread_text(study, cell, TEST_ACCURACY)),
                     Entry(seed_count(study, cell)),
                 ]
             )
@@ -123,7 +124,7 @@ def by_group(study: Study) -> Table:
         row = entries(study.complications[complication], study.models[model])
         for name in images:
             accuracies = [result.groups[name].accuracy for result in results if name in result.groups]
-            row.append(Entry(mean_and_spread(np.array(accuracies))))
+            row.append(Entry(mean_and_spread(np.array(accuracies), untested_decimals(study))))
         rows.append(row)
     headings = [f"{name} ({size:,})" for name, size in images.items()]
     return Table("", "", ["Complication", "Model", *headings], rows, labels=2, grouped=True)

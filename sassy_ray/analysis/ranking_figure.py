@@ -12,7 +12,7 @@ from sassy_ray.analysis.canvas import LINE, ROUND_STEPS, line_count, looks, wrap
 from sassy_ray.analysis.comparisons import Ranking, rankings
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.verdicts import MARK, fails_only_the_correction
-from sassy_ray.analysis.wording import estimate_text, sentence_case, spaced
+from sassy_ray.analysis.wording import estimate_text, mean_text, sentence_case, spaced
 from sassy_ray.common.terminal import count
 
 WIDTH = 5.0  # inches: a column of a paper, or a phone
@@ -88,7 +88,7 @@ def _label(study: Study, ranking: Ranking, model: str) -> str:
     title = study.models[model]
     if all(study.has_failed((model, name)) for name in ranking.complications):
         title += " (did not learn)"
-    return wrapped(f"{title}  {ranking.scores[model].mean:.2f}", LABEL_WIDTH)
+    return wrapped(f"{title}  {mean_text(ranking.scores[model])}", LABEL_WIDTH)
 
 
 def _label_row(ax: Axes, row: float, text: str, **text_style: Any) -> None:

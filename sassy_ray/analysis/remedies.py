@@ -17,22 +17,14 @@ from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.verdicts import (
     TEST_HEADER,
     UNDECIDED,
+    change_entry,
     may_be_luck,
     measured_entries,
     measured_fields,
     verdict_entry,
     verdict_notes,
 )
-from sassy_ray.analysis.wording import (
-    SIGNED,
-    estimate_text,
-    in_words,
-    interval_text,
-    listed,
-    sentence_case,
-    signed,
-    spaced,
-)
+from sassy_ray.analysis.wording import estimate_text, in_words, listed, sentence_case, spaced
 from sassy_ray.metrics import ACCURACY
 
 VERDICTS = {1: "helped", -1: "hurt", 0: UNDECIDED}  # by a comparison's sign
@@ -44,7 +36,7 @@ def finding(study: Study) -> Finding | None:
     """Name the methods that are shown to help, with their gains, and any that are shown to hurt."""
     all_gains = method_gains(study)
     largest_first = sorted(all_gains, key=lambda cell: -all_gains[cell].difference.mean)
-    gains = {cell: all_gains[cell] for cell in largest_first if not _is_idle(study, cell)}
+    gains = {cell: all_gains[cell] for cell in largest_first if not is_idle(study, cell)}
     if not gains:
         return None
     helped = [cell for cell, gain in gains.items() if gain.sign > 0]
@@ -108,7 +100,8 @@ def _idle_trials(study: Study, cell: Cell) -> tuple[int, int]:
     return counts.count(0), len(counts)
 
 
-def _is_idle(study: Study, cell: Cell) -> bool:
+def is_idle(study: Study, cell: Cell) -> bool:
+    """Tell whether a cell's method weighted no image up in any trial, and so trained plainly."""
     idle, trials = _idle_trials(study, cell)
     return idle == trials > 0
 
@@ -123,7 +116,7 @@ def _naming(opening: str, study: Study, cells: list[Cell]) -> str:
     return f"{opening}: {listed((_cell_title(study, cell) for cell in cells), MOST_NAMED, '; ')}."
 
 
-def _method_title(study: Study, row: str) -> str:
+def method_title(study: Study, row: str) -> str:
     """Return the part of a row's title that names its method."""
     info = study.manifest.models[row]
     plain = study.manifest.models.get(info.architecture)
@@ -143,7 +136,7 @@ def _helped_text(study: Study, cell: Cell, before: Cell | None = None) -> str:
 
 
 def _training_text(study: Study, row: str) -> str:
-    text = f"Training with {_method_title(study, row)}"
+    text = f"Training with {method_title(study, row)}"
     if given := study.given(row):
         text += f", given {given},"
     return text
@@ -179,7 +172,7 @@ def methods(study: Study) -> Table:
     rows = []
     records = []
     for cell, gain in gains.items():
-        advice = "" if _is_idle(study, cell) else brief_advice(study, gain, len(gains))
+        advice = "" if is_idle(study, cell) else brief_advice(study, gain, len(gains))
         rows.append(_row(study, cell, gain, advice))
         records.append(_record(study, cell, gain) | {"would_decide": advice})
     caption = (
@@ -203,11 +196,10 @@ def methods(study: Study) -> Table:
 def _row(study: Study, cell: Cell, gain: Comparison, advice: str) -> list[Entry]:
     model, complication = cell
     row = entries(study.complications[complication], study.models[model])
-    row.append(Entry(NO_MISTAKE) if _is_idle(study, cell) else verdict_entry(gain, VERDICTS))
+    row.append(Entry(NO_MISTAKE) if is_idle(study, cell) else verdict_entry(gain, VERDICTS))
     row += [Entry(advice), *measured_entries(gain)]
     if study.metric != ACCURACY:
-        change = _accuracy_change(study, cell)
-        row.append(Entry(signed(change.mean), aside=interval_text(change, SIGNED)))
+        row.append(change_entry(_accuracy_change(study, cell)))
     return row
 
 
@@ -216,7 +208,7 @@ def _record(study: Study, cell: Cell, gain: Comparison) -> dict[str, Any]:
     return {
         "model": model,
         "complication": complication,
-        "verdict": NO_MISTAKE if _is_idle(study, cell) else VERDICTS[gain.sign],
+        "verdict": NO_MISTAKE if is_idle(study, cell) else VERDICTS[gain.sign],
         "metric": study.score_column,
         **measured_fields(gain),
         "test_acc_change": _accuracy_change(study, cell).mean,
@@ -226,9 +218,7 @@ def _record(study: Study, cell: Cell, gain: Comparison) -> dict[str, Any]:
 
 def _what_methods_were_given(study: Study) -> str:
     models = {row: study.manifest.models[row] for row in study.models}
-    given = {
-        _method_title(study, row): info.told for row, info in models.items() if info.method and info.told
-    }
+    given = {method_title(study, row): info.told for row, info in models.items() if info.method and info.told}
     note = "No method was given more than the training labels."
     if given:
         clauses = [f"{method} was given {what}" for method, what in given.items()]

@@ -7,6 +7,7 @@ from itertools import product
 from sassy_ray.analysis import captions
 from sassy_ray.analysis.comparisons import method_gains, rankings
 from sassy_ray.analysis.formats import Table, entries
+from sassy_ray.analysis.precision import untested_decimals
 from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import column_title, listed
@@ -39,7 +40,13 @@ def chosen(study: Study) -> Table:
         score = search.samples[search.chosen].scores[-1]
         diverged = sum(None in sample.scores for sample in search.samples)
         rows.append(
-            entries(search_title(study, search), hyperparameters, edges, f"{score:.3f}", str(diverged))
+            entries(
+                search_title(study, search),
+                hyperparameters,
+                edges,
+                f"{score:.{untested_decimals(study)}f}",
+                str(diverged),
+            )
         )
         fold = {"fold": search.fold} if search.fold else {}
         records.append(

@@ -3,16 +3,17 @@
 import numpy as np
 
 from sassy_ray.analysis.advice import advice_on
-from sassy_ray.analysis.comparisons import Comparison, family
+from sassy_ray.analysis.comparisons import family
 from sassy_ray.analysis.coverage import covered_by_each
 from sassy_ray.analysis.estimation import confounder_change
 from sassy_ray.analysis.formats import Table, entries
+from sassy_ray.analysis.precision import untested_decimals
 from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import BROKEN, HOLDS
-from sassy_ray.analysis.verdicts import fails_only_the_correction
-from sassy_ray.analysis.wording import NOTHING, estimate_text, listed, mean_and_spread, sentence_case, spaced
+from sassy_ray.analysis.verdicts import fails_only_the_correction, verdict_sentences
+from sassy_ray.analysis.wording import NOTHING, mean_and_spread, sentence_case, spaced
 
 # How the finding's sentences open, by a comparison's sign.
 OPENINGS = {-1: "accuracy falls by", 1: "accuracy rises by", 0: "the fall in accuracy is undecided, at"}
@@ -34,7 +35,9 @@ def finding(study: Study, complication: str) -> Finding | None:
     if not changes:
         return None
 
-    first, *others = [text for sign in OPENINGS if (text := _sentence(study, changes, sign))]
+    largest_fall_first = sorted(changes, key=lambda model: changes[model].difference.mean)
+    by_title = {study.models[model]: changes[model] for model in largest_fall_first}
+    first, *others = verdict_sentences(by_title, OPENINGS, "{amount} for {title}", MOST_NAMED)
     sentences = [first, *map(sentence_case, others)]
     coverage = covered_by_each(study, [change.difference for change in changes.values()])
     scope = spaced(
@@ -54,26 +57,15 @@ def finding(study: Study, complication: str) -> Finding | None:
     return Finding("Where the shortcut is broken,", spaced(*sentences))
 
 
-def _sentence(study: Study, changes: dict[str, Comparison], sign: int) -> str:
-    """List the models that have one verdict, the largest fall first. Empty if none has it."""
-    clauses = []
-    for model, change in sorted(changes.items(), key=lambda item: item[1].difference.mean):
-        if change.sign == sign:
-            amount = change.difference if sign > 0 else -change.difference
-            clauses.append(f"{estimate_text(amount)} for {study.models[model]}")
-    if not clauses:
-        return ""
-    return f"{OPENINGS[sign]} {listed(clauses, MOST_NAMED, '; ')}."
-
-
 def by_confounder(study: Study) -> Table:
     """Tabulate test accuracy where the confounder holds and where it is broken, over all classes."""
     images = _test_images(study).sum(axis=1)
+    decimals = untested_decimals(study)
     rows = []
     for model, complication in study.finished_cells():
         right = _right_answers(study, (model, complication)).sum(axis=2)
         scores = [
-            mean_and_spread(right[:, state] / images[state]) if images[state] else NOTHING
+            mean_and_spread(right[:, state] / images[state], decimals) if images[state] else NOTHING
             for state in (HOLDS, BROKEN)
         ]
         rows.append(entries(study.complications[complication], study.models[model], *scores, str(len(right))))

@@ -10,18 +10,18 @@ from sassy_ray.analysis.coverage import covered
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import change_between
 from sassy_ray.analysis.formats import Table, entries
+from sassy_ray.analysis.names import short_names
+from sassy_ray.analysis.precision import spread_text
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.tables import ACCURACY_HEADINGS, cell_record, seed_count
 from sassy_ray.analysis.wording import (
     NOTHING,
-    SIGNED,
     SPREAD,
     interval_fields,
     interval_text,
     listed,
-    mean_and_spread,
+    mean_text,
     sentence_case,
-    signed,
     spaced,
 )
 from sassy_ray.metrics import ACCURACY
@@ -35,10 +35,11 @@ def side_by_side(studies: Mapping[str, Study]) -> Table:
     if len({study.metric for study in studies.values()}) > 1:
         studies = {label: replace(study, metric=ACCURACY) for label, study in studies.items()}
     first_label, first = next(iter(studies.items()))
-    models: dict[str, str] = {}
+    models = short_names(
+        {name: each.manifest.models[name] for each in studies.values() for name in each.models}
+    )
     headings: dict[Identity, str] = {}
     for study in studies.values():
-        models |= study.models
         for name, title in study.complications.items():
             headings.setdefault(study.manifest.complications[name].identity, title)
 
@@ -136,13 +137,13 @@ def _change(first: Study, study: Study, model: str, identity: Identity) -> Estim
 
 
 def _cell_text(study: Study, cell: Cell, change: Estimate | None) -> str:
-    text = f"{mean_and_spread(study.scores(cell))} (n = {seed_count(study, cell)})"
+    text = f"{spread_text(study, cell)} (n = {seed_count(study, cell)})"
     if flag := study.flag(cell):
         text += f", {flag}"
     if change:
-        text += f", change {signed(change.mean)}"
+        text += f", change {mean_text(change, signed=True)}"
     if change and change.interval:
-        text += f" ({interval_text(change, SIGNED)})"
+        text += f" ({interval_text(change, signed=True)})"
     return text
 
 

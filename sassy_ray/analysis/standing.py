@@ -14,6 +14,7 @@ from sassy_ray.analysis.wording import (
     in_words,
     interval_text,
     listed,
+    mean_text,
     score_text,
     sentence_case,
     spaced,
@@ -110,9 +111,9 @@ def _leaders_score(study: Study, ranking: Ranking) -> str:
         scope = f"across all {used} complications"
 
     score = ranking.scores[ranking.leader]
-    text = spaced(f"{score.mean:.2f} {study.score_title}", scope)
+    text = spaced(f"{mean_text(score)} {study.score_title}", scope)
     if score.interval:
-        text += f" (95% interval {interval_text(score, '.2f')}, {covered(study, score)})"
+        text += f" (95% interval {interval_text(score)}, {covered(study, score)})"
     if study.guessing is not None:
         text += f", where guessing gives {score_text(study.guessing)}"
     return text

@@ -12,6 +12,7 @@ from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import sample_of, score
 from sassy_ray.analysis.formats import FLAG_HEADING, TERMINAL_WIDTH, Entry, Table, entries
 from sassy_ray.analysis.judging_notes import small_classes_note, small_groups_note
+from sassy_ray.analysis.precision import interval_beside_spread, spread_text
 from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import Cell, Study
@@ -22,6 +23,7 @@ from sassy_ray.analysis.wording import (
     interval_fields,
     interval_text,
     mean_and_spread,
+    mean_text,
     sentence_case,
     short_count,
     short_title,
@@ -54,7 +56,7 @@ def table1(study: Study) -> Table:
         records.append(
             {
                 "model": name,
-                "title": title,
+                "title": model.title,
                 "perception": model.perception,
                 "reasoner": model.reasoner,
                 "overall": overall.text,
@@ -102,7 +104,7 @@ def table3(study: Study) -> Table:
             row = entries(heading, study.models[model])
             row += [_score_entry(study, cell, column, cell in best) for column in headings]
             if has_intervals:
-                row.insert(after_score, Entry(interval_text(estimate, ".3f")))
+                row.insert(after_score, Entry(interval_beside_spread(study, estimate)))
             row.append(Entry(seed_count(study, cell)))
             if has_flags:
                 row.append(Entry(study.flag(cell)))
@@ -155,15 +157,15 @@ def shown_best(study: Study) -> set[Cell]:
 
 
 def _highest(study: Study, cells: list[Cell]) -> list[Cell]:
-    """Return the cells that learned and have the highest mean as printed. None does if it has no rival."""
+    """Return the cells that learned and have the highest mean to three decimals. None does with no rival."""
     finished = [cell for cell in cells if study.finished(cell)]
     if len(finished) < 2:
         return []
-    printed_means = {
+    means = {
         cell: float(f"{study.scores(cell).mean():.3f}") for cell in finished if not study.has_failed(cell)
     }
-    highest = max(printed_means.values(), default=None)
-    return [cell for cell, mean in printed_means.items() if mean == highest]
+    highest = max(means.values(), default=None)
+    return [cell for cell, mean in means.items() if mean == highest]
 
 
 def _leading_metrics(study: Study) -> list[Metric]:
@@ -179,7 +181,7 @@ def _score_entry(study: Study, cell: Cell, column: str, is_best: bool) -> Entry:
     """Return a cell's score in one column of Table 3, with any published figure under it."""
     published_scores = study.published.scores.get(cell, {}) if study.published else {}
     return Entry(
-        mean_and_spread(study.scores(cell, column)),
+        spread_text(study, cell, column),
         bold=is_best and column == study.score_column,
         aside=f"paper {published_scores[column]}" if column in published_scores else "",
     )
@@ -212,8 +214,8 @@ def ranking(study: Study) -> Table:
         for model, estimate in scores.items():
             record = _ranking_record(study, model, estimate, is_ranked=model in in_order)
             title = study.models[model] if record["ranked"] else f"{study.models[model]} (not ranked)"
-            mean = f"{estimate.mean:.3f}" if estimate else NOTHING
-            row = entries(title, mean, interval_text(estimate, ".3f"), str(record["n"]))
+            mean = mean_text(estimate) if estimate else NOTHING
+            row = entries(title, mean, interval_text(estimate), str(record["n"]))
             if has_tiers:
                 row.insert(0, Entry(f"Given {given or 'nothing extra'}"))
             rows.append(row)
@@ -266,7 +268,7 @@ def all_metrics(study: Study) -> Table:
             scores = [study.scores(cell, column) for column in headings]
             if any(len(values) < len(study.finished(cell)) for values in scores):
                 has_gaps = True
-            texts = [mean_and_spread(values) for values in scores]
+            texts = [spread_text(study, cell, column) for column in headings]
             rows.append(entries(heading, study.models[model], *texts, seed_count(study, cell)))
             records.append(
                 {"model": model, "complication": complication} | cell_record(study, cell, headings)

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sassy_ray.analysis.comparisons import Comparison
+from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.formats import Entry, entries
 from sassy_ray.analysis.statistics import ALPHA
-from sassy_ray.analysis.wording import SIGNED, interval_fields, interval_text, p_text, signed
+from sassy_ray.analysis.wording import (
+    estimate_text,
+    interval_fields,
+    interval_text,
+    listed,
+    mean_text,
+    p_text,
+)
 
 UNDECIDED = "undecided"
 MARK = "‡"  # after a verdict that only the correction leaves open
@@ -43,12 +51,37 @@ def verdict_notes(rows: Iterable[list[Entry]]) -> list[str]:
     return [ADVICE_NOTE] if UNDECIDED in texts else []
 
 
+def verdict_sentences(
+    changes: Mapping[str, Comparison], openings: Mapping[int, str], clause: str, most: int
+) -> list[str]:
+    """Write a sentence for each verdict that some change has, which lists up to `most` of them.
+
+    `changes` are by title, and `openings` by sign. `clause` has places for a `title` and an `amount`. The
+    amount is the gain where one is shown, and else the loss.
+    """
+    sentences = []
+    for sign, opening in openings.items():
+        clauses = []
+        for title, change in changes.items():
+            if change.sign == sign:
+                amount = change.difference if sign > 0 else -change.difference
+                clauses.append(clause.format(title=title, amount=estimate_text(amount)))
+        if clauses:
+            sentences.append(f"{opening} {listed(clauses, most, '; ')}.")
+    return sentences
+
+
+def change_entry(change: Estimate) -> Entry:
+    """Return a difference, with its interval under it."""
+    return Entry(mean_text(change, signed=True), aside=interval_text(change, signed=True))
+
+
 def measured_entries(comparison: Comparison) -> list[Entry]:
     """Return a comparison's difference, and then its entries under TEST_HEADER."""
     difference = comparison.difference
     return entries(
-        signed(difference.mean),
-        interval_text(difference, SIGNED),
+        mean_text(difference, signed=True),
+        interval_text(difference, signed=True),
         p_text(comparison.shown_p),
         str(difference.seeds),
     )

@@ -8,7 +8,7 @@ from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.statistics import ALPHA
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.trial_results import MOST_CONFUSED
-from sassy_ray.analysis.wording import in_words, spaced, with_interval
+from sassy_ray.analysis.wording import in_words, share_text, spaced, with_interval
 from sassy_ray.common.terminal import count
 from sassy_ray.metrics import SMALLEST_GROUP
 
@@ -70,11 +70,4 @@ def _usual_mistake(study: Study, cell: Cell, group: str) -> str:
     label = titles.index(group)
     mistakes = confusion(study, cell)[label]
     mistakes[label] = 0
-    return f"It took {_share_text(mistakes.max())} of them for {titles[mistakes.argmax()]}."
-
-
-def _share_text(share: float) -> str:
-    """Write a share as one would say it: `4 in 10`, or `3 in 100` near either end."""
-    if 0.15 <= share <= 0.85:
-        return f"{share * 10:.0f} in 10"
-    return f"{max(1, round(share * 100))} in 100"
+    return f"It took {share_text(mistakes.max())} of them for {titles[mistakes.argmax()]}."

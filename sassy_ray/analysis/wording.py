@@ -10,12 +10,17 @@ from sassy_ray.metrics import METRICS, WORST_GROUP, Metric
 
 NOTHING = "–"  # in a table, where there is no number
 SPREAD = "mean ± sample standard deviation over n seeds, which leaves out the test set's sampling error"
-SIGNED = "+z.3f"  # the format of a difference
+COARSE_DECIMALS = 2
+FINE_DECIMALS = 3
+FINE_MARGIN = 0.005  # an interval that reaches less far to each side than this supports FINE_DECIMALS
+MOST_DECIMALS = 4  # of a number that would otherwise read as 0
 
 
 def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
-    """Join the first `most` items, and count the rest."""
+    """Join the first `most` items, and count the rest. Semicolons divide items that have commas."""
     words = [str(item) for item in items]
+    if any(", " in word for word in words):
+        separator = "; "
     text = separator.join(words[:most])
     if len(words) > most:
         text += f" and {len(words) - most} more"
@@ -24,9 +29,11 @@ def listed(items: Iterable[object], most: int = 12, separator: str = ", ") -> st
 
 def in_words(items: Sequence[str], most: int = 6) -> str:
     """Join items as `a, b and c`, or as `listed` does if there are more than `most`."""
-    if 1 < len(items) <= most:
-        return f"{', '.join(items[:-1])} and {items[-1]}"
-    return listed(items, most)
+    if not 1 < len(items) <= most:
+        return listed(items, most)
+    if any(", " in item for item in items):
+        return f"{'; '.join(items[:-1])}; and {items[-1]}"
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def spaced(*parts: str) -> str:
@@ -62,11 +69,6 @@ def number_text(value: float, spec: str) -> str:
     return format(value, spec).replace("-", "−")
 
 
-def signed(value: float) -> str:
-    """Write a difference, as in `+0.012`."""
-    return number_text(value, SIGNED)
-
-
 def p_text(p: float | None) -> str:
     """Write a p value. None stands for a test that could not be made."""
     if p is None:
@@ -74,22 +76,41 @@ def p_text(p: float | None) -> str:
     return "< 0.0001" if p < 1e-4 else f"{p:.4f}"
 
 
-def mean_and_spread(values: np.ndarray) -> str:
+def decimals_of(estimate: Estimate | None) -> int:
+    """Return the decimals that an estimate supports, wherever it is written.
+
+    With too few seeds for an interval, the test set's part of one decides.
+    """
+    if estimate is None:
+        return COARSE_DECIMALS
+    return _decimals_within(estimate.interval or estimate.interval_of_these_models)
+
+
+def _decimals_within(interval: Interval) -> int:
+    return FINE_DECIMALS if interval.high - interval.low < 2 * FINE_MARGIN else COARSE_DECIMALS
+
+
+def mean_and_spread(values: np.ndarray, decimals: int = FINE_DECIMALS) -> str:
     """Write a score's mean and standard deviation over seeds, as in `0.804 ± 0.026`."""
     if len(values) == 0:
         return NOTHING
     if len(values) == 1:
-        return f"{values[0]:.3f}"
-    return f"{values.mean():.3f} ± {values.std(ddof=1):.3f}"
+        return f"{values[0]:.{decimals}f}"
+    return f"{values.mean():.{decimals}f} ± {values.std(ddof=1):.{decimals}f}"
 
 
-def interval_text(estimate: Estimate | None, spec: str) -> str:
+def mean_text(estimate: Estimate, signed: bool = False) -> str:
+    """Write an estimate's mean, as in `0.52`, or if `signed` as in `+0.05`."""
+    return _rounded(estimate.mean, decimals_of(estimate), signed)
+
+
+def interval_text(estimate: Estimate | None, signed: bool = False, decimals: int | None = None) -> str:
     """Write an estimate's 95% interval, or why there is none."""
     if estimate is None:
         return NOTHING
     if estimate.interval is None:
         return "too few seeds"
-    return f"{number_text(estimate.interval.low, spec)} to {number_text(estimate.interval.high, spec)}"
+    return _range_text(estimate.interval, decimals or decimals_of(estimate), signed)
 
 
 def interval_fields(estimate: Estimate | None) -> dict[str, float | None]:
@@ -101,31 +122,53 @@ def interval_fields(estimate: Estimate | None) -> dict[str, float | None]:
 
 def estimate_text(estimate: Estimate, covered: str = "") -> str:
     """Write an estimate with its interval, as in `0.11 (0.08 to 0.14)`. `covered` ends the brackets."""
+    if estimate.interval is None:
+        return mean_text(estimate)
     return with_interval(estimate.mean, estimate.interval, covered)
 
 
 def score_text(value: float) -> str:
     """Write a score with two decimals, or with more where it would read as 0."""
-    return number_text(value, _format_that_shows_signs([value]))
+    return _clear_of_zero(value, COARSE_DECIMALS)
 
 
 def with_interval(value: float, interval: Interval | None, covered: str = "") -> str:
-    """Write a number and any interval, with enough decimals to show which side of 0 each is on."""
+    """Write a number and any interval, with the decimals that the interval supports."""
     if interval is None:
         return score_text(value)
-    spec = _format_that_shows_signs([value, *interval])
-    bracket = f"{number_text(interval.low, spec)} to {number_text(interval.high, spec)}"
+    decimals = _decimals_within(interval)
+    bracket = _range_text(interval, decimals)
     if covered:
         bracket += f", {covered}"
-    return f"{number_text(value, spec)} ({bracket})"
+    return f"{_rounded(value, decimals)} ({bracket})"
 
 
-def _format_that_shows_signs(values: Sequence[float]) -> str:
-    """Return the format with the fewest decimals, from two to four, that rounds none of the values to 0."""
-    for decimals in (2, 3):
-        if all(np.isclose(value, 0) or round(value, decimals) != 0 for value in values):
-            return f"z.{decimals}f"
-    return "z.4f"
+def share_text(share: float) -> str:
+    """Write a share as one would say it: `4 in 10`, or `3 in 100` near either end."""
+    if share == 1:
+        return "all"
+    if 0.15 <= share <= 0.85:
+        return f"{share * 10:.0f} in 10"
+    if share < 0.005:
+        return "under 1 in 100"
+    return f"{min(99, round(share * 100))} in 100"
+
+
+def _range_text(interval: Interval, decimals: int, signed: bool = False) -> str:
+    low, high = (_clear_of_zero(end, decimals, signed) for end in interval)
+    return f"{low} to {high}"
+
+
+def _clear_of_zero(value: float, decimals: int, signed: bool = False) -> str:
+    """Write a number with any further decimals that it takes to show which side of 0 it is on."""
+    while decimals < MOST_DECIMALS and round(value, decimals) == 0 and not np.isclose(value, 0):
+        decimals += 1
+    return _rounded(value, decimals, signed)
+
+
+def _rounded(value: float, decimals: int, signed: bool = False) -> str:
+    sign = "+" if signed else ""
+    return number_text(value, f"{sign}z.{decimals}f")
 
 
 def short_count(number: float) -> str:

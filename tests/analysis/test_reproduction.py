@@ -39,7 +39,7 @@ def full(cell):
 def row(run, cell):
     measured = [mean_and_spread(run.scores(cell, metric)) for metric in ACCURACIES]
     quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in ACCURACIES)
-    return f"`{cell[1]}`", run.models[cell[0]], *measured, interval_text(score(run, cell), ".3f"), quoted
+    return f"`{cell[1]}`", run.models[cell[0]], *measured, interval_text(score(run, cell), decimals=3), quoted
 
 
 HEADER = "Complication", "Model", "Train", "Val", "Test", "95% interval", "Paper's train / val / test"

@@ -176,8 +176,8 @@ def test_groups_match_the_predictions(run):
 @pytest.mark.parametrize(
     ("right", "text", "aside"),
     [
-        ([(2, 10), (10, 4), (3, 9)], "0.300 ± 0.100", "Class 0 (10) in 2 of 3 seeds"),  # the means: 0.5, 0.77
-        ([(9, 2), (9, 4), (3, 3)], "0.300 ± 0.100", "Class 1 (10)"),
+        ([(2, 10), (10, 4), (3, 9)], "0.30 ± 0.10", "Class 0 (10) in 2 of 3 seeds"),  # the means: 0.5, 0.77
+        ([(9, 2), (9, 4), (3, 3)], "0.30 ± 0.10", "Class 1 (10)"),
     ],
 )
 def test_the_worst_group_is_each_seeds_own(tmp_path, right, text, aside):
