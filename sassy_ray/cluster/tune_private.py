@@ -9,7 +9,7 @@ from unittest import mock
 
 import ray
 from ray.tune import Trainable
-from ray.tune.execution import class_cache
+from ray.tune.execution import class_cache, tune_controller
 
 from sassy_ray.cluster.ray_private import workers_environment
 from sassy_ray.common.environment import python_environment
@@ -27,7 +27,7 @@ MOST_PENDING = "TUNE_MAX_PENDING_TRIALS_PG"  # the trials that may await resourc
 
 @contextmanager
 def plain_tune(most_pending: int) -> Iterator[None]:
-    """Turn off Tune's own loggers and signal handlers, and give trials `workers_environment` alone.
+    """Turn off Tune's loggers, snapshots and signal handlers, and give trials `workers_environment` alone.
 
     `most_pending` trials may await resources at once, unless the user's environment gives another number.
     """
@@ -40,6 +40,8 @@ def plain_tune(most_pending: int) -> Iterator[None]:
     with (
         python_environment(TUNE | pending),
         mock.patch.object(class_cache._ActorClassCache, "get", staticmethod(actor_class)),
+        # Tune's first and last snapshots cannot be turned off, but they need hold no trial.
+        mock.patch.object(tune_controller.TuneController, "_mark_trial_to_checkpoint", lambda *_: None),
     ):
         yield
 

@@ -130,12 +130,17 @@ class Storage:
             raise OSError(error.errno, error.strerror, f"{self.location}/{name}") from error
 
     def extend(self, name: str, content: bytes, written: int) -> None:
-        """Bring a file that holds `content[:written]` up to `content`, for a reader that has it open."""
-        if self.is_remote or not written:
+        """Bring a file that holds `content[:written]` up to `content`, for a reader that has it open.
+
+        A kill or a power cut may leave it short, so it suits only a file that can be written again.
+        """
+        if self.is_remote:
             self.write(name, content)
-        else:
-            with Path(self.location, name).open("ab") as file:
-                file.write(content[written:])
+            return
+        path = Path(self.location, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if written else "wb") as file:
+            file.write(content[written:])
 
     def delete(self, name: str) -> None:
         """Delete a file, if it is there."""

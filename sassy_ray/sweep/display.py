@@ -70,13 +70,12 @@ class Display:
         self._val_accuracy.pop(trial, None)
         self._most_at_once = max(self._most_at_once, len(self.running))
 
-    def report(self, trial: Trial, epochs_done: int, val_accuracy: float | None) -> None:
-        """Note a trial's progress. Its first report only tells which checkpoint it starts from."""
+    def report(self, trial: Trial, epochs_done: int, epochs_in_step: int, val_accuracy: float | None) -> None:
+        """Note a trial's progress. `epochs_in_step` leaves out those that a checkpoint gave it."""
         work = self._work[trial]
-        has_reported = trial in self._val_accuracy
-        if has_reported:
+        if epochs_in_step:
             now = time.monotonic()
-            self._guessed_seconds[trial.model] += (epochs_done - self.running[trial]) * work.epoch_seconds
+            self._guessed_seconds[trial.model] += epochs_in_step * work.epoch_seconds
             self._real_seconds[trial.model] += now - self._timed_until[trial]
             self._timed_until[trial] = now
         self.running[trial] = epochs_done

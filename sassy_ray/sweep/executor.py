@@ -104,7 +104,7 @@ class Executor:
                 warn(warning)
         label = self._taken[number].label
         if label and report.epochs_done is not None:
-            self._display.report(label, report.epochs_done, report.val_accuracy)
+            self._display.report(label, report.epochs_done, report.epochs_in_step, report.val_accuracy)
 
     def on_worker_lost(self, number: int) -> None:
         """Note that a task's worker has died, and that the backend will give it another."""

@@ -56,6 +56,7 @@ class StepReport:
 
     is_final: bool
     epochs_done: int | None = None  # None if the task has no job: it failed, or had finished already
+    epochs_in_step: int = 0  # 0 for the step that only starts the job
     val_accuracy: float | None = None  # in its last epoch
     warnings: list[str] = field(default_factory=list)
     selected: dict[str, float] | None = None  # a finished trial's scores in its selected epoch

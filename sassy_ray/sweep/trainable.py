@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from sassy_ray.cluster.connection import come_home
-from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus
+from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus, this_node
 from sassy_ray.cluster.resources import Resources
 from sassy_ray.cluster.tune_private import PlainTrainable
 from sassy_ray.metrics import ACCURACY
@@ -51,6 +51,9 @@ class SassyTrainable(PlainTrainable):
 
     def step(self) -> dict[str, Any]:
         report = self.runner.step(STEP_SECONDS)
+        starts_afresh = report.epochs_done == 0 and not report.warnings and not report.is_final
+        if starts_afresh:  # which is no news, and not worth a round trip to the driver
+            report = self.runner.step(STEP_SECONDS)
         if report.is_final:
             self.cleanup()
         return {"done": report.is_final, "report": report}
@@ -79,11 +82,13 @@ class TaskRunner:
         """
         try:
             if self.job is not None:
-                return self._report(self.job, is_final=self.job.advance(seconds))
+                epochs_before = self.job.trainer.epochs_done
+                is_final = self.job.advance(seconds)
+                return self._report(self.job, is_final, self.job.trainer.epochs_done - epochs_before)
             self.job = self._start()
             if self.job is None:
                 return StepReport(is_final=True)
-            return self._report(self.job, is_final=False)
+            return self._report(self.job, is_final=False, epochs_in_step=0)
         except UnfitNode as error:
             return StepReport(is_final=True, unfit_node=str(error))
         except Exception as error:
@@ -98,7 +103,8 @@ class TaskRunner:
         depot = assignment.depot
         spec = self.task.spec(assignment.specs)
         with depot.blaming_this_node():
-            check_storage(assignment.storage, assignment.lease_file)
+            if this_node() != depot.node:  # the head holds the lease, and so has seen the storage
+                check_storage(assignment.storage, assignment.lease_file)
             depot.fetch(spec.dataset.files(None))
         if self._has_finished():
             return None
@@ -132,7 +138,7 @@ class TaskRunner:
             return SampleJob(spec, storage, storage.within(sample.folder), shown, device, checkpoint_seconds)
         return TrialJob(spec, storage, device, checkpoint_seconds)
 
-    def _report(self, job: Job, is_final: bool) -> StepReport:
+    def _report(self, job: Job, is_final: bool, epochs_in_step: int) -> StepReport:
         """Report on the job, and take its warnings out of it so that each is sent once."""
         warnings = list(job.warnings)
         job.warnings.clear()
@@ -143,6 +149,7 @@ class TaskRunner:
         return StepReport(
             is_final=is_final,
             epochs_done=job.trainer.epochs_done,
+            epochs_in_step=epochs_in_step,
             val_accuracy=history[-1][ACCURACY.column("val")] if history else None,
             warnings=warnings,
             selected=selected,

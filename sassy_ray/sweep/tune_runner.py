@@ -5,6 +5,7 @@ state is damaged, ignores a changed grid, and counts an interrupted trial as fin
 """
 
 import tempfile
+from functools import cache
 from typing import Any
 
 import ray
@@ -46,7 +47,13 @@ def run_with_tune(executor: Executor) -> None:
 
 
 def _placement_group(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    return tune.PlacementGroupFactory([Resources(**config["resources"]).for_tune()])
+    return _factory(Resources(**config["resources"]))
+
+
+@cache
+def _factory(resources: Resources) -> tune.PlacementGroupFactory:
+    """Return the same object for equal resources. Tune compares them in every step, and equals are slow."""
+    return tune.PlacementGroupFactory([resources.for_tune()])
 
 
 def _most_pending() -> int:

@@ -31,7 +31,7 @@ def _image_columns(trainer: Trainer, split: str) -> dict[str, Any]:
     indices = trainer.scored[split].cpu().numpy()
     rows = chosen.rows[indices]
     holds = images.confounder_holds[rows]
-    return {
+    columns = {
         "split": [split] * len(rows),
         "image": images.names[rows].tolist(),
         "label": images.labels[rows],
@@ -40,6 +40,7 @@ def _image_columns(trainer: Trainer, split: str) -> dict[str, Any]:
         "subject": [subject or None for subject in images.subjects[rows].tolist()],
         "unit": images.units[rows],
     }
+    return {name: pa.array(values, TRIAL_PREDICTIONS.field(name).type) for name, values in columns.items()}
 
 
 def _answer_columns(trainer: Trainer, selection: str, split: str) -> dict[str, Any]:

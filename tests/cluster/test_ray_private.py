@@ -59,7 +59,11 @@ NAMES = {
     ],
     "tune/utils/callback.py": ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"],
     "tune/tune.py": ["TUNE_DISABLE_SIGINT_HANDLER"],
-    "tune/execution/tune_controller.py": ["TUNE_GLOBAL_CHECKPOINT_S", "TUNE_MAX_PENDING_TRIALS_PG"],
+    "tune/execution/tune_controller.py": [
+        "TUNE_GLOBAL_CHECKPOINT_S",
+        "TUNE_MAX_PENDING_TRIALS_PG",
+        "_mark_trial_to_checkpoint",
+    ],
     "tune/trainable/trainable.py": ["_setup_logdir"],
     "tune/experimental/output.py": ["RAY_AIR_NEW_OUTPUT"],
     "train/constants.py": ["RAY_CHDIR_TO_TRIAL_DIR"],

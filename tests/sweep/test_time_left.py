@@ -28,7 +28,7 @@ def test_it_is_near_the_truth_after_a_fifth(monkeypatch, gap, stops_after):
         now, trial, epoch = heapq.heappop(events)
         if not epoch:
             shown.start(trial)
-        shown.report(trial, epoch, None)
+        shown.report(trial, epoch, min(epoch, 1), None)
         if epoch < stops_after:
             heapq.heappush(events, (now + real[trial.model], trial, epoch + 1))
             estimates.append((now, shown.seconds_left()))
