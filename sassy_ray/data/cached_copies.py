@@ -15,12 +15,7 @@ from sassy_ray.data.disk_array import DiskArray
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.data.listing import ListedRows, Listing
 
-
-def version() -> int:
-    """Return the version of the search, which decides what is joined."""
-    from sassy_ray.data import copies
-
-    return copies.VERSION
+VERSION = 2  # of the search. Raise it whenever `copies.py` would join other images.
 
 
 def known_copies(store: ImageStore) -> np.ndarray | None:
@@ -47,4 +42,4 @@ def search_for_copies(
 
 
 def _file(store: ImageStore) -> Path:
-    return store.folder / f"copies-{version()}.npy"
+    return store.folder / f"copies-{VERSION}.npy"

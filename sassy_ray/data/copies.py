@@ -2,6 +2,8 @@
 
 Comparing every pair would take too long. So a rough descriptor first finds the few images that are most like
 each one, and `same_picture.py` then looks closely at those.
+
+Raise `cached_copies.VERSION` whenever other images would be joined.
 """
 
 import hashlib
@@ -18,7 +20,6 @@ from sassy_ray.data.neighbours import nearest_neighbours
 from sassy_ray.data.same_picture import SIDE as SIDE
 from sassy_ray.data.same_picture import blur, gray
 
-VERSION = 2  # raise it whenever other images would be joined, so that no clusters are taken from the cache
 NEIGHBOURS = 3  # of each image, by each descriptor
 UNLIKE = 0.5  # the cosine between two images' descriptors, below which they are not compared
 AT_ONCE = 256  # images or pairs

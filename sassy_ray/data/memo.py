@@ -50,7 +50,7 @@ class Memo:
 
     def _file(self, stored: StoredSplits | None) -> Path:
         columns = stored.to_columns() if stored else None
-        versions = VERSION, splits.VERSION, cached_copies.version()
+        versions = VERSION, splits.VERSION, cached_copies.VERSION
         key = digest(str(self.path), self.state, versions, self.splitting.key, columns)
         return cache_dir() / FOLDER / "sources" / f"{key}.json"
 

@@ -18,7 +18,7 @@ from PIL import Image
 
 from sassy_ray.common.cache import atomic, cache_dir, digest
 from sassy_ray.common.errors import InputError
-from sassy_ray.data import copies
+from sassy_ray.data import cached_copies, copies
 from sassy_ray.data.arrays import in_batches, is_whole
 from sassy_ray.data.images import load_images
 from sassy_ray.data.listing import ListedRows
@@ -164,7 +164,7 @@ def _copies(ours: RunImages, rows: ListedRows) -> tuple[np.ndarray, np.ndarray]:
         file.flush()
 
         settled = count if ours.has_near_copies else 0
-        cached = cache_dir() / "overlaps" / f"{digest(copies.VERSION, settled, hashes)[:32]}.npy"
+        cached = cache_dir() / "overlaps" / f"{digest(cached_copies.VERSION, settled, hashes)[:32]}.npy"
         if not is_whole(cached):
             images = np.memmap(file, np.uint8, "r", shape=(searched, SIDE, SIDE, 3))
             clusters = copies.find_copies(images, settled)
