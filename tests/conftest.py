@@ -9,6 +9,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 # A script's background job ignores Ctrl-C, and so would every sweep that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # As in a trial's worker, large tensors stay in the heap, which spares most page faults.

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         required=True,
         metavar="FILE",
-        help="NAME.onnx or NAME.pt2; NAME.json and NAME.md go beside it",
+        help="NAME.onnx or NAME.pt2; NAME.json and a card go beside it",
     )
     add("--model", help="default: the best row on validation, which the report recommends")
     add("--complication", help="default: confounder or none, or else the first")

@@ -12,6 +12,7 @@ from sassy_ray.analysis import caveats, judging_notes
 from sassy_ray.analysis.coverage import covered, unit_noun
 from sassy_ray.analysis.estimation import of_results, score
 from sassy_ray.analysis.formats import Table, as_markdown, entries, escape_markdown
+from sassy_ray.analysis.outside import outside_results
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.wording import NOTHING, listed, score_text, sentence_case, spaced, with_interval
 from sassy_ray.common.terminal import count, one_line
@@ -66,7 +67,8 @@ def _opening(study: Study, choice: Choice) -> list[str]:
     return [
         _text(f"This model sorts images into {data.classes:,} classes: {classes}."),
         _text(
-            f"It is one trial of the row {trial.model}: {choice.details(study)}.",
+            f"It is {study.models[trial.model]}: {choice.details(study)}.",
+            f"That is one trial of the row {trial.model}, which is this model over all its seeds.",
             choice.reason,
             f"It has {info.parameters:,} parameters, of which {info.trainable_parameters:,} were trained.",
             f"Its training was given {info.told}." if info.told else "",
@@ -82,7 +84,7 @@ def _data(study: Study, trial: Trial) -> list[str]:
         _text(
             f"The data is {data.name}, with {sizes}{' in this fold' if trial.fold else ''}.",
             f"It was read with {data.columns}." if data.columns else "",
-            "No subject or copy of a picture that is known lies in two splits." if data.leaks == "" else "",
+            "No known subject, and no copy of a picture, lies in two splits." if data.leaks == "" else "",
             f"Fixes to train: {data.fixes.effect}." if data.fixes else "",
         )
     ]
@@ -157,19 +159,19 @@ def _slices(study: Study, trial: Trial) -> list[str]:
             for weak in result.content["slices"]
         ]
         return [_text("Weak slices are those of its row.", summary(result.content)), _bullets(sentences)]
-    return ["The run holds no search for weak slices of this row. `sassy slices` makes one."]
+    return ["The run holds no search for weak slices of this row. `sassy slices` prints one."]
 
 
 def _elsewhere(study: Study, trial: Trial) -> list[str]:
-    sentences = []
+    sentences = [result.sentence for result in outside_results(study, _cell(trial))]
     if not sentences:
         return ["It has not been tested on other data. `sassy evaluate` does that."]
     return ["These figures are its row's, as means over the seeds and any folds.", _bullets(sentences)]
 
 
 def _limits(study: Study, trial: Trial) -> list[str]:
-    size = study.manifest.models[trial.model].training.image_size
     info = study.manifest.models[trial.model]
+    size = info.training.image_size
     is_guessing = study.is_at_chance(study.results[trial.pooled])
     starts_from = [
         study.manifest.weights[option] for option in info.pretrained if option in study.manifest.weights
@@ -184,7 +186,7 @@ def _limits(study: Study, trial: Trial) -> list[str]:
         judging_notes.small_classes_note(study),
         "Its scores hold for images like its test images. Test it on your own before you rely on it.",
         "It puts any image in one of its classes, and may be sure of an image that belongs to none.",
-        "Its probabilities are not calibrated, and depend on how common each class was in its training.",
+        "No step has calibrated its probabilities, and they depend on each class's weight in its training.",
         f"It sees the whole image at {size} x {size} pixels, so finer detail is lost.",
         f"It started from the weights {listed(names)}, whose licence may apply to it." if names else "",
     ]

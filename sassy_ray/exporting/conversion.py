@@ -4,12 +4,13 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from sassy_ray.exporting.errors import NotExportable
@@ -79,8 +80,15 @@ def as_onnx(model: ImagesToProbabilities, size: int) -> bytes:
 def _traced(model: ImagesToProbabilities, size: int) -> ExportedProgram:
     """Record a model's operations for any batch size. The example is blank, since a .pt2 file keeps it."""
     example = torch.zeros(TRACED_BATCH, 3, size, size)
-    with _exporter("PyTorch cannot trace it"):
-        return torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim("batch", min=1)},))
+    trace = partial(torch.export.export, model, (example,), dynamic_shapes=({0: Dim("batch", min=1)},))
+    try:
+        with _exporter("PyTorch cannot trace it"):
+            return trace(strict=False)
+    except NotExportable:
+        # Running the code turns `len(images)` into a constant. The strict tracer reads the code instead.
+        with suppress(NotExportable), _exporter("PyTorch cannot trace it"):
+            return trace(strict=True)
+        raise
 
 
 def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:

@@ -25,7 +25,7 @@ class Destination:
         if self.model.suffix not in (ONNX, PT2):
             raise InputError(f"cannot export to {storage}: the name must end in {ONNX} or {PT2}.")
         self.description = self.model.with_suffix(".json")
-        self.card = self.model.with_suffix(".md")
+        self.card = self.model.with_name(f"{self.model.name}.md")  # each format has its own script
 
         try:
             nearest = next(folder for folder in self.model.parents if folder.exists())

@@ -35,8 +35,8 @@ def export(
 ) -> Path:
     """Write a trial's model as a file that runs without this package, and return the file's path.
 
-    The file takes (batch, 3, size, size) floats in [0, 1] to probabilities. Beside it go a description with
-    the suffix `.json`, and a model card with `.md`.
+    The file takes (batch, 3, size, size) floats in [0, 1] to probabilities. Beside `skin.onnx` go its
+    description, `skin.json`, and its model card, `skin.onnx.md`.
 
     Parameters
     ----------

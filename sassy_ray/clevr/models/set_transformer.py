@@ -38,7 +38,7 @@ class SetTransformer(nn.Module):
         rows = tables
         for block in self.blocks:
             rows = block(rows, rows)
-        pooled = self.pool(self.seed.expand(len(rows), -1, -1), self.dropout(rows))
+        pooled = self.pool(self.seed.expand(rows.shape[0], -1, -1), self.dropout(rows))
         return self.head(self.dropout(pooled[:, 0]))
 
 
