@@ -109,7 +109,7 @@ def with_quick_reports(patch):
     from sassy_ray.analysis import canvas, figures
 
     patch.setattr(canvas, "saved", lambda figure, file_format: file_format.encode() * 100)
-    for name in ("ranking", "figure5", "against_parameters", "learning_curves", "search_samples"):
+    for name in ("ranking", "figure5"):
         patch.setattr(figures, name, lambda study: canvas.Figure())
     patch.setattr("sassy_ray.training.isolated.run_isolated", lambda work, *_, **__: work())
 

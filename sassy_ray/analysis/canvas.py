@@ -1,4 +1,4 @@
-"""What the figures share: their style and fonts, each model's look, and a grid of panels under a legend."""
+"""What the figures share: their style and fonts, each model's look, and panels under a legend."""
 
 import io
 import math
@@ -25,6 +25,7 @@ WIDTH = 9.5  # inches, as are all lengths here
 LINE = 0.16  # the height of a line of text
 CHARACTERS_PER_INCH = 13
 LEFT_OF_PANEL = 0.72  # room for the labels of its y axis
+ABOVE_PANEL = 0.1
 ROUND_STEPS = [1, 2, 5, 10]  # between an axis's ticks
 MOST_PIXELS = 30_000  # in a picture's height
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more.
@@ -57,8 +58,6 @@ Look = dict[str, Any]  # a model's `color` and `marker`, as arguments of `plot`
 def style(study: Study) -> Iterator[None]:
     """Draw in the report's style, whatever matplotlibrc says, with fonts that can show the study's names."""
     names = [*study.models.values(), *study.complications.values(), study.manifest.data.name]
-    for condition in study.manifest.complications.values():
-        names += [part.name + part.meaning for part in condition.parts]
     fonts = _fonts("".join(names))
     with matplotlib.style.context(["default", STYLE | {"font.family": fonts}]), warnings.catch_warnings():
         # `_fonts` has warned of these once, with the remedy. matplotlib would for each character and label.
@@ -86,10 +85,8 @@ def line_count(text: str) -> int:
     return text.count("\n") + 1
 
 
-def panels(
-    study: Study, titles: list[str], columns: int, height: float, below: float = 0.55
-) -> tuple[Figure, list[Axes]]:
-    """Make a figure with a legend of the models and a panel for each title, with `below` inches under each.
+def panels(study: Study, count: int, height: float, below: float) -> tuple[Figure, list[Axes]]:
+    """Make a figure with a legend of the models above some panels, with `below` inches under each.
 
     The panels are placed by arithmetic, because matplotlib's layout engines take longer than all the drawing.
     """
@@ -98,36 +95,29 @@ def panels(
     legend_columns = min(len(names), int(WIDTH / (0.7 + longest / CHARACTERS_PER_INCH)))
     legend_rows = math.ceil(len(names) / legend_columns)
     legend_height = 0.15 + legend_rows * (0.06 + LINE * max(line_count(name) for name in names))
-
-    column_width = (WIDTH - 0.15) / columns
-    titles = [wrapped(title, column_width - 0.5) for title in titles]
-    above = 0.1 + LINE * max(len(title.splitlines()) for title in titles)
-    total_height = legend_height + math.ceil(len(titles) / columns) * (above + height + below)
+    total_height = legend_height + count * (ABOVE_PANEL + height + below)
 
     figure = Figure((WIDTH, total_height))
     axes = []
-    for index, title in enumerate(titles):
-        row, column = divmod(index, columns)
-        left = LEFT_OF_PANEL + column * column_width
-        bottom = total_height - legend_height - (row + 1) * (above + height) - row * below
-        box = (
-            left / WIDTH,
-            bottom / total_height,
-            (column_width - LEFT_OF_PANEL) / WIDTH,
-            height / total_height,
-        )
-        axes.append(figure.add_axes(box, title=title))
+    for panels_below in reversed(range(count)):
+        bottom = below + panels_below * (ABOVE_PANEL + height + below)
+        width = WIDTH - 0.15 - LEFT_OF_PANEL
+        box = (LEFT_OF_PANEL / WIDTH, bottom / total_height, width / WIDTH, height / total_height)
+        axes.append(figure.add_axes(box))
     look = looks(study)
     handles = [Line2D([], [], **look[model]) for model in study.models]
     figure.legend(handles, names, loc="upper center", ncols=legend_columns, frameon=False)
     return figure, axes
 
 
-def add_caption(figure: Figure, caption: str) -> None:
-    """Put a caption under a figure, which `saved` then extends to hold it."""
+@contextmanager
+def captioned(figure: Figure, caption: str) -> Iterator[None]:
+    """Put a caption under a figure for a while. `saved` then extends the figure to hold it."""
     width = figure.get_figwidth()
     lines = textwrap.fill(caption, int((width - 0.3) * 17), break_on_hyphens=False)
-    figure.text(0.15 / width, 0, lines, fontsize=7.5, color="#444444", va="top", gid="caption")
+    text = figure.text(0.15 / width, 0, lines, fontsize=7.5, color="#444444", va="top", gid="caption")
+    yield
+    text.remove()
 
 
 def saved(figure: Figure, file_format: str) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sassy_ray.analysis.judging_notes import SELECTED_EPOCHS, guessing_sentence, metric_text, selection_text
 from sassy_ray.analysis.names import short_backbone_names
 from sassy_ray.analysis.published import PUBLISHED
-from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.study import Study, once_per_study
 from sassy_ray.analysis.wording import in_words, listed, seeds_text, sentence_case, spaced
 from sassy_ray.common.terminal import count
 from sassy_ray.data.layout import SPLITS
@@ -29,6 +29,7 @@ _SETTINGS_WITH_OWN_WORDS = (
 )
 
 
+@once_per_study
 def provenance(study: Study) -> str:
     """Describe a study's data, weights, protocol, selection rule and metric, for a caption."""
     sentences = [

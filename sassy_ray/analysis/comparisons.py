@@ -10,7 +10,7 @@ import numpy as np
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import Results, difference, of_results
 from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, holm
-from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.study import Cell, Study, once_per_study
 
 Key = TypeVar("Key")
 Pair = tuple[str, str, str]  # the first model, the second model, and the complication
@@ -73,12 +73,14 @@ def compare(study: Study, among: Sequence[Pair]) -> dict[Pair, Comparison]:
     return comparisons
 
 
+@once_per_study
 def costs(study: Study) -> dict[Cell, Comparison]:
     """Test each cell against its model in the base condition, as one family. A cost has a sign of -1."""
     cells = [cell for cell in study.finished_cells() if cell[1] != study.base]
     return family({cell: difference(study, cell, (cell[0], study.base)) for cell in cells})
 
 
+@once_per_study
 def method_gains(study: Study) -> dict[Cell, Comparison]:
     """Test each method against plain training of the same architecture, as one family."""
     gains = {}
@@ -155,12 +157,14 @@ class _Block(NamedTuple):
         return [[study.finished((model, name))[seed] for name in self.complications] for seed in self.seeds]
 
 
-def rankings(study: Study, complications: Sequence[str] | None = None) -> dict[str, Ranking]:
+@once_per_study
+def rankings(study: Study) -> dict[str, Ranking]:
     """Rank the rows of each tier, by what they were given. The leads of all tiers are one family."""
-    complications = list(study.complications) if complications is None else complications
+    complications = list(study.complications)
     return _as_family({given: rank(study, complications, models) for given, models in study.tiers.items()})
 
 
+@once_per_study
 def winners(study: Study) -> dict[tuple[str, str], Ranking]:
     """Rank each tier under each complication alone, by what it was given and that complication."""
     found = {}

@@ -1,4 +1,4 @@
-"""What a study found, in a few sentences. They open the report and end a sweep's output.
+"""What a study found, in detail. They follow the summary, in the report and in the terminal.
 
 A sentence that calls a model best or ahead, or names a cost, a gain or a weak spot, rests on a test.
 """
@@ -14,7 +14,7 @@ from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.formats import TERMINAL_WIDTH
 from sassy_ray.analysis.judging_notes import small_classes_note, small_groups_note
 from sassy_ray.analysis.sections import Finding, ordered_sections
-from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.study import Cell, Study, once_per_study
 from sassy_ray.analysis.wording import estimate_text, in_words, listed, spaced
 from sassy_ray.common.terminal import count
 from sassy_ray.metrics import ACCURACY, WORST_GROUP
@@ -23,13 +23,14 @@ FEWEST_FINDINGS = 3  # with fewer, the accuracies on validation and test are add
 AVOID_LEAKS = "A new run's splits do not, unless it has --keep-leaks or one of the paper's presets."
 
 
+@once_per_study
 def findings(study: Study) -> list[Finding]:
     """Return a study's findings, the most important first."""
     if not study.results:
         return [Finding("No trial has finished yet.")]
     cell = _closely_examined(study)
     first, *standing_apart = standing.findings(study)
-    headlines = [_leaks(study), _outdated(study), *standing_apart]
+    headlines = [leaks(study), outdated(study), *standing_apart]
     headlines += [remedies.finding(study), remedies.idle_finding(study)]
     details = [_weakness(study, cell), costs.finding(study, cell[0])]
     for section in ordered_sections():
@@ -49,9 +50,9 @@ def findings(study: Study) -> list[Finding]:
     return found
 
 
-def findings_text(found: Sequence[Finding]) -> str:
+def findings_text(found: Sequence[Finding], heading: str = "Findings") -> str:
     """Write findings for a terminal."""
-    lines = ["Findings"]
+    lines = [heading]
     for finding in found:
         text = f"- {finding.point} {finding.detail}"
         lines += textwrap.wrap(text, TERMINAL_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
@@ -87,15 +88,16 @@ def _why_this_metric(study: Study) -> Finding | None:
     return Finding(point, spaced(f"because {study.metric_reason}.", small))
 
 
-def _leaks(study: Study) -> Finding | None:
+def leaks(study: Study) -> Finding | None:
     """Warn of splits that are known to leak."""
-    leaks = study.manifest.data.leaks
-    if not leaks:
+    how = study.manifest.data.leaks
+    if not how:
         return None
-    return Finding("These scores may be too high.", spaced(leaks, AVOID_LEAKS if study.is_users_data else ""))
+    return Finding("These scores may be too high.", spaced(how, AVOID_LEAKS if study.is_users_data else ""))
 
 
-def _outdated(study: Study) -> Finding | None:
+def outdated(study: Study) -> Finding | None:
+    """Warn of numbers that come from an earlier release's faulty algorithm or default."""
     note = caveats.outdated_note(study)
     return Finding("Some numbers may mislead.", note) if note else None
 

@@ -8,7 +8,7 @@ from sassy_ray.analysis.estimates import Estimate, estimate
 from sassy_ray.analysis.estimation import joined_sample
 from sassy_ray.analysis.readings import Reading, weighted_accuracy
 from sassy_ray.analysis.statistics import ALPHA, Interval, holm
-from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.study import Cell, Study, once_per_study
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.metrics import UNMEASURED, measured_groups
 
@@ -45,6 +45,7 @@ class Gap:
         return bool(self.adjusted < ALPHA and self.shortfall.mean > 0)
 
 
+@once_per_study
 def gaps(study: Study, complication: str) -> dict[str, Gap]:
     """Return the gap of each model that has two measured groups under a complication, as one family."""
     found = {}

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sassy_ray.analysis.gaps import Gap, worst_group_gap
-from sassy_ray.analysis.study import Cell, Study
+from sassy_ray.analysis.gaps import Gap, gaps
+from sassy_ray.analysis.study import Cell, Study, once_per_study
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.metrics import UNMEASURED, measured_groups
 
@@ -17,14 +17,17 @@ class MainMistake(NamedTuple):
     label: int  # the group's class
     taken_for: int
     share: float  # of the group's images that get this answer
+    missed: float  # the share that get any wrong answer
     images: int  # of test, in the group
     gap: Gap | None  # the test of its being weak. None if too few groups are large enough for one.
 
 
+@once_per_study
 def main_mistake(study: Study, cell: Cell) -> MainMistake | None:
     """Return the main mistake of a cell that has a finished trial. None if that group has no mistake."""
     results = list(study.finished(cell).values())
-    gap = worst_group_gap(study, cell)
+    model, complication = cell
+    gap = gaps(study, complication).get(model)
     group = gap.group if gap else _lowest_group(results)
     answers = np.zeros(study.manifest.data.classes, int)
     for result in results:
@@ -36,7 +39,8 @@ def main_mistake(study: Study, cell: Cell) -> MainMistake | None:
     shares[label] = 0
     if not shares.any():
         return None
-    return MainMistake(group, label, int(shares.argmax()), float(shares.max()), len(labels), gap)
+    missed = float(1 - answers[label] / answers.sum())
+    return MainMistake(group, label, int(shares.argmax()), float(shares.max()), missed, len(labels), gap)
 
 
 def _lowest_group(results: list[TrialResult]) -> str:

@@ -8,8 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from sassy_ray.analysis import costs, groups, remedies, searches, splits_table, tables
-from sassy_ray.analysis.findings import findings, findings_text
+from sassy_ray.analysis import costs, groups, recall, remedies, searches, splits_table, summary, tables
 from sassy_ray.analysis.formats import Table, as_csv, as_markdown, as_text
 from sassy_ray.analysis.latex import as_latex
 from sassy_ray.analysis.metric_choice import with_metric
@@ -37,6 +36,7 @@ STUDY_TABLES = {
     "table3": tables.table3,
     "ranking": tables.ranking,
     "metrics": tables.all_metrics,
+    "recall": recall.table,
     "worst_group": groups.worst_group,
     "methods": remedies.methods,
     "costs": costs.table,
@@ -161,7 +161,7 @@ def _for_the_terminal(studies: Mapping[str, Study], report: str) -> Written:
     findings_texts = []
     for (label, study), table in zip(studies.items(), main_tables, strict=True):
         table_text = as_text(table)
-        found = findings_text(findings(study))
+        found = summary.terminal_text(study)
         if len(studies) > 1:
             table_text = f"{label}: {', '.join(study.runs)}\n\n{table_text}"
             found = f"{label}: {found}"

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from matplotlib.figure import Figure
+
 from sassy_ray.analysis import (
     canvas,
     captions,
@@ -11,23 +13,31 @@ from sassy_ray.analysis import (
     figures,
     groups,
     judging_notes,
+    probability_charts,
+    recall,
     searches,
     shortcut,
+    study_charts,
+    summary,
     wording,
 )
+from sassy_ray.analysis.charts import marker_path
 from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import Table
+from sassy_ray.analysis.recommendation import recommended
 from sassy_ray.analysis.sections import ordered_sections
 from sassy_ray.analysis.side_by_side import algorithm_note, changes_from_first, side_by_side
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
-from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.study import Study, once_per_study
 from sassy_ray.analysis.templating import render
 from sassy_ray.analysis.trial_results import MOST_CONFUSED
 from sassy_ray.common.terminal import count
 from sassy_ray.data.split_notes import PLAIN_NOTES
 
 FIRST_EXAMPLES = 6  # the training images beside the ranking
+FIRST_CLASSES = 9  # the recalls beside it
+FIRST_MISTAKES = 6  # the pictures of the weak spot
 
 Example = dict[str, Any]  # a row of examples.parquet
 
@@ -64,6 +74,9 @@ def page(studies: Mapping[str, Study], tables: Mapping[str, Mapping[str, Table]]
         wording=wording,
         count=count,
         figure_caption=figures.caption,
+        marker_path=marker_path,
+        mistake_text=recall.mistake_text,
+        first_classes=FIRST_CLASSES,
     )
 
 
@@ -74,10 +87,15 @@ def fragment(table: Table, findings_text: str) -> str:
 
 def figure_files(study: Study, name: str, formats: Iterable[str]) -> dict[str, bytes]:
     """Draw the figure of this name in `figures.py`, with its caption, and return its file in each format."""
-    with canvas.style(study):
-        figure = getattr(figures, name)(study)
-        canvas.add_caption(figure, figures.caption(study, name))
+    figure = _drawn(study, name)
+    with canvas.style(study), canvas.captioned(figure, figures.caption(study, name)):
         return {suffix: canvas.saved(figure, suffix) for suffix in formats}
+
+
+@once_per_study
+def _drawn(study: Study, name: str) -> Figure:
+    with canvas.style(study):
+        return getattr(figures, name)(study)
 
 
 def _values_for(study: Study) -> dict[str, Any]:
@@ -86,6 +104,8 @@ def _values_for(study: Study) -> dict[str, Any]:
     values = {
         "study": study,
         "findings": findings(study),
+        "summary": summary.summary(study),
+        "further_findings": summary.further_findings(study),
         "coverage": coverage_sentence(study),
         "edge_note": searches.edge_note(study),
         "examples": examples,
@@ -94,7 +114,8 @@ def _values_for(study: Study) -> dict[str, Any]:
     }
     if study.results:
         values |= _evidence(study)
-        values["figures"] = _svg_figures(study)
+        values |= _of_the_recommended_row(study)
+        values["figures"] = _figures(study)
     return values
 
 
@@ -130,22 +151,30 @@ def _evidence(study: Study) -> dict[str, Any]:
     }
 
 
-def _svg_figures(study: Study) -> dict[str, bytes | None]:
-    """Draw the page's figures, by name. One that has nothing to show is None."""
-    drawers = {
-        "ranking": figures.ranking,
-        "figure5": figures.figure5,
-        "severity": figures.severity,
-        "against_parameters": figures.against_parameters,
-        "learning_curves": figures.learning_curves,
-        "search_samples": figures.search_samples,
+def _of_the_recommended_row(study: Study) -> dict[str, Any]:
+    best = recommended(study)
+    assert best is not None
+    return {
+        "best": best,
+        "weak_spot": summary.weak_spot(study, best.cell),
+        "mistakes": summary.pictures_of_weak_spot(study, best.cell)[:FIRST_MISTAKES],
+        "export_command": summary.export_command(study, best),
+        "recalls": recall.lowest_first(study, best.cell),
+        "roc": probability_charts.roc(study, best.cell),
+        "calibration": probability_charts.calibration(study, best.cell),
     }
-    svgs = {}
+
+
+def _figures(study: Study) -> dict[str, Any]:
+    """Return the page's figures as SVG files, and its charts, by name. One with nothing to show is None."""
     with canvas.style(study):
-        for name, draw in drawers.items():
-            figure = draw(study)
-            svgs[name] = None if figure is None else canvas.saved(figure, "svg")
-    return svgs
+        files = {name: canvas.saved(_drawn(study, name), "svg") for name in figures.CAPTIONS}
+    return files | {
+        "severity": study_charts.severity(study),
+        "against_parameters": study_charts.against_parameters(study),
+        "learning_curves": study_charts.learning_curves(study),
+        "search_samples": study_charts.search_samples(study),
+    }
 
 
 def _confusions(study: Study) -> dict[str, dict[str, list[list[float]]]]:

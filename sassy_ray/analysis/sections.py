@@ -49,7 +49,7 @@ class Section:
     is_headline = False  # whether its findings come right after the report's first one, and not at the end
 
     def summary(self, study: Study) -> list[Finding]:
-        """Return a line or two on the recommended row, for the first screen and the terminal."""
+        """Return a line or two for the first screen and the terminal. They follow the recommended row's."""
         return []
 
     def findings(self, study: Study) -> list[Finding]:

@@ -9,7 +9,7 @@ from sassy_ray.metrics import Answers, ClassCounts, class_counts
 
 ALPHA = 0.05  # the significance level of every test
 FEWEST_SEEDS = 3  # for an interval or a test
-_ROUNDING = 1e-9  # accuracies are ratios of image counts, so closer values differ only by rounding
+ROUNDING = 1e-9  # accuracies are ratios of image counts, so closer values differ only by rounding
 
 
 class Interval(NamedTuple):
@@ -53,7 +53,7 @@ def _is_like_shuffled(counts: ClassCounts, weights: np.ndarray) -> bool:
     mean = weights @ (true * predicted) / images
     squares = weights**2 @ (true * predicted * (1 - (true + predicted) / images))
     variance = (squares + mean**2) / (images - 1)
-    return bool(weights @ counts.right <= mean + 2 * math.sqrt(max(variance, 0)) + _ROUNDING)
+    return bool(weights @ counts.right <= mean + 2 * math.sqrt(max(variance, 0)) + ROUNDING)
 
 
 def auroc_at_chance(auroc: float, class_sizes: np.ndarray) -> bool:

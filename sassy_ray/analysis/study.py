@@ -1,10 +1,10 @@
 """A study: the finished trials of one run, or of several like runs, under one selection rule."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from sassy_ray.study.fitter import TOLD_RULES
 from sassy_ray.study.trial import Trial
 
 Cell = tuple[str, str]  # a model and a complication. Its trials differ only in their seeds.
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Study:
     outside_sets: Sequence[OutsideSet] = ()  # that `sassy evaluate` has scored its trials on
     # Those made so far, by their metric and their trials' answers, so that copies of the study can share it.
     estimates: dict[tuple, Estimate | None] = field(default_factory=dict, compare=False, repr=False)
+    # What functions marked `once_per_study` have returned. A copy of the study starts with none.
+    remembered: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.metric.higher_is_better:
@@ -275,3 +278,16 @@ class Study:
         if len(failed) < len(results):
             flag += f" in {len(failed)} of {len(results)} seeds"
         return flag
+
+
+def once_per_study(function: Function) -> Function:
+    """Make a function of a study, and of hashable arguments after it, work each answer out only once."""
+
+    @wraps(function)
+    def remembering(study: Study, *arguments: Hashable) -> Any:
+        key = (function, *arguments)
+        if key not in study.remembered:
+            study.remembered[key] = function(study, *arguments)
+        return study.remembered[key]
+
+    return cast(Function, remembering)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from sassy_ray.analysis.names import GroupTitles
 from sassy_ray.analysis.readings import TrialAnswers
+from sassy_ray.analysis.roc import RocCurves, roc_curves
 from sassy_ray.analysis.sample import Sample
 from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.analysis.tally import GroupScore, measured_scores
@@ -79,6 +80,7 @@ class TrialResult:
     by_confounder: ConfounderCounts = field(default_factory=ConfounderCounts)
     # (true class, predicted class). Empty past MOST_CONFUSED classes.
     confusion: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), int))
+    roc: RocCurves | None = None  # None where AUROC is undefined
     train_images: int = 0
     is_collapsed: bool = False  # it gives all test images one class
     is_at_chance: bool = False  # by its number of right answers. `Study.is_at_chance` minds the metric.
@@ -265,6 +267,7 @@ def scored(
         classes=class_counts(answers),
         by_confounder=_confounder_counts(answers, confounder_states, data.classes),
         confusion=_confusion(answers, data.classes),
+        roc=roc_curves(answers),
         is_collapsed=bool(np.ptp(answers.predictions) == 0),
         is_at_chance=at_chance(answers.labels, answers.predictions),
     )

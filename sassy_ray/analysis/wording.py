@@ -147,7 +147,7 @@ def share_text(share: float) -> str:
     """Write a share as one would say it: `4 in 10`, or `3 in 100` near either end."""
     if share == 1:
         return "all"
-    if 0.15 <= share <= 0.85:
+    if 0.05 < share < 0.95:
         return f"{share * 10:.0f} in 10"
     if share < 0.005:
         return "under 1 in 100"

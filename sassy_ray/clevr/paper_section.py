@@ -39,6 +39,9 @@ class PaperSection(Section):
 
     order = 0
 
+    def summary(self, study: Study) -> list[Finding]:
+        return self.findings(study)
+
     def findings(self, study: Study) -> list[Finding]:
         found = claims(study)
         if not found:

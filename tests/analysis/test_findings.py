@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sassy_ray import Complication
-from sassy_ray.analysis import canvas, captions, figures, tables
+from sassy_ray.analysis import canvas, captions, figures, study_charts, tables
 from sassy_ray.analysis.comparisons import rank
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import as_csv, as_markdown, as_text
@@ -22,6 +22,7 @@ from sassy_ray.analysis.latex import as_latex
 from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.statistics import Interval, at_chance
 from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.summary import further_findings, summary
 from sassy_ray.analysis.wording import with_interval
 from sassy_ray.clevr import paper
 from sassy_ray.cli import main
@@ -52,11 +53,13 @@ def test_the_page_and_the_terminal_open_and_end_with_the_same_findings(tmp_path,
     write_run(tmp_path, plan(seeds=[0, 5, 25]))
     assert main(["report", str(tmp_path)]) == 0
     table, _, said = " ".join(capsys.readouterr().out.split()).partition(" Findings ")
-    found = [str(finding) for finding in findings(load(tmp_path))]
+    study = load(tmp_path)
+    first, further = ([str(finding) for finding in part(study)] for part in (summary, further_findings))
     page = " ".join(Page(tmp_path).text.split())
-    assert table.startswith("Table 3") and 3 <= len(found) <= 5
-    assert said == " ".join(f"- {finding}" for finding in found)
-    assert 0 < page.index(" ".join(found)) < page.index("The paper's claims")
+    assert table.startswith("Table 3") and 3 <= len(findings(study)) <= 5 and 3 <= len(first) <= 5
+    assert {str(finding) for finding in findings(study)} <= {*first, *further}
+    assert said == f"- {' - '.join(first)} In more detail - {' - '.join(further)}"
+    assert 0 < page.index(" ".join(first)) < page.index(" ".join(further)) < page.index("The paper's claims")
     for text in ("Not the paper's protocol", "Protocol: 4 epochs", "seeds 0, 5, 25, not"):
         assert page.count(text) == table.count(text) == 1
     assert "paper 0.794 ± 0.013" in page and (tmp_path / "tables/table2.tex").exists()
@@ -239,7 +242,7 @@ def test_a_study_of_photographs_has_no_word_of_the_paper_or_of_a_shortcut(tmp_pa
         assert not re.search(
             "paper|shortcut|(?<!--complications )confounder|table 2|worst group|CLEVR", text, re.IGNORECASE
         )
-    assert len(written) == 12 and "Worst class" in Page(tmp_path).text
+    assert len(written) == 14 and "Worst class" in Page(tmp_path).text
 
 
 @pytest.mark.parametrize(
@@ -301,5 +304,4 @@ def test_curves_of_unequal_length_are_averaged_as_far_as_all_go(tmp_path):
     study = scored(tmp_path, {"a": [0.7, 0.9]})
     first = next(iter(study.results.values()))
     first.history.update({name: values[:2] for name, values in first.history.items()})
-    with canvas.style(study):
-        assert figures.learning_curves(study).axes[-1].lines[0].get_ydata() == pytest.approx([0.825, 0.8])
+    assert study_charts.learning_curves(study).charts[-1].series[0].y == pytest.approx([0.825, 0.8])

@@ -14,7 +14,7 @@ import pytest
 from fake_runs import Page, plan, simulate, write_run
 from PIL import Image
 
-from sassy_ray.analysis import canvas, captions, evidence, figures, tables
+from sassy_ray.analysis import canvas, captions, evidence, figures, study_charts, tables
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.pooling import studies_of
@@ -27,7 +27,7 @@ from sassy_ray.runs.storage import Storage
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRIPT = Path(__file__).parents[2] / "analysis" / "paper_tables.py"
 NAMES = ["a_b & <c> 100%", "=1+1", r"$\nonsense$ 模型", "<script>alert(1)</script>"]
-TABLES = ("table1", "table3", "ranking", "metrics", "worst_group")
+TABLES = ("table1", "table3", "ranking", "metrics", "recall", "worst_group")
 OUTPUTS = {f"tables/{name}.{suffix}" for name in TABLES for suffix in ("md", "tex", "csv")}
 OUTPUTS |= {"figure5.png", "figure5.pdf", "ranking.png", "ranking.pdf", "report.html"}
 
@@ -200,11 +200,12 @@ def test_no_table_or_figure_of_an_earlier_report_stays(tmp_path):
     runs = [str(write_run(tmp_path / name, manifest, lambda trial: None)) for name, manifest in plans.items()]
     (tmp_path / "out" / "tables").mkdir(parents=True)
     (tmp_path / "out" / "tables" / "mine.md").touch()
+    of_one = {name for name in OUTPUTS if "recall" not in name}  # which needs a finished trial
     for count in (3, 2, 1, 2):
         assert main(["report", *runs[:count], "--out", str(tmp_path / "out")]) == 0
-        several = {f"study-{n + 1}/{name}" for n in range(count) for name in OUTPUTS - {"report.html"}}
+        several = {f"study-{n + 1}/{name}" for n in range(count) for name in of_one - {"report.html"}}
         several |= {"report.html", *(f"tables/side_by_side.{kind}" for kind in ("md", "tex", "csv"))}
-        expected = several if count > 1 else OUTPUTS
+        expected = several if count > 1 else of_one
         assert files_in(tmp_path / "out") == {"tables/mine.md", *expected}
 
 
@@ -228,13 +229,14 @@ def test_figures_plot_means_and_the_intervals_of_table_3(tmp_path):
     (study,) = pooled(write_run(tmp_path, manifest, lambda t: scores[t.complication][t.seed]))
     with canvas.style(study):
         means, bars = figures.figure5(study).axes[0].lines[:2]
-        (severity,) = figures.severity(study).axes
-        sizes = figures.against_parameters(study).axes
+    (severity,) = study_charts.severity(study).charts[0].series
+    (size,) = study_charts.against_parameters(study).charts[1].series
     assert means.get_ydata() == pytest.approx([0.3, 0.7, 0.6])
     intervals = [[record["low"], record["high"]] for record in tables.table3(study).records]
     assert bars.get_ydata().reshape(3, 3)[:, :2] == pytest.approx(np.array(intervals))
-    assert severity.lines[0].get_xydata() == pytest.approx(np.array([[0.5, 0.7], [1, 0.3]]))
-    assert sizes[1].lines[0].get_xydata() == pytest.approx(np.array([[420_000, 0.7]]))
+    assert (severity.x, severity.y) == ([0.5, 1], pytest.approx([0.7, 0.3]))
+    assert np.array(severity.intervals) == pytest.approx(np.array(intervals)[[1, 0]])
+    assert (size.x, size.y) == ([420_000], pytest.approx([0.7]))
 
 
 def test_models_with_one_title_stay_apart(tmp_path):

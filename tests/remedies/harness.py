@@ -111,7 +111,7 @@ def following(cases, *fixtures):
         monkeypatch.setattr("huggingface_hub.hf_hub_download", raising(OSError("there is no network.")))
         monkeypatch.setattr(canvas, "saved", lambda figure, kind: kind.encode())
         monkeypatch.setattr("sassy_ray.analysis.report.page", lambda *_: "<html></html>")
-        for name in ("ranking", "figure5", "against_parameters", "learning_curves"):
+        for name in ("ranking", "figure5"):
             blank = lambda study: canvas.Figure()  # noqa: E731
             blank.__name__ = name
             monkeypatch.setattr(figures, name, blank)

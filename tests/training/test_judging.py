@@ -209,7 +209,7 @@ def test_with_classes_of_8_and_92_percent_reweighting_is_shown_to_help(options):
     grid = Grid([linear], ["none"], [0, 1, 2], methods=["erm", "reweight"])
     run = undisturbed(grid, **options("unequal", epochs=4, lr=0.4))
     said = said_by(run)
-    assert "Findings - linear + reweighting scores 0.8" in said and "where guessing gives 0.50" in said
+    assert "- linear, reweighted scores 0.8" in said and "where guessing gives 0.50" in said
     assert "linear: collapsed" in said
     assert "Training with reweighting helped linear. Balanced accuracy rose by" in said
     assert "because the largest class is 8.8 times the size of the smallest" in said
