@@ -10,6 +10,8 @@ from unittest import mock
 import ray
 from ray.tune import Trainable
 from ray.tune.execution import class_cache, tune_controller
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 
 from sassy_ray.cluster.ray_private import workers_environment
 from sassy_ray.common.environment import python_environment
@@ -44,6 +46,24 @@ def plain_tune(most_pending: int) -> Iterator[None]:
         mock.patch.object(tune_controller.TuneController, "_mark_trial_to_checkpoint", lambda *_: None),
     ):
         yield
+
+
+class PatientScheduler(FIFOScheduler):
+    """Gives a worker that has come free to the first trial for which no other worker is starting.
+
+    Tune's own takes the first trial that is not yet running, and ends the worker that was starting for it.
+    So where a trial is shorter than a worker's start, no second worker would ever get to train.
+    """
+
+    def choose_trial_to_run(self, restricted: Any) -> Trial | None:
+        controller = restricted._tune_controller
+        for trial in controller.get_trials():
+            if trial.status != Trial.PENDING:
+                continue
+            actor = controller._trial_to_actor.get(trial)
+            if actor is None or not controller._actor_manager.is_actor_started(actor):
+                return trial
+        return None
 
 
 class PlainTrainable(Trainable):

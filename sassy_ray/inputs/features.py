@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 VERSION = 2  # of what the cache's files hold
 SHARD = 64  # images in a file, and in a batch on a GPU
 CPU_BATCH = 8  # images in a batch on a CPU; more would not stay in the processor's cache
+LARGEST_KEPT_SHARD = 300_000  # bytes, which hold 1,024 features of each image
 
 _loaded: dict[str, nn.Module] = {}  # the backbone that this process ran last
 
@@ -77,7 +78,20 @@ def read_features(
     by_file = np.split(numbers.argsort(), np.bincount(numbers, minlength=len(files)).cumsum())
     for file, positions in zip(files, by_file, strict=False):
         if len(positions):
-            into[positions] = np.load(file)[rows[positions]].reshape(len(positions), -1)
+            into[positions] = _read_shard(file)[rows[positions]].reshape(len(positions), -1)
+
+
+def _read_shard(file: Path) -> np.ndarray:
+    """Read a shard. Small ones are kept, since a worker's next trial mostly reads the same."""
+    stat = file.stat()
+    if stat.st_size > LARGEST_KEPT_SHARD:
+        return np.load(file)
+    return _kept_shard(file, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=128)
+def _kept_shard(file: Path, file_version: tuple[int, ...]) -> np.ndarray:
+    return np.load(file)
 
 
 def _compute_unedited(

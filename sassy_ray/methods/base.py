@@ -235,15 +235,15 @@ def cross_entropy(logits: Tensor, labels: Tensor, reduction: str = "none") -> Te
     return F.cross_entropy(logits, labels, reduction=reduction)
 
 
-def cross_entropy_gradient(logits: Tensor, labels: Tensor, weights: Tensor | float) -> Tensor:
+def cross_entropy_gradient(log_probabilities: Tensor, labels: Tensor, weights: Tensor | float) -> Tensor:
     """Return the gradient, by the logits, of the sum of each image's cross-entropy times its weight.
 
     That is `weights * (softmax - one_hot)`, here rounded as autograd rounds it. `weights` is a column.
     """
     import torch
 
-    by_log_probabilities = torch.zeros_like(logits).scatter_(1, labels.unsqueeze(1), -weights)
-    return torch._log_softmax_backward_data(by_log_probabilities, logits.log_softmax(1), 1, logits.dtype)
+    pulls = torch.zeros_like(log_probabilities).scatter_(1, labels.unsqueeze(1), -weights)
+    return torch._log_softmax_backward_data(pulls, log_probabilities, 1, pulls.dtype)
 
 
 def lack_of_groups(setup: TrialSetup, split: str) -> str:

@@ -18,7 +18,7 @@ class ERM(Method):
     name = PLAIN
 
     def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
-        return cross_entropy_gradient(logits, batch.labels, 1 / len(logits))
+        return cross_entropy_gradient(logits.log_softmax(1), batch.labels, 1 / len(logits))
 
 
 register(ERM())

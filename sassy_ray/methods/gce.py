@@ -34,11 +34,12 @@ class GCE(Method):
         return losses.mean()
 
     def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
-        losses = cross_entropy(logits, batch.labels).unsqueeze(1)
-        weights = losses.new_full(losses.shape, 1 / len(losses))
+        log_probabilities = logits.log_softmax(1)
+        log_p = log_probabilities.gather(1, batch.labels.unsqueeze(1))
+        weights = log_p.new_full(log_p.shape, 1 / len(logits))
         if self.q > 0:  # times p^q, by the steps that autograd takes
-            weights = weights / self.q * ((-self.q * losses).expm1() + 1) * self.q
-        return cross_entropy_gradient(logits, batch.labels, weights)
+            weights = weights / self.q * ((self.q * log_p).expm1() + 1) * self.q
+        return cross_entropy_gradient(log_probabilities, batch.labels, weights)
 
 
 register(GCE())

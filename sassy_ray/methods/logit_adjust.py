@@ -38,7 +38,7 @@ class LogitAdjust(Method):
 
     def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         adjusted = logits + self.tau * trainer.memory["priors"].log()
-        return cross_entropy_gradient(adjusted, batch.labels, 1 / len(logits))
+        return cross_entropy_gradient(adjusted.log_softmax(1), batch.labels, 1 / len(logits))
 
 
 register(LogitAdjust())

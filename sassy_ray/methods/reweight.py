@@ -46,7 +46,7 @@ class Reweight(Method):
 
     def logit_gradient(self, logits: Tensor, batch: Batch, trainer: TrainerView) -> Tensor:
         weights = trainer.memory["weights"][batch.groups].unsqueeze(1)
-        return cross_entropy_gradient(logits, batch.labels, weights * (1 / len(logits)))
+        return cross_entropy_gradient(logits.log_softmax(1), batch.labels, weights * (1 / len(logits)))
 
     def told(self, spec: TrialSetup) -> str:
         return "" if lack_of_groups(spec, "train") else "the groups of train"

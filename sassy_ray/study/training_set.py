@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -176,7 +177,7 @@ class TrainingSet:
     def _stored_split(self) -> Split:
         return self._dataset.split(self.split)
 
-    @property
+    @cached_property
     def _grouping(self) -> Grouping:
         if self.grouping:
             return self.grouping

@@ -13,7 +13,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from sassy_ray.cluster.resources import Resources
-from sassy_ray.cluster.tune_private import plain_tune
+from sassy_ray.cluster.tune_private import PatientScheduler, plain_tune
 from sassy_ray.sweep.executor import Executor
 from sassy_ray.sweep.failures import WORKER_DIED, Failure, explain
 from sassy_ray.sweep.tasks import StepReport
@@ -30,6 +30,7 @@ def run_with_tune(executor: Executor) -> None:
     )
     tune_config = tune.TuneConfig(
         search_alg=QueueSearcher(executor),
+        scheduler=PatientScheduler(),
         num_samples=-1,  # until the searcher says that it has finished
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,

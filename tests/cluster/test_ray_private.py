@@ -62,8 +62,9 @@ NAMES = {
     "tune/execution/tune_controller.py": [
         "TUNE_GLOBAL_CHECKPOINT_S",
         "TUNE_MAX_PENDING_TRIALS_PG",
-        "_mark_trial_to_checkpoint",
+        *("_mark_trial_to_checkpoint", "_tune_controller", "_trial_to_actor", "_actor_manager"),
     ],
+    "air/execution/_internal/actor_manager.py": ["is_actor_started"],
     "tune/trainable/trainable.py": ["_setup_logdir"],
     "tune/experimental/output.py": ["RAY_AIR_NEW_OUTPUT"],
     "train/constants.py": ["RAY_CHDIR_TO_TRIAL_DIR"],
