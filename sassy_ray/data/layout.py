@@ -159,6 +159,8 @@ class Layout:
                 elif words:
                     yield "scene", path
 
+        if folder == self.root:  # whose files have been yielded already
+            return
         for path in self._shared_paths():
             words = _json_words(path)
             if "scenes" in words and words.intersection(SPELLINGS[split]):
