@@ -29,7 +29,7 @@ from sassy_ray.study.training_set import TrainingSet
 if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
-VERSION = 2  # of what the cache's files hold
+VERSION = 3  # of what the cache's files hold, down to the rounding
 SHARD = 64  # images in a file, and in a batch on a GPU
 CPU_BATCH = 8  # images in a batch on a CPU; more would not stay in the processor's cache
 LARGEST_KEPT_SHARD = 300_000  # bytes, which hold 1,024 features of each image
@@ -137,13 +137,14 @@ def _features(setup: TrialSetup, batches: Iterable[np.ndarray], on: device) -> n
 
 def _backbone(setup: TrialSetup, on: device) -> nn.Module:
     """Return the trial's backbone, which is built again only if this process ran another since."""
-    from sassy_ray.models.backbones import frozen
+    from sassy_ray.models.backbones import for_features
 
     key = f"{_backbone_key(setup)} {on}"
     if key not in _loaded:
         _loaded.clear()
         _require_recorded_behaviour(setup)
-        _loaded[key] = frozen(setup.architecture.perception, setup.training.image_size, setup.backbone).to(on)
+        size = setup.training.image_size
+        _loaded[key] = for_features(setup.architecture.perception, size, setup.backbone, on)
     return _loaded[key]
 
 
