@@ -223,7 +223,9 @@ class Features(Input):
         return setup.features
 
     def memory(self, setup: TrialSetup) -> float:
-        return FLOAT_BYTES * math.prod(setup.features) * sum(setup.dataset.counts.values())
+        is_standardised = setup.training.standardise and setup.architecture.has_frozen_linear_head
+        copies = 2 if is_standardised else 1
+        return copies * FLOAT_BYTES * math.prod(setup.features) * sum(setup.dataset.counts.values())
 
     def seconds(self, setup: TrialSetup, size: float) -> float:
         per_image = 2e-6 + 0.0003 * size

@@ -29,7 +29,6 @@ class LeanAdam(Optimizer):
         for parameter in self._parameters:
             parameter.grad = None
 
-    @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         parameters: list[Tensor] = []
         gradients = []
@@ -51,21 +50,22 @@ class LeanAdam(Optimizer):
 
         steps = [state["step"] for state in states]
         torch._foreach_add_(steps, 1)
-        self._kernel(
-            parameters,
-            gradients,
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],  # AMSGrad's maxima
-            steps,
-            lr=self.param_groups[0]["lr"],
-            weight_decay=self.param_groups[0]["weight_decay"],
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        with torch.no_grad():
+            self._kernel(
+                parameters,
+                gradients,
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],  # AMSGrad's maxima
+                steps,
+                lr=self.param_groups[0]["lr"],
+                weight_decay=self.param_groups[0]["weight_decay"],
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": self._state}

@@ -1,5 +1,6 @@
 """Sweeps in processes of their own, stopped as users and machines stop them."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -63,6 +64,20 @@ def test_the_same_command_continues_after_each_signal(toy, calm, local_ray, kill
     assert main(small_study.grid, arguments(moved_data, run)) == 0
     assert_same_numbers(run, calm)
     assert_curves_match_parquet(run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT])
+def test_a_disk_that_fills_as_the_results_are_written_is_called_full(
+    toy, calm, tmp_path, monkeypatch, capsys, number
+):
+    def fill(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    run = shutil.copytree(calm, tmp_path / "run")
+    monkeypatch.setattr("sassy_ray.runs.parquet.ParquetSink.store", fill)
+    assert main(small_study.grid, arguments(toy, run)) == 1
+    assert "the disk is full" in capsys.readouterr().err
 
 
 @pytest.mark.slow
