@@ -12,15 +12,13 @@ KEY = "checksum"  # of a JSON object
 MARK = b"sassy-crc32:"  # starts the checksum that is embedded in a binary file
 EMBEDDED_SIZE = len(MARK) + 8  # bytes
 
-Bytes = bytes | memoryview
-
 
 def checksum(content: bytes) -> str:
     """Return the SHA-256 of a file's content, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
 
 
-def embedded_checksum(parts: Iterable[Bytes]) -> bytes:
+def embedded_checksum(parts: Iterable[bytes]) -> bytes:
     """Return the bytes to embed in a binary file whose other bytes are these parts."""
     crc = 0
     for part in parts:

@@ -5,7 +5,6 @@ page and the footer, where other readers pass over it. Another program that rewr
 a file is checked by reading it through.
 """
 
-import mmap
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sassy_ray.runs.checksums import EMBEDDED_SIZE, MARK, Bytes, embedded_checksum
+from sassy_ray.runs.checksums import EMBEDDED_SIZE, MARK, embedded_checksum
 from sassy_ray.runs.storage import Storage
 
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
@@ -34,7 +33,7 @@ def parquet_bytes(table: pa.Table) -> bytes:
     content = pa.BufferOutputStream()
     with _writer(content, table.schema) as writer:
         writer.write_table(table)
-    return b"".join(_with_checksum(content.getvalue().to_pybytes()))
+    return b"".join(_with_checksum(pa.BufferReader(content.getvalue())))
 
 
 class ParquetSink:
@@ -46,14 +45,13 @@ class ParquetSink:
 
     def store(self, storage: Storage, name: str) -> None:
         """End the table, and store it as one of a run's files."""
-        storage.write(name, *self.parts())
+        storage.write_parts(name, self.parts())
 
-    def parts(self) -> list[Bytes]:
-        """End the table, and return the parts of its file, without reading them into memory."""
+    def parts(self) -> Iterator[bytes]:
+        """End the table, and return the parts of its file, which are read one at a time."""
         self.writer.close()
         self._file.flush()
-        content = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return _with_checksum(memoryview(content))
+        return _with_checksum(pa.PythonFile(self._file, "r"))
 
 
 @contextmanager
@@ -92,21 +90,22 @@ def _writer(target: Any, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(target, schema, compression="zstd", write_page_checksum=True)
 
 
-def _footer_start(size: int, ending: Bytes) -> int:
-    """Find the footer in a file of that size, from the file's last bytes."""
-    footer_size = int.from_bytes(ending[:4], "little")
-    return size - ENDING_SIZE - footer_size
+def _footer_start(stream: pa.NativeFile) -> int:
+    """Find a file's footer from its last bytes."""
+    ending_start = stream.size() - ENDING_SIZE
+    footer_size = int.from_bytes(stream.read_at(4, ending_start), "little")
+    return ending_start - footer_size
 
 
-def _with_checksum(content: Bytes) -> list[Bytes]:
-    """Return a file's parts, with the checksum put in before the footer.
+def _with_checksum(stream: pa.NativeFile) -> Iterator[bytes]:
+    """Yield a file's parts, with the checksum put in before the footer.
 
     That disturbs no reader: they find the footer from the file's end, and the pages from its start.
     """
-    start = _footer_start(len(content), content[-ENDING_SIZE:])
-    pages = content[:start]
-    footer = content[start:]
-    return [pages, embedded_checksum([pages, footer]), footer]
+    footer_start = _footer_start(stream)
+    yield from _blocks(stream, 0, footer_start)
+    yield embedded_checksum(_blocks(stream, 0, stream.size()))
+    yield from _blocks(stream, footer_start, stream.size())
 
 
 def _passes_checksum(stream: pa.NativeFile) -> bool:
@@ -114,7 +113,7 @@ def _passes_checksum(stream: pa.NativeFile) -> bool:
     size = stream.size()
     if size < ENDING_SIZE:
         return False
-    footer_start = _footer_start(size, stream.read_at(ENDING_SIZE, size - ENDING_SIZE))
+    footer_start = _footer_start(stream)
     pages_end = footer_start - EMBEDDED_SIZE
     if pages_end < 0:
         return False

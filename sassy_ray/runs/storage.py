@@ -115,8 +115,12 @@ class Storage:
         content = self.read(name)
         return None if content is None else pa.BufferReader(content)
 
-    def write(self, name: str, *parts: bytes | memoryview) -> None:
-        """Write a file from its parts. A reader finds the old file or the new one, and never half of one."""
+    def write(self, name: str, content: bytes) -> None:
+        """Write a file. A reader finds the old file or the new one, and never half of one."""
+        self.write_parts(name, [content])
+
+    def write_parts(self, name: str, parts: Iterable[bytes]) -> None:
+        """Write a file as `write` does, holding only one of its parts in memory at a time."""
         if self.is_remote:
             system, root = self._root
             # Closing the stream publishes whatever it holds, so the upload runs where Ctrl-C cannot cut it.
@@ -190,6 +194,6 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
-def _upload(system: fs.FileSystem, path: str, parts: Iterable[bytes | memoryview]) -> None:
+def _upload(system: fs.FileSystem, path: str, parts: Iterable[bytes]) -> None:
     with system.open_output_stream(path, compression=None) as file:
         file.writelines(parts)
