@@ -7,6 +7,7 @@ scores. Bayes' rule then gives the probability of a wrong label, with a prior th
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.diagnosis.class_scores import class_scores, clusters_of, kernel_features, membership
@@ -30,6 +31,7 @@ class LabelEstimate(NamedTuple):
     is_weak: bool  # whether the features cannot tell wrong labels from hard images
 
 
+@threadpool_limits.wrap(limits=1)  # with more, the order of a sum would depend on the machine
 def estimate_label_errors(
     features: LargeArray, labels: np.ndarray, classes: int, units: np.ndarray, groups: np.ndarray
 ) -> LabelEstimate:
