@@ -18,7 +18,7 @@ from sassy_ray.analysis.outside_sets import OutsideSet
 from sassy_ray.analysis.readings import Reading, TrialAnswers, read
 from sassy_ray.analysis.sample import Sample
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import estimate_text, score_text
+from sassy_ray.analysis.wording import estimate_text, mean_text
 from sassy_ray.metrics import AUROC, BALANCED_ACCURACY, SMALLEST_GROUP, WORST_GROUP, Metric
 from sassy_ray.study.trial import Trial
 
@@ -43,14 +43,14 @@ class OutsideResult:
     @property
     def sentence(self) -> str:
         """The result in words. It says that the score falls or rises only where a test shows that."""
-        before = score_text(self.on_test.mean)
+        before = mean_text(self.on_test)
         after = estimate_text(self.outside)
         scope = f" {self.scope}" if self.scope else ""
         start = f"On {self.name}, its {self.metric.title}{scope}"
         if self.comparison.sign:
             verb = "falls" if self.comparison.sign < 0 else "rises"
             return f"{start} {verb} from {before} to {after}."
-        return f"{start} is {after}, against {before} on test."
+        return f"{start} is {after}, against {before} on test, and the difference may be luck."
 
 
 class ClassResult(NamedTuple):
@@ -139,7 +139,7 @@ class OutsideComparison:
 
     @cached_property
     def results(self) -> dict[Cell, OutsideResult]:
-        """Each cell's result. Their changes are one family of tests."""
+        """Each cell's result. The changes under one complication are one family of tests."""
         if not self.classes:
             return {}
         scope = ""
@@ -147,9 +147,12 @@ class OutsideComparison:
             scope = f"over the {len(self.classes)} classes that both have"
             if len(self.classes) == 1:
                 scope = f"on {self.study.manifest.data.class_title(self.classes[0])} alone"
-        questions = [(trials, self.classes) for trials in self.trials.values()]
-        results = self._compared(questions, self.metric)
-        return {cell: replace(each, scope=scope) for cell, each in zip(self.trials, results, strict=True)}
+        results = {}
+        for complication in self.study.complications:
+            cells = [cell for cell in self.trials if cell[1] == complication]
+            compared = self._compared([(self.trials[cell], self.classes) for cell in cells], self.metric)
+            results |= {cell: replace(each, scope=scope) for cell, each in zip(cells, compared, strict=True)}
+        return results
 
     def by_class(self, cell: Cell) -> list[ClassResult]:
         """Return a cell's recall of each class, from the largest fall. Those changes are one family."""

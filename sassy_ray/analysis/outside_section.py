@@ -17,7 +17,7 @@ from sassy_ray.analysis.wording import (
     in_words,
     interval_fields,
     listed,
-    score_text,
+    mean_text,
     sentence_case,
     spaced,
 )
@@ -26,10 +26,8 @@ from sassy_ray.metrics import BALANCED_ACCURACY
 
 VERDICTS = {-1: "falls", 1: "rises"}
 MOST_NAMED = 3  # classes or trials, in a sentence
-INTERVALS = (
-    "Brackets give 95% intervals over the seeds and over each set's subjects, or else its distinct pictures. "
-    "Verdicts have Holm's correction within each set."
-)
+INTERVALS = "Brackets give 95% intervals over the seeds and each set's subjects or distinct pictures."
+SCORE_HEADER = ["Test", "Outside", "Change", "Verdict"]
 
 
 class OutsideSection(Section):
@@ -51,7 +49,7 @@ class OutsideSection(Section):
         if not (sets := _with_recommended_cell(study)):
             return {}
         return {
-            "outside": scores_table([each for each, _ in sets]),
+            "outside": _scores_table([each for each, _ in sets]),
             "outside_classes": _classes_table([each for each, _ in sets], sets[0][1]),
         }
 
@@ -65,7 +63,7 @@ class OutsideSection(Section):
                     "images": count(int(each.outside_set.class_sizes.sum()), "image"),
                     "warnings": _warnings(each),
                     "notes": _notes(each),
-                    "scores": scores_table([each], is_on_page=True),
+                    "scores": _scores_table([each], is_on_page=True),
                     "ranking": _ranking(each, cell),
                     "classes": _classes_table([each], cell, is_on_page=True),
                 }
@@ -82,28 +80,35 @@ def text_on(study: Study, name: str) -> tuple[Table, list[Finding]] | None:
                 found.insert(
                     0, Finding(f"{_row_title(study, cell)} is recommended.", each.results[cell].sentence)
                 )
-            return scores_table([each], is_on_page=True), [finding for finding in found if finding]
+            return _scores_table([each], is_on_page=True), [finding for finding in found if finding]
     return None
 
 
-def scores_table(comparisons: Sequence[OutsideComparison], is_on_page: bool = False) -> Table:
-    """Tabulate each cell's score on test and on each set. On the page, one set has a table to itself."""
+def _scores_table(comparisons: Sequence[OutsideComparison], is_on_page: bool = False) -> Table:
+    """Tabulate each cell's score on test and on each set. On the page, each set has a table to itself."""
+    study = comparisons[0].study
     rows = []
     records = []
-    for each in comparisons:
-        for cell, result in each.results.items():
-            rows.append([*entries(result.name, _row_title(each.study, cell)), *_result_entries(result)])
-            records.append({"set": result.name, "model": cell[0], "complication": cell[1], **_fields(result)})
-    titles = dict.fromkeys(each.metric.title for each in comparisons)
-    caption = f"{sentence_case(' or '.join(titles))} on the run's own test split and outside. {INTERVALS}"
     notes = []
+    titles = list(dict.fromkeys(each.metric.title for each in comparisons))
     for each in comparisons:
-        if not is_on_page:
-            own_notes = [f"By {each.metric.title}."] if len(titles) > 1 else []
-            if own_notes := [*own_notes, *_warnings(each), *_notes(each)]:
-                notes.append(spaced(f"{each.outside_set.name}:", *own_notes))
-    header = ["Model", "Test", "Outside", "Change", "Verdict"]
-    return _table("Outside sets", caption, header, rows, records, notes, is_on_page)
+        for (model, complication), result in each.results.items():
+            headings = [] if is_on_page else [result.name]
+            if list(study.complications) != [study.base]:
+                headings.append(study.complications[complication])
+            rows.append([*entries(": ".join(headings), study.models[model]), *_result_entries(result)])
+            records.append(
+                {"set": result.name, "model": model, "complication": complication} | _fields(result)
+            )
+        own_notes = [f"By {each.metric.title}."] if len(titles) > 1 else []
+        own_notes += [*_warnings(each), *_notes(each)]
+        if own_notes and not is_on_page:
+            notes.append(spaced(f"{each.outside_set.name}:", *own_notes))
+    caption = (
+        f"{sentence_case(' or '.join(titles))} on the run's own test split and outside. {INTERVALS} "
+        "Verdicts have Holm's correction over the rows under one heading."
+    )
+    return _table("Outside sets", caption, ["Model", *SCORE_HEADER], rows, records, notes)
 
 
 def _classes_table(comparisons: Sequence[OutsideComparison], cell: Cell, is_on_page: bool = False) -> Table:
@@ -114,7 +119,7 @@ def _classes_table(comparisons: Sequence[OutsideComparison], cell: Cell, is_on_p
     for each in comparisons:
         for label, result, mistaken_for in each.by_class(cell) if cell in each.results else ():
             mistake = None if mistaken_for is None else data.class_name(mistaken_for)
-            labels = entries(result.name, data.class_title(label), f"{result.images:,}")
+            labels = entries("" if is_on_page else result.name, data.class_title(label), f"{result.images:,}")
             rows.append([*labels, *_result_entries(result), Entry(mistake or NOTHING)])
             records.append(
                 {
@@ -131,9 +136,9 @@ def _classes_table(comparisons: Sequence[OutsideComparison], cell: Cell, is_on_p
         "column has the commonest wrong answer outside."
     )
     if not is_on_page:
-        caption += f" {INTERVALS}"
-    header = ["Class", "Images", "Test", "Outside", "Change", "Verdict", "Mistaken for"]
-    return _table("Each class outside", caption, header, rows, records, [], is_on_page)
+        caption += f" {INTERVALS} Verdicts have Holm's correction over one set's classes."
+    header = ["Class", "Images", *SCORE_HEADER, "Mistaken for"]
+    return _table("Each class outside", caption, header, rows, records, [])
 
 
 def _table(
@@ -143,13 +148,10 @@ def _table(
     rows: list[list[Entry]],
     records: list[dict[str, Any]],
     notes: list[str],
-    is_on_page: bool,
 ) -> Table:
-    """Make a table of rows that start with their set's name, which the page has in a heading instead."""
+    """Make a table of rows that start with the heading that they stand under, which may be empty."""
     if any(entry.text.endswith(verdicts.MARK) for row in rows for entry in row):
         notes = [*notes, verdicts.MARK_NOTE]
-    if is_on_page:
-        return Table(title, caption, header, [row[1:] for row in rows], notes=notes, records=records)
     return Table(title, caption, ["Set", *header], rows, labels=2, grouped=True, notes=notes, records=records)
 
 
@@ -176,7 +178,7 @@ def _with_recommended_cell(study: Study) -> list[tuple[OutsideComparison, Cell]]
 
 def _row_title(study: Study, cell: Cell) -> str:
     model, complication = cell
-    return spaced(study.models[model], study.where(complication))
+    return spaced(study.models[model], "" if complication == study.base else study.where(complication))
 
 
 def _summary(comparison: OutsideComparison, cell: Cell) -> Finding:
@@ -189,16 +191,14 @@ def _summary(comparison: OutsideComparison, cell: Cell) -> Finding:
     result = comparison.results[cell]
     has_all_seeds = result.outside.seeds == len(comparison.study.finished(cell))
     if result.scope or result.metric != comparison.study.metric or not has_all_seeds:
-        point, detail = result.sentence, ""  # which gives the score on test that this one compares with
-    elif result.comparison.sign:
-        point, detail = (
-            f"On {name} it {VERDICTS[result.comparison.sign]} to {estimate_text(result.outside)}.",
-            "",
-        )
-    else:
-        point = f"On {name} it scores {estimate_text(result.outside)},"
-        detail = "which is no clear change." if result.change.interval else "with too few seeds to test that."
-    return Finding(point, detail)
+        return Finding(result.sentence)  # which gives the score on test that this one compares with
+    score = estimate_text(result.outside)
+    if result.comparison.sign:
+        return Finding(f"On {name} it {VERDICTS[result.comparison.sign]} to {score}.")
+    if mean_text(result.outside) == mean_text(result.on_test):
+        return Finding(f"On {name} it scores {score},", "as on test.")
+    direction = "lower" if result.change.mean < 0 else "higher"
+    return Finding(f"On {name} it scores {score},", f"{direction} than on test, though that may be luck.")
 
 
 def _fallen_classes(comparison: OutsideComparison, cell: Cell) -> Finding | None:
@@ -209,7 +209,7 @@ def _fallen_classes(comparison: OutsideComparison, cell: Cell) -> Finding | None
     name = comparison.outside_set.name
 
     def described(each: ClassResult) -> str:
-        scores = f"from {score_text(each.result.on_test.mean)} to {score_text(each.result.outside.mean)}"
+        scores = f"from {mean_text(each.result.on_test)} to {mean_text(each.result.outside)}"
         return f"{data.class_title(each.label)}, {scores}"
 
     by_class = comparison.by_class(cell)
@@ -218,10 +218,10 @@ def _fallen_classes(comparison: OutsideComparison, cell: Cell) -> Finding | None
         return Finding(
             f"On {name}, recall falls in {classes}:", f"{listed(map(described, fallen), MOST_NAMED, '; ')}."
         )
-    if comparison.results[cell].comparison.sign < 0:
+    if comparison.results[cell].change.mean < 0 and by_class[0].result.change.mean < 0:
         return Finding(
             f"On {name}, no single class is shown to fall.",
-            f"The largest fall in recall reads as {described(by_class[0])}.",
+            f"Recall is furthest down in {described(by_class[0])}.",
         )
     return None
 

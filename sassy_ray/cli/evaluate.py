@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import sys
+from contextlib import redirect_stdout
 
 from sassy_ray.cli.sweep import flag_keywords
 from sassy_ray.common.errors import InputError
@@ -32,16 +34,17 @@ def run(options: argparse.Namespace) -> int:
     """Score the trials, and print their scores or the comparison with the run's own test split."""
     from sassy_ray.evaluation.driver import evaluate_run, update_report
 
-    evaluated = evaluate_run(
-        options.folder,
-        options.data,
-        options.name,
-        classes=dict(map(_rename, options.classes)),
-        new_subjects=options.new_subjects,
-        unchecked=options.unchecked,
-        trust_code=options.trust_code,
-        columns={name: getattr(options, name) for name in READING_OPTIONS},
-    )
+    with redirect_stdout(sys.stderr):  # a user's model may print
+        evaluated = evaluate_run(
+            options.folder,
+            options.data,
+            options.name,
+            classes=dict(map(_rename, options.classes)),
+            new_subjects=options.new_subjects,
+            unchecked=options.unchecked,
+            trust_code=options.trust_code,
+            columns={name: getattr(options, name) for name in READING_OPTIONS},
+        )
     if options.json:
         print(json.dumps(evaluated.scores, indent=1), flush=True)
     else:

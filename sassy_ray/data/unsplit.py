@@ -44,7 +44,7 @@ def read_unsplit(path: Path, given: Columns, defaults: Columns) -> UnsplitData:
         columns = _with_default_columns(given, defaults, tables)
     else:
         columns = _with_default_levels(given, defaults, path)
-    if not tables and not columns.names_any:
+    if tables == [] and not columns.names_any and not is_table_file(path):
         return _read_class_folders(path, columns)
     data = LocalData(path, columns, UNSPLIT)
     data.warn()
@@ -62,15 +62,18 @@ def subjects_by_column(path: Path, listing: Listing) -> Iterator[tuple[str, list
             yield column, [image.subject for image in by_one_column]
 
 
-def _tables_of_images(path: Path, given: Columns) -> list[Table]:
-    """Return the tables that list images, and then those that may lend them columns. Empty if none does."""
+def _tables_of_images(path: Path, given: Columns) -> list[Table] | None:
+    """Return the tables that list images, and then those that may lend them columns. Empty if none does.
+
+    None if they are at fault. `LocalData` then says how, unless the folders give the labels.
+    """
     tree, paths = find_tables(path)
     if not paths and not given.table:
         return []
     try:
         choice = choose_tables(tree, paths, given, is_table_file(path), needs_train=False)
-    except InputError:  # which the reader raises again, unless the folders give the labels
-        return []
+    except InputError:
+        return None
     return choice.chosen + choice.spare if choice.chosen else []
 
 

@@ -90,10 +90,6 @@ class Overlap:
             reasons[[link in in_seen for link in links[self._ours :].tolist()]] = reason
         return reasons
 
-    def shared_subjects(self) -> list[str]:
-        """Return the ids that both have."""
-        return sorted(set(self.subjects[: self._ours]).intersection(self.subjects[self._ours :]) - {""})
-
     def is_linked_to_test(self, fold: int | None) -> np.ndarray:
         """Tell for each outside image whether it shares a unit with a fold's test split."""
         return np.isin(self.units, self.all_units[self._rows_in(fold, "test")])

@@ -28,7 +28,6 @@ from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.trial import fold_numbers
 
 LINKS = {COPY: "as a copy", SHARED_SUBJECT: "by subject", LINKED: "by a chain of subjects and copies"}
-UNCHECKED = "The run's own images are gone, so copies of its training images may flatter these scores."
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class PreparedSet:
                 "mean over the other classes, and an image that is given a missing class counts as wrong."
             )
         if seen := self.seen_text():
-            notes.append(f"Left out, as linked to train or val: {seen}.")
+            notes.append(f"Left out, as linked to train or val: {seen}.{self.advice_on_ids()}")
         tested = {
             row
             for fold, rows in self.scored_rows.items()
@@ -132,6 +131,14 @@ class PreparedSet:
                 parts.append(f"{number} {words}")
         text = ", ".join(parts)
         return f"{text}, in each fold" if text and self.run_data.folds else text
+
+    def advice_on_ids(self) -> str:
+        """Return a sentence to append if images are left out for their subjects' ids alone, and else ""."""
+        by_id = np.any([reasons == SHARED_SUBJECT for reasons in self.left_out.values()], axis=0)
+        if not by_id.any():
+            return ""
+        ids = sorted({self.rows.subjects[row] for row in np.flatnonzero(by_id)})
+        return f" If ids such as {ids[0]} agree with the run's only by chance, evaluate with --new-subjects."
 
 
 def prepare_set(
@@ -165,16 +172,17 @@ def prepare_set(
     ids = [] if has_new_subjects else _subject_ids(path, listing, rows)
     overlap = find_overlap(ours, rows, ids)
 
-    warnings = [] if ours.batches is not None else [UNCHECKED]
-    warnings += _subject_warnings(run_data, listing, overlap, has_new_subjects)
+    warnings = []
+    if ours.batches is None:
+        unchecked = "copies of its training images" if ours.splits.names else "what it was trained on"
+        warnings.append(f"The run's own images are gone, so {unchecked} may be here, and flatter the scores.")
+    if not has_new_subjects and (warning := _subjects_warning(run_data, listing)):
+        warnings.append(warning)
     outside = PreparedSet(source, run_data, listing, rows, classes, overlap, warnings)
     if not any(len(scored) for scored in outside.scored_rows.values()):
-        advice = "Pass images that the run was not trained or validated on."
-        if overlap.shared_subjects():
-            advice += " If its ids stand for other subjects than the run's, pass --new-subjects."
         raise InputError(
             f"{source} has no image left to score, since all are linked to the run's train or val: "
-            f"{outside.seen_text()}. {advice}"
+            f"{outside.seen_text()}. Pass images that the run has not seen.{outside.advice_on_ids()}"
         )
     return outside
 
@@ -195,33 +203,23 @@ def _subject_ids(path: Path, listing: Listing, rows: ListedRows) -> list[list[st
     return ids
 
 
-def _subject_warnings(
-    run_data: Dataset, listing: Listing, overlap: Overlap, has_new_subjects: bool
-) -> list[str]:
-    """Say where subjects could not be compared, or may have been confused."""
-    if has_new_subjects:
-        return []
+def _subjects_warning(run_data: Dataset, listing: Listing) -> str:
+    """Say why the set's subjects cannot all be compared with the run's, or give "" if they can."""
     ours = run_data.columns.subject if run_data.columns and run_data.columns.has_subjects else []
     theirs = listing.columns.subject if listing.columns and listing.columns.has_subjects else []
-    warnings = []
     if ours and not theirs:
-        warnings.append(
+        return (
             f"It names no subjects, where the run has {' and '.join(ours)}. So other pictures of a training "
             "subject cannot be left out, and the intervals take its pictures to be independent."
         )
-    elif theirs and not any(overlap.splits.subjects):
-        warnings.append(
+    if theirs and not ours:
+        return (
             f"The run names no subjects, where this set has {' and '.join(theirs)}. So other pictures of a "
             "training subject cannot be left out."
         )
-    elif not set(ours) <= set(theirs):
-        warnings.append(
+    if not set(ours) <= set(theirs):
+        return (
             f"Its subjects are by {' and '.join(theirs)}, and the run's by {' and '.join(ours)}. "
             "A subject with another id in each cannot be left out."
         )
-    if numbers := [subject for subject in overlap.shared_subjects() if subject.isdecimal()]:
-        warnings.append(
-            f"Subjects {first_few(numbers, 3)} are taken to be the run's, though such plain numbers may "
-            "agree by chance. If they are other subjects, evaluate again with --new-subjects."
-        )
-    return warnings
+    return ""

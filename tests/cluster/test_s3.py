@@ -16,11 +16,15 @@ from itertools import cycle
 
 import pandas as pd
 import pytest
+from clinics import FROZEN, trained, write_clinic
 from pyarrow import fs
 from small_study import colours
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
+from sassy_ray import Grid
+from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.common.errors import InputError
+from sassy_ray.evaluation.driver import evaluate_run
 from sassy_ray.runs.records import has_curves, read_record
 from sassy_ray.runs.storage import Storage
 from sassy_ray.training.curves import redraw
@@ -107,6 +111,18 @@ def test_a_killed_sweep_continues_from_s3_and_is_reported_from_there(server, mac
     table = sassy(reader, "report", out).partition("\nWrote")[0]
     assert "mean_colour" in table and table in sweep.output
     assert b"mean_colour" in storage.read("report.html")
+
+
+def test_a_run_in_s3_is_evaluated_there_with_nothing_in_the_cache(server, tmp_path, request):
+    write_clinic(tmp_path / "home", "h", patients=12)
+    options = {"data": tmp_path / "home", "label": "dx", "subject": "owner", "epochs": 1}
+    run = trained(Grid([FROZEN], ["none"], [0]), out=uri(server, "evaluated"), **options)
+    request.getfixturevalue("empty_cache")
+    evaluated = evaluate_run(run, tmp_path / "home", "a/b?c", {}, False, False, True, {})
+    (study,) = studies_of([run])
+    (result,) = study.results.values()
+    assert evaluated.scores[0]["accuracy"] == result.score("test_acc") and evaluated.scores[0]["left_out"]
+    assert study.outside_sets[0].results.keys() == study.results.keys() and SECRET not in evaluated.file
 
 
 def test_a_bucket_that_cannot_be_used_is_bad_input(server, machines):
