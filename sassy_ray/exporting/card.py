@@ -16,7 +16,8 @@ from sassy_ray.analysis.outside import outside_results
 from sassy_ray.analysis.study import Cell, Study
 from sassy_ray.analysis.wording import NOTHING, listed, score_text, sentence_case, spaced, with_interval
 from sassy_ray.common.terminal import count, one_line
-from sassy_ray.diagnosis.slices.diagnosis import SLICES, figures, summary
+from sassy_ray.diagnosis.slices.content import WeakSlices
+from sassy_ray.diagnosis.slices.diagnosis import figures, summary
 from sassy_ray.exporting.choice import Choice
 from sassy_ray.exporting.destination import Destination
 from sassy_ray.exporting.snippet import PACKAGES, script_for
@@ -26,7 +27,9 @@ from sassy_ray.study.trial import Trial
 MOST_LISTED = 12  # classes or groups in the table
 
 
-def model_card(study: Study, choice: Choice, tested: pa.Table, files: Destination, check: str) -> str:
+def model_card(
+    study: Study, choice: Choice, tested: pa.Table, slices: WeakSlices | None, files: Destination, check: str
+) -> str:
     """Write an export's card in Markdown.
 
     `tested` has the trial's predictions on test, and `check` says how its file was checked.
@@ -35,7 +38,7 @@ def model_card(study: Study, choice: Choice, tested: pa.Table, files: Destinatio
     sections = {
         "Data": _data(study, trial),
         "How well it does": _scores(study, trial, tested),
-        "Where it fails": [_weakest(study, tested), *_slices(study, trial)],
+        "Where it fails": [_weakest(study, tested), *_slices(study, slices)],
         "On other data": _elsewhere(study, trial),
         "Limits": [_bullets(_limits(study, trial))],
         "How to run it": _usage(files, check),
@@ -68,7 +71,7 @@ def _opening(study: Study, choice: Choice) -> list[str]:
         _text(f"This model sorts images into {data.classes:,} classes: {classes}."),
         _text(
             f"It is {study.models[trial.model]}: {choice.details(study)}.",
-            f"That is one trial of the row {trial.model}, which is this model over all its seeds.",
+            f"Its row, which stands for this model over all its seeds, is {trial.model}.",
             choice.reason,
             f"It has {info.parameters:,} parameters, of which {info.trainable_parameters:,} were trained.",
             f"Its training was given {info.told}." if info.told else "",
@@ -149,17 +152,15 @@ def _weakest(study: Study, tested: pa.Table) -> str:
     return as_markdown(Table(f"This file on test, by {study.group_word}", caption, header, rows, labels=2))
 
 
-def _slices(study: Study, trial: Trial) -> list[str]:
-    for result in SLICES.results_in(study):
-        if _cell(result.trial) != _cell(trial):
-            continue
-        sentences = [
-            f"In {study.manifest.data.class_title(weak['label'])}: {weak['description']}. "
-            f"{figures(weak, unit_noun(study))}"
-            for weak in result.content["slices"]
-        ]
-        return [_text("Weak slices are those of its row.", summary(result.content)), _bullets(sentences)]
-    return ["The run holds no search for weak slices of this row. `sassy slices` prints one."]
+def _slices(study: Study, found: WeakSlices | None) -> list[str]:
+    if found is None:
+        return ["Its row was not searched for weak slices. `sassy slices` does that."]
+    sentences = [
+        f"In {study.manifest.data.class_title(weak['label'])}: {weak['description']}. "
+        f"{figures(weak, unit_noun(study))}"
+        for weak in found["slices"]
+    ]
+    return [_text("Weak slices are those of its row.", summary(found)), _bullets(sentences)]
 
 
 def _elsewhere(study: Study, trial: Trial) -> list[str]:
@@ -180,7 +181,7 @@ def _limits(study: Study, trial: Trial) -> list[str]:
         starts_from.append(info.backbone)
     names = [weights.name for weights in starts_from if weights.files]
     return [
-        "On test it did no better than chance." if is_guessing else "",
+        "On test it did no better than chance could." if is_guessing else "",
         caveats.leak_note(study),
         caveats.outdated_note(study),
         judging_notes.small_classes_note(study),

@@ -38,9 +38,9 @@ def checked_file(finished: FinishedTrial, tested: pa.Table, device: str, suffix:
     `tested` has the trial's predictions on test, at its selected epoch, and `device` is what computed them.
     """
     size = finished.model.image_size
-    model = ImagesToProbabilities(finished.model).eval()
+    model = ImagesToProbabilities(finished.model).eval().requires_grad_(False)
     reference = _reference(finished, tested)
-    with users_code(f"running {finished.trial.model}"), torch.no_grad():
+    with users_code(f"running {finished.trial.model}"):
         expected, again = (model(torch.from_numpy(reference.images)).numpy() for _ in range(2))
     if not np.isfinite(expected).all():
         raise NotExportable("some of its answers are not numbers")

@@ -49,7 +49,7 @@ def as_pt2(model: ImagesToProbabilities, size: int) -> bytes:
 
 def run_pt2(content: bytes, batches: list[np.ndarray]) -> list[np.ndarray]:
     """Return a .pt2 file's answers on each batch."""
-    with _exporter("the exported file fails at some batch size"), torch.no_grad():
+    with _exporter("the exported file fails at some batch size"):
         loaded = torch.export.load(io.BytesIO(content)).module()
         return [loaded(torch.from_numpy(batch)).numpy() for batch in batches]
 
@@ -81,6 +81,8 @@ def _traced(model: ImagesToProbabilities, size: int) -> ExportedProgram:
     """Record a model's operations for any batch size. The example is blank, since a .pt2 file keeps it."""
     example = torch.zeros(TRACED_BATCH, 3, size, size)
     trace = partial(torch.export.export, model, (example,), dynamic_shapes=({0: Dim("batch", min=1)},))
+    was_fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # PyTorch's fused transformer layer has no form in ONNX
     try:
         with _exporter("PyTorch cannot trace it"):
             return trace(strict=False)
@@ -89,6 +91,8 @@ def _traced(model: ImagesToProbabilities, size: int) -> ExportedProgram:
         with suppress(NotExportable), _exporter("PyTorch cannot trace it"):
             return trace(strict=True)
         raise
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fused)
 
 
 def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:

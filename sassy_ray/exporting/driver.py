@@ -3,16 +3,18 @@
 from os import PathLike
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sassy_ray.analysis.pooling import studies_of
-from sassy_ray.common.terminal import say
+from sassy_ray.common.terminal import say, warn
 from sassy_ray.diagnosis.finished import FinishedTrial
 from sassy_ray.exporting.card import model_card
 from sassy_ray.exporting.choice import check_input, choose, refusal
 from sassy_ray.exporting.description import description_of, interface_of
 from sassy_ray.exporting.destination import Destination
 from sassy_ray.exporting.errors import NotExportable
+from sassy_ray.exporting.weak_slices import weak_slices
 from sassy_ray.runs.health import require_weights
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import open_run
@@ -67,29 +69,30 @@ def export(
     trial = choice.trial
     files.check_other_format(interface_of(manifest, trial))
 
-    finished = FinishedTrial(storage, manifest, trial)
     try:
         check_input(manifest.models[trial.model])
         record = _sound_record(storage, manifest, trial)
-        tested = record.predictions.filter(
-            (pc.field("selection") == study.selection) & (pc.field("split") == "test")
-        )
+        tested = _answers_on_test(record, study.selection)
         say(f"Exporting {trial.model}, {choice.details(study)}. {choice.reason}")
 
         # PyTorch takes seconds to import, so it waits until no mistake in the request is left.
         from sassy_ray.exporting.checking import checked_file
+        from sassy_ray.training.device import limit_threads
         from sassy_ray.training.trained import architecture_of
 
-        finished.given_architecture = architecture_of(
-            storage, manifest, trial.model, model or trial.model, trust_code
-        )
+        limit_threads()
+        architecture = architecture_of(storage, manifest, trial.model, model or trial.model, trust_code)
+        finished = FinishedTrial(storage, manifest, trial, given_architecture=architecture)
         content, check = checked_file(finished, tested, record.facts["device"], files.model.suffix)
     except NotExportable as why:
         raise refusal(study, choice, why) from why
 
     description = description_of(manifest, trial, files.model.name, content)
-    files.write(content, description, model_card(study, choice, tested, files, check))
+    card = model_card(study, choice, tested, weak_slices(study, finished), files, check)
+    files.write(content, description, card)
     say(f"{check}\nWrote {out}, with {files.description.name} and the model card {files.card.name}.")
+    if study.is_at_chance(study.results[trial.pooled]):
+        warn("on test, this model did no better than chance could.")
     return files.model
 
 
@@ -99,3 +102,7 @@ def _sound_record(storage: Storage, manifest: Manifest, trial: Trial) -> Record:
     record = read_record(storage, trial)
     assert record
     return record
+
+
+def _answers_on_test(record: Record, selection: str) -> pa.Table:
+    return record.predictions.filter((pc.field("selection") == selection) & (pc.field("split") == "test"))

@@ -48,7 +48,6 @@ with open({description!a}) as file:
 model = torch.export.load({model!a}).module()
 
 
-@torch.no_grad()
 def predict(paths: list[str]) -> np.ndarray:
     images = np.stack([load_image(path, about["image_size"]) for path in paths])
     return model(torch.from_numpy(images)).numpy()

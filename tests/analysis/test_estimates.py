@@ -91,6 +91,14 @@ def test_one_models_interval_covers_every_true_accuracy(images):
     assert coverage.min() > 0.93
 
 
+@pytest.mark.parametrize("metric", [ACCURACY, BALANCED_ACCURACY])
+def test_the_interval_of_a_fixed_model_is_that_of_seeds_that_agree(metric):
+    answers = thrice(first_right(31, 40), labels=np.arange(40) % 3)
+    alone = estimate_of(answers[:1], metric=metric)
+    assert alone.interval is None
+    assert alone.interval_of_these_models == pytest.approx(estimate_of(answers, metric=metric).interval)
+
+
 @pytest.mark.parametrize("metric", [ACCURACY, BALANCED_ACCURACY, F1, WORST_GROUP])
 @pytest.mark.parametrize("right", [12, 20, 24])
 def test_copies_of_each_image_add_nothing(metric, right):

@@ -173,7 +173,8 @@ def test_by_default_onnx_holds_the_reports_row_and_runs_alone(run, people, tmp_p
     assert sassy(["export", str(run), "--out", str(file)]) == 0
     said = capfd.readouterr()
     best = recommended_in(run).model
-    assert said.out == "" and len(said.err.splitlines()) == 3
+    _, _, _, warning = said.err.splitlines()  # the labels are random
+    assert said.out == "" and "no better than chance" in warning and "no better than chance" in card(file)
     assert said.err.startswith(f"Exporting {best}, seed 3, trained with no complication. Of 2 rows")
     assert re.search(r"within 1e-[4-7] of those that the run stored", said.err)
 
@@ -347,6 +348,7 @@ def test_a_fold_and_a_complication_can_be_chosen(people, tmp_path):
     accuracy = (rows.label == rows.prediction).mean()
     assert f"| This file | its fold's {len(rows)} test images | {accuracy:.2f} |" in card(file)
     assert "| Its seed's 2 folds together | 20 patients |" in card(file)
+    assert "Weak slices are those of its row." in card(file)  # though the run has stored none
 
 
 @pytest.mark.slow
@@ -359,7 +361,22 @@ def test_frozen_and_fine_tuned_backbones_give_the_runs_answers(people, tiny_timm
         assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / f"colleague{number}")
 
 
+def attention():
+    layer = nn.TransformerEncoderLayer(16, 2, 8, batch_first=True)
+    return nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten(2), layer)
+
+
 @pytest.mark.slow
+def test_a_frozen_module_with_pytorchs_own_transformer_layer_is_exported(people, tmp_path):
+    grid = Grid([Architecture("attention", perception=attention, frozen=True, image_size=8)], ["none"], [0])
+    run = trained(grid, tmp_path / "run", data=people, cells="text")
+    file = export(run, tmp_path / "model.onnx")
+    assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / "colleague")
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_papers_image_resnets_are_exported(toy, tmp_path):
     grid = Grid(["pure_resnet18", "perceptual_resnet18"], ["confounder"], [0])
     run = trained(grid, tmp_path / "run", preset="smoke", data=toy, epochs=1, image_size=32)
