@@ -12,14 +12,11 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from sassy_ray.diagnosis.finished import FinishedTrial
+from sassy_ray.diagnosis.on_request import find_trial
 from sassy_ray.diagnosis.slices.candidates import Candidate
-from sassy_ray.diagnosis.slices.diagnosis import ranked_on_validation
 from sassy_ray.diagnosis.slices.image_facts import read_facts
 from sassy_ray.diagnosis.slices.pool import Pool, gather
 from sassy_ray.diagnosis.slices.search import Outcomes, weak_slices
-from sassy_ray.diagnosis.trial_choice import choose_trial
-from sassy_ray.runs.opening import open_run
 
 SUBJECT_SIZE = 5  # images in a made subject
 PLANTED_GAP = 0.4  # in accuracy
@@ -74,13 +71,12 @@ def rate(happens: Callable[..., bool], candidates: list[Candidate], outcomes: Ou
 
 def measure(run: str, model: str | None, studies: int) -> None:
     """Print the rates for one run, with its own units and with made subjects."""
-    storage, manifest = open_run(run)
-    trial = choose_trial(manifest, ranked_on_validation(storage, manifest), model, None, None)
+    finished = find_trial(run, model, complication=None)
     started = time.process_time()
-    pool = gather(FinishedTrial(storage, manifest, trial), read_facts(storage))
+    pool = gather(finished, read_facts(finished.storage))
     candidates = pool.candidates()
     own = pool.outcomes
-    print(f"{run}: {trial}, {len(candidates)} candidates in {time.process_time() - started:.1f} s")
+    print(f"{run}: {finished.trial}, {len(candidates)} candidates in {time.process_time() - started:.1f} s")
 
     made = own._replace(units=with_look_alike_subjects(pool))
     for case, outcomes in {"its own units": own, f"subjects of {SUBJECT_SIZE} look-alikes": made}.items():

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from sassy_ray.cli.sweep import main as main
     from sassy_ray.common.errors import InputError as InputError
     from sassy_ray.config.grid import Grid as Grid
+    from sassy_ray.diagnosis.on_request import audit as audit
+    from sassy_ray.diagnosis.on_request import slices as slices
     from sassy_ray.evaluation.driver import evaluate as evaluate
     from sassy_ray.exporting.driver import export as export
     from sassy_ray.methods.base import Method as Method
@@ -35,11 +37,13 @@ _HOMES = {
     "ResNet18": "models.resnet",
     "SetTransformer": "clevr.models.set_transformer",
     "TrainingSet": "study.training_set",
+    "audit": "diagnosis.on_request",
     "evaluate": "evaluation.driver",
     "export": "exporting.driver",
     "load_model": "training.trained",
     "main": "cli.sweep",
     "run": "sweep.driver",
+    "slices": "diagnosis.on_request",
 }
 __all__ = list(_HOMES)
 

@@ -24,49 +24,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print an audit that the sweep stored if one fits the options and is current, and else compute one."""
-    from sassy_ray.diagnosis.audit import AUDIT, is_current, ranked_auditors, table_of
+    from sassy_ray.diagnosis.audit import AUDIT, table_of
     from sassy_ray.diagnosis.audit_table import HOW_TO_REVIEW
-    from sassy_ray.diagnosis.finished import FinishedTrial
+    from sassy_ray.diagnosis.on_request import find_audit
     from sassy_ray.diagnosis.output import Output
-    from sassy_ray.diagnosis.trial_choice import choose_trial
-    from sassy_ray.runs.diagnoses import read_diagnoses
-    from sassy_ray.runs.folds import say_which_fold
-    from sassy_ray.runs.opening import open_run
 
     if options.out:
         _check_new_file(Path(options.out))
-    storage, manifest = open_run(options.folder)
-    stored = {result.trial: result for result in AUDIT.results_among(read_diagnoses(storage))}
-    candidates = [*stored, *ranked_auditors(storage, manifest)]
-    trial = choose_trial(
-        manifest,
-        candidates,
-        options.model,
-        options.complication,
-        options.seed,
-        options.fold,
-        preferred=list(stored),
+    finished, result, is_stored = find_audit(
+        options.folder, options.model, options.complication, options.seed, options.fold, options.trust_code
     )
-    say_which_fold(manifest, trial)
-    finished = FinishedTrial(storage, manifest, trial, options.trust_code)
-    result = stored.get(trial)
-    if result is None or not is_current(result.content):
-        try:
-            result = AUDIT.compute(finished)
-        except InputError as error:
-            if result is None:
-                raise
-            say(f"The stored audit is outdated, and cannot be made anew: {error}")
+    storage, manifest = finished.storage, finished.manifest
     AUDIT.show(finished, result, Output(options.json, storage))
     if options.out:
         _write_new_file(Path(options.out), table_of(manifest, [result]))
 
-    if trial.complication != manifest.base:
+    if result.trial.complication != manifest.base:
         say("--fixes takes only an audit of the data's own labels, and this one is under a complication.")
     elif options.out:
         say(f"To mend the labels, open {options.out} in a spreadsheet. {HOW_TO_REVIEW}")
         say(_how_to_sweep(options.out))
-    elif result is stored.get(trial):
+    elif is_stored:
         say(f"To mend the labels, save a copy of {storage}/tables/audit.csv as reviewed.csv. {HOW_TO_REVIEW}")
         say(_how_to_sweep("reviewed.csv"))
     else:

@@ -7,7 +7,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
     add = parser.add_argument
     add("folder", metavar="RUN", help="the run's folder or URI")
-    add("--model", help="default: the one that leads on validation")
+    add("--model", help="default: the one that the report recommends")
     add("--complication", help="default: confounder or none, or else the first")
     add("--json", action="store_true", help="print class, description, accuracy and images for each slice")
     add("--trust-code", action="store_true", help="run the code that someone else's run holds for its model")
@@ -15,18 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the slices that the sweep stored if they are of this model, and else look for them."""
-    from sassy_ray.diagnosis.finished import FinishedTrial
+    from sassy_ray.diagnosis.on_request import find_slices
     from sassy_ray.diagnosis.output import Output
-    from sassy_ray.diagnosis.slices.diagnosis import SLICES, ranked_on_validation
-    from sassy_ray.diagnosis.trial_choice import choose_trial
-    from sassy_ray.runs.diagnoses import read_diagnoses
-    from sassy_ray.runs.opening import open_run
+    from sassy_ray.diagnosis.slices.diagnosis import SLICES
 
-    storage, manifest = open_run(options.folder)
-    ranked = ranked_on_validation(storage, manifest)
-    trial = choose_trial(manifest, ranked, options.model, options.complication, seed=None)
-    finished = FinishedTrial(storage, manifest, trial, options.trust_code)
-    stored = {result.trial: result for result in SLICES.results_among(read_diagnoses(storage))}
-    result = stored.get(trial) or SLICES.compute(finished)
-    SLICES.show(finished, result, Output(options.json, storage))
+    finished, result, _ = find_slices(options.folder, options.model, options.complication, options.trust_code)
+    SLICES.show(finished, result, Output(options.json, finished.storage))
     return 0

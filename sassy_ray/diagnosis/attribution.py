@@ -1,33 +1,57 @@
-"""Finds which pixels of an image made a model give its answer."""
+"""Maps the parts of an image that made a model give one class and not another, by covering each in turn.
+
+This is occlusion. It only calls the model, so it suits any network, and measures what the model really does.
+"""
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import nn
-from torch.nn import functional as F
 
 from sassy_ray.inputs.pixels import network_input
 
-INTEGRATION_STEPS = 8  # from a gray image to the real one
-GRID_SIZE = 16  # cells along a side
+SPOTS = 6  # along a side
+OPAQUE_RADIUS = 0.1  # of a cover, as a share of the image's side
+RADIUS = 0.22  # at which it has faded away. A sharp edge would itself be something new to the model.
+SMALLEST_FALL = 1e-3  # in the log odds. Less may be rounding, which must not be scaled up into a map.
+BATCH = 12  # covered images that the model is given at once
 
 
-def pixel_attributions(model: nn.Module, image: np.ndarray, label: int) -> np.ndarray:
-    """Return how much each pixel counts towards a class's probability, as (size, size) values up to 1.
+def occlusion_map(
+    model: nn.Module, image: np.ndarray, label: int, rival: int, cover: np.ndarray | None
+) -> np.ndarray:
+    """Return how much each spot speaks for `label` against `rival`, as (SPOTS, SPOTS) values from 0 to 1.
 
-    They are Captum's integrated gradients, smoothed. The image is (size, size, 3) in [0, 1].
+    The image and the cover are (size, size, 3) in [0, 1]. With no cover, the image's mean colour serves.
+    A spot counts by how far the odds fall when it is covered. Covering anything moves them a little, so a
+    fall counts only as far as it exceeds the median. The map is all zeros if none does.
     """
-    from captum.attr import IntegratedGradients
+    if cover is None:
+        cover = image.mean((0, 1))
+    opacities = _opacities(len(image))
+    (uncovered,) = _log_odds(model, image[None], label, rival)
+    falls = []
+    for start in range(0, len(opacities), BATCH):
+        opacity = opacities[start : start + BATCH, ..., None]
+        covered = _log_odds(model, image + opacity * (cover - image), label, rival)
+        falls += [uncovered - each for each in covered]
 
-    inputs = network_input(torch.from_numpy(image[None])).contiguous()
-    method = IntegratedGradients(lambda images: model(images).softmax(1))
-    gradients = method.attribute(inputs, target=label, n_steps=INTEGRATION_STEPS, internal_batch_size=2)
-    magnitudes = gradients[0].abs().sum(0).detach().numpy()
-    smoothed = gaussian_filter(magnitudes, len(image) / 40)
-    return smoothed / max(smoothed.max(), 1e-30)
+    finite = np.nan_to_num(falls, posinf=0, neginf=0)
+    excess = (finite - max(np.median(finite), 0)).clip(min=0)
+    if excess.max() < SMALLEST_FALL:
+        return np.zeros((SPOTS, SPOTS))
+    return (excess / excess.max()).reshape(SPOTS, SPOTS)
 
 
-def on_grid(attributions: np.ndarray) -> list[list[float]]:
-    """Average the attributions over the cells of a coarse grid, to print them."""
-    cells = F.adaptive_avg_pool2d(torch.from_numpy(attributions)[None].double(), GRID_SIZE)[0]
-    return cells.round(decimals=3).tolist()
+def _opacities(size: int) -> np.ndarray:
+    """Return a soft disc on each spot, row by row, as (spots, size, size) values from 0 to 1."""
+    pixels = (np.arange(size) + 0.5) / size
+    centres = (np.arange(SPOTS) + 0.5) / SPOTS
+    offsets = pixels - centres[:, None]
+    distances = np.array([np.hypot(down[:, None], across) for down in offsets for across in offsets])
+    return ((RADIUS - distances) / (RADIUS - OPAQUE_RADIUS)).clip(0, 1).astype(np.float32)
+
+
+@torch.no_grad()
+def _log_odds(model: nn.Module, images: np.ndarray, label: int, rival: int) -> list[float]:
+    logits = model(network_input(torch.from_numpy(images).float()))
+    return (logits[:, label] - logits[:, rival]).tolist()

@@ -12,14 +12,13 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import say
 from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.data.fixing import has_repeated_names
-from sassy_ray.diagnosis.audit_table import audit_csv, fixes_csv
+from sassy_ray.diagnosis.audit_table import Record, audit_csv, audit_records, fixes_csv
 from sassy_ray.diagnosis.base import Diagnosis, register
 from sassy_ray.diagnosis.finished import FinishedSweep, FinishedTrial
-from sassy_ray.diagnosis.labels import estimate_label_errors
 from sassy_ray.diagnosis.output import Output
 from sassy_ray.diagnosis.pictures import thumbnail
 from sassy_ray.methods.base import PLAIN
-from sassy_ray.metrics import ACCURACY
+from sassy_ray.metrics import ACCURACY, Answers, macro_auroc
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.storage import Storage
@@ -107,6 +106,8 @@ class Audit(Diagnosis[AuditedLabels]):
         return chosen
 
     def compute(self, finished: FinishedTrial) -> StoredDiagnosis[AuditedLabels]:
+        from sassy_ray.diagnosis.labels import estimate_label_errors  # which a report need not load
+
         if not finished.has_complication_code:
             raise InputError(
                 f"the run does not keep the code of {finished.trial.complication}, "
@@ -148,16 +149,19 @@ class Audit(Diagnosis[AuditedLabels]):
         most_suspect = finished.images("train", training_set.rows[suspects[:PICTURES_STORED]])
         return StoredDiagnosis(finished.trial, self.name, content, [thumbnail(each) for each in most_suspect])
 
+    def headline(self, result: StoredDiagnosis[AuditedLabels]) -> str:
+        """Say what an audit found, and which trial judged the labels."""
+        return f"{summary(result.content)} The judge is {result.trial}."
+
     def show(self, finished: FinishedTrial, result: StoredDiagnosis[AuditedLabels], output: Output) -> None:
         images = listed_images(result.content)
-        heading = f"{summary(result.content)} The judge is {result.trial}."
-        lines = [heading]
+        lines = [self.headline(result)]
         suspects = [image for image in images if image["suggested"] is not None]
         for image in suspects[:LINES_SHOWN]:
             doubt = f"labelled {image['label']}, looks like {image['suggested']}"
             lines.append(f"  {image['score']:.3f}  {image['image']}: {doubt}")
         if output.as_json:
-            say(heading)
+            say(self.headline(result))
         output.answer(lines, images)
         if not output.as_json:
             say(f"--json lists all {len(images):,}.")
@@ -187,9 +191,14 @@ class Audit(Diagnosis[AuditedLabels]):
         return files
 
 
+def records_of(manifest: Manifest, results: Sequence[StoredDiagnosis[AuditedLabels]]) -> list[Record]:
+    """Return the rows of the table in which some of a run's audits are reviewed."""
+    return audit_records(manifest, {result.trial: listed_images(result.content) for result in results})
+
+
 def table_of(manifest: Manifest, results: Sequence[StoredDiagnosis[AuditedLabels]]) -> bytes:
     """Return some of a run's audits as the CSV file that --fixes reads."""
-    return audit_csv(manifest, {result.trial: listed_images(result.content) for result in results}).encode()
+    return audit_csv(records_of(manifest, results)).encode()
 
 
 def ranked_auditors(storage: Storage, manifest: Manifest) -> list[Trial]:
@@ -308,8 +317,6 @@ def _training_logits(finished: FinishedTrial) -> np.ndarray:
 
 def check_against(true_labels: np.ndarray, labels: np.ndarray, errors: np.ndarray) -> AuditCheck | None:
     """Score an audit on the images whose true label is known, unless those are all right or all wrong."""
-    from sklearn.metrics import roc_auc_score
-
     is_known = true_labels >= 0
     is_wrong = true_labels[is_known] != labels[is_known]
     if is_wrong.all() or not is_wrong.any():
@@ -320,8 +327,15 @@ def check_against(true_labels: np.ndarray, labels: np.ndarray, errors: np.ndarra
         wrong=int(is_wrong.sum()),
         suspects=int(is_suspect.sum()),
         found=int((is_suspect & is_wrong).sum()),
-        auc=float(roc_auc_score(is_wrong, errors[is_known])),
+        auc=_area_under_roc(errors[is_known], is_wrong),
     )
+
+
+def _area_under_roc(errors: np.ndarray, is_wrong: np.ndarray) -> float:
+    labels = is_wrong.astype(int)
+    area = macro_auroc(Answers(labels, labels, np.column_stack([1 - errors, errors]), groups=labels))
+    assert area is not None
+    return area
 
 
 AUDIT = Audit()

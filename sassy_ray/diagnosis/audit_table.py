@@ -23,8 +23,8 @@ CAPTION = (
 Record = dict[str, Any]
 
 
-def audit_csv(manifest: Manifest, audits: Mapping[Trial, Sequence[Mapping[str, Any]]]) -> str:
-    """Write a row for each image of each audit. Those of the data's own labels come first."""
+def audit_records(manifest: Manifest, audits: Mapping[Trial, Sequence[Mapping[str, Any]]]) -> list[Record]:
+    """Return a row for each image of each audit. Those of the data's own labels come first."""
     own_labels = []
     spoiled_labels = []
     for trial, images in audits.items():
@@ -37,10 +37,15 @@ def audit_csv(manifest: Manifest, audits: Mapping[Trial, Sequence[Mapping[str, A
         own_labels = _by_image(own_labels)
 
     records = own_labels + spoiled_labels
-    has_source_splits = any(record["source_split"] for record in records)
-    for record in records:
-        if not has_source_splits:
+    if not any(record["source_split"] for record in records):
+        for record in records:
             del record["source_split"]
+    return records
+
+
+def audit_csv(records: list[Record]) -> str:
+    """Write those rows as the file that --fixes reads, with a caption that says how to review it."""
+    for record in records:
         record["caption"] = ""
     records[0]["caption"] = CAPTION
     return records_as_csv(records)

@@ -25,6 +25,7 @@ class ExplainedImage(NamedTuple):
     prediction: str  # the predicted class, in words
     picture: bytes | None = None  # PNG
     details: Sequence[str] = ()  # lines for the terminal
+    legend: str = ""  # how to read the picture
 
 
 class Explanation(Diagnosis[Content]):
@@ -118,5 +119,5 @@ def show_images(images: Sequence[ExplainedImage], output: Output, heading: str =
         lines.append(f"{name}: {image.prediction}  {answer.get('picture', '')}")
         lines += image.details
     if saved:
-        say("In the pictures, red marks what counted most.")
+        say(images[0].legend)
     output.answer(lines, answers)

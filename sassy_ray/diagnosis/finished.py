@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.analysis.recommendation import recommended
+from sassy_ray.analysis.study import Study
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import progress
 from sassy_ray.config.rows import Row
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 class FinishedTrial:
     """A trial of a stored run, whose model and inputs are loaded on the CPU when first asked for.
 
-    A sweep gives the architecture and the condition that it has in hand. Otherwise they come from the run.
+    A sweep gives the architecture, condition and study that it has in hand. Otherwise they come from the run.
     """
 
     storage: Storage
@@ -43,6 +46,12 @@ class FinishedTrial:
     trust_code: bool = False  # whether to run the code that someone else's run holds for its model
     given_architecture: Architecture | None = None
     given_condition: Condition | None = None
+    given_study: Study | None = None
+
+    @cached_property
+    def study(self) -> Study:
+        """The results of its whole run, as the report has them."""
+        return self.given_study or studies_of([self.storage.location])[0]
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -145,10 +154,15 @@ class FinishedTrial:
         images = np.array([chosen.image(stored, row) for row in rows], np.float32)
         return images.reshape(-1, *stored.shape[1:])  # which gives an empty array its shape
 
+    @property
+    def has_data(self) -> bool:
+        """Whether the cache holds the run's images."""
+        recover_data(self.manifest)
+        return not self.data.absent([self.spec.training.image_size])
+
     def require_data(self) -> None:
         """Refuse if the cache does not hold the run's images."""
-        recover_data(self.manifest)
-        if self.data.absent([self.spec.training.image_size]):
+        if not self.has_data:
             raise InputError(
                 f"this needs the images of {self.data.name}, which are not in the cache. "
                 "Run the sweep's command again to prepare them."
@@ -181,6 +195,17 @@ class FinishedSweep:
             if trial.model in self.rows and trial.complication in self.conditions
         ]
 
+    @cached_property
+    def study(self) -> Study:
+        """The run's results, as the report has them."""
+        return studies_of([self.storage.location])[0]
+
+    @cached_property
+    def recommended_trial(self) -> Trial | None:
+        """The first trial of the row that the report recommends. None if no seed has finished."""
+        best = recommended(self.study)
+        return best.trial if best else None
+
     def open(self, trial: Trial) -> FinishedTrial:
         """Return one of its trials, ready to be examined."""
         row = self.rows.get(trial.model)
@@ -190,4 +215,5 @@ class FinishedSweep:
             trial,
             given_architecture=row.architecture if row else None,
             given_condition=self.conditions.get(trial.complication),
+            given_study=self.study,
         )

@@ -75,10 +75,9 @@ def _routine_results(
     results = []
     for trial in diagnosis.routine_trials(sweep, examined):
         finished = sweep.open(trial)
-        if not diagnosis.applies_to(finished):
-            continue
         try:
-            results.append(_computed(diagnosis, finished))
+            if diagnosis.applies_to(finished):
+                results.append(_computed(diagnosis, finished))
         except (InputError, RuntimeError) as error:
             warn(f"the report has no {diagnosis.noun} of {trial}: {error}")
     return results

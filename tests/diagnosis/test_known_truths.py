@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from sassy_ray.clevr.diagnoses.reliance import phrase, relied_words
 from sassy_ray.clevr.scenes import sampler
 from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, describe, scene_table
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3
 from sassy_ray.common.seeding import stream
-from sassy_ray.diagnosis.attribution import pixel_attributions
 
 
 def training_tables(label):
@@ -50,16 +48,6 @@ def test_a_model_that_is_a_rule_is_found_to_rely_on_its_words(confounded):
         assert not_in_rule == [[], [], []]
         assert found[0] == {"large", "cube", "cylinder"}
     assert found[2] == {"large", "small", "blue", "yellow", "sphere"}
-
-
-def test_attributions_fall_where_the_model_looks():
-    class Corner(nn.Module):
-        def forward(self, images):
-            return images[:, :2, :8, 24:].mean((2, 3))
-
-    attributions = pixel_attributions(Corner(), np.tile(np.float32([0.9, 0.1, 0.5]), (32, 32, 1)), 0)
-    assert attributions[:8, 24:].sum() > 0.9 * attributions.sum()
-    assert attributions.max() == 1
 
 
 @pytest.mark.parametrize("images", [1, 3, 8])

@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeClassifier
+from sklearn.preprocessing import normalize
 
 from sassy_ray.diagnosis.slices.candidates import (
     Candidate,
@@ -11,10 +17,12 @@ from sassy_ray.diagnosis.slices.candidates import (
     principal_components,
     trait_candidates,
 )
+from sassy_ray.diagnosis.slices.clustering import cluster_centres
 from sassy_ray.diagnosis.slices.columns import telling_columns
+from sassy_ray.diagnosis.slices.pool import ridge_answers
 from sassy_ray.diagnosis.slices.search import Outcomes, weak_slices
 from sassy_ray.diagnosis.slices.traits import Trait, pixel_traits
-from sassy_ray.diagnosis.slices.weakness import accuracy_interval, p_values, tally
+from sassy_ray.diagnosis.slices.weakness import Tally, accuracy_interval, p_values, tally
 
 IMAGES = 600
 LABELS = np.arange(IMAGES) % 2
@@ -161,3 +169,40 @@ def test_each_property_follows_its_words():
         trait = pixel_traits([image, other])[position]
         before, after = trait.values
         assert word == (trait.wording.high if after > before else trait.wording.low)
+
+
+def scattered(seed, images=300, dimensions=16):
+    """Return points around five centres of unequal popularity, and the centre of each."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(5, images, p=[0.5, 0.25, 0.15, 0.07, 0.03])
+    return rng.normal(size=(5, dimensions))[labels] + 2 * rng.normal(size=(images, dimensions)), labels
+
+
+@pytest.mark.parametrize("count", [2, 4, 8, 16])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_clusters_are_scikit_learns(seed, count):
+    points, _ = scattered(seed)
+    expected = KMeans(count, n_init=3, random_state=0).fit(points).cluster_centers_
+    assert cluster_centres(points, count) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_probes_answers_are_scikit_learns(classes):
+    points, labels = scattered(0)
+    labels = 2 * labels.clip(max=classes - 1)  # so some classes are absent
+    expected = RidgeClassifier(class_weight="balanced").fit(points[:200], labels[:200]).predict(points[200:])
+    assert ridge_answers(points[:200], labels[:200], points[200:]).tolist() == expected.tolist()
+
+
+def test_the_leading_components_are_the_exact_ones():
+    features = (scattered(0, dimensions=200)[0] / np.arange(1, 201)).astype(np.float32)
+    expected = PCA(16, svd_solver="full").fit_transform(normalize(features - features.mean(0)))
+    found = principal_components(features, np.ones(len(features), bool))[:, :16]
+    assert np.abs(found) == pytest.approx(np.abs(expected), abs=1e-4)
+
+
+@given(st.integers(1, 5000), st.floats(0, 1), st.integers(1, 5000), st.floats(0, 1))
+def test_the_p_values_are_scipys(units, accuracy, other_units, other_accuracy):
+    right, other_right = round(units * accuracy), round(other_units * other_accuracy)
+    expected = stats.hypergeom.cdf(right, units + other_units, right + other_right, units)
+    assert p_values([Tally(units, right, other_units, other_right)]) == pytest.approx([expected], rel=1e-6)

@@ -14,6 +14,7 @@ from planning import undisturbed
 from small_study import colours, with_quick_reports
 from toy_data import noisy_image, write_table
 
+import sassy_ray
 from sassy_ray import Grid
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.pooling import studies_of
@@ -167,6 +168,7 @@ def test_a_released_run_is_searched_in_the_data_that_its_release_cached(tmp_path
     shutil.copytree(released / "cache", empty_cache)
     slices, said = printed(capsys, shutil.copytree(released / "run", tmp_path / "run"))
     assert slices == []
+    assert sassy_ray.slices(tmp_path / "run", trust_code=True).images.empty
     assert "again, with --data" in said
 
 
@@ -184,3 +186,30 @@ def test_a_fine_tuned_model_is_examined_and_the_papers_presets_are_not(pets, tin
     assert not SLICES.results_among(read_diagnoses(Storage(run)))
     _, said = printed(capsys, run)
     assert f"unused columns ({COLUMN})" in said
+
+
+def test_the_python_calls_give_what_the_commands_print(run, capsys):
+    (weak,), _ = printed(capsys, run)
+    frame = sassy_ray.slices(run)
+    assert frame[list(weak)].to_dict("records") == [weak]
+    assert frame.low[0] <= frame.accuracy[0] <= frame.high[0]
+
+    assert sassy(["audit", str(run), "--json"]) == 0
+    listed = pd.DataFrame(json.loads(capsys.readouterr().out))
+    pd.testing.assert_frame_equal(sassy_ray.audit(run)[listed.columns], listed)
+    assert set(sassy_ray.audit(run, seed=1).seed) == {1}
+
+
+@pytest.mark.parametrize("call", ["slices", "audit"])
+@pytest.mark.parametrize("option", ["model", "complication"])
+def test_the_python_calls_refuse_a_name_that_the_run_lacks(run, call, option):
+    with pytest.raises(sassy_ray.InputError, match="blur"):
+        getattr(sassy_ray, call)(run, **{option: "blur"})
+
+
+def test_an_audits_frame_is_a_file_of_fixes_once_it_is_saved(run, tmp_path):
+    frame = sassy_ray.audit(run).assign(decision="keep")
+    frame.loc[0, "decision"] = "drop"
+    frame.to_csv(tmp_path / "reviewed.csv", index=False)
+    fixed = with_fixes(open_run(run).manifest.data, read_fixes_file(tmp_path / "reviewed.csv"))
+    assert [fix.image for fix in fixed.fixes.entries if fix.new_label != fix.old_label] == [frame.image[0]]

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
-from sklearn.preprocessing import normalize
+from scipy.cluster.vq import vq
 
 from sassy_ray.common.seeding import stream
 from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.disk_array import LargeArray
+from sassy_ray.diagnosis.slices.clustering import cluster_centres
 from sassy_ray.diagnosis.slices.traits import Trait
 
 Source = Literal["column", "property", "cluster"]
@@ -19,6 +18,8 @@ QUANTILES = (0.1, 0.25, 0.5)  # where a number is cut, from either end
 COMPONENTS = 128  # of the features that are kept
 CLUSTER_COMPONENTS = 16  # the first of those, in which clusters are found
 MOST_FITTED = 10_000  # images that the components are found from. More are sampled.
+SPARE_AXES = 10  # that are searched for besides the components, to make those more exact
+POWER_ITERATIONS = 5
 AT_ONCE = 2048  # images whose features are projected at once
 CLUSTER_COUNTS = (2, 4, 8, 16)
 USUAL = 0.8  # if one cluster holds this share of a class, the rest of the class is a candidate
@@ -73,15 +74,32 @@ def _end(trait: Trait, is_member: np.ndarray, bound: str, is_low: bool) -> Candi
 
 def principal_components(features: LargeArray, is_fitted: np.ndarray) -> np.ndarray:
     """Reduce (images, features) to the main ways in which the `is_fitted` images' directions differ."""
-    chosen = stream(0, "components").permutation(np.flatnonzero(is_fitted))[:MOST_FITTED]
-    fitted = features[np.sort(chosen)]
-    mean = fitted.mean(0)
-    fitted = normalize(fitted - mean)
-    if not fitted.std(0).any():
+    rng = stream(0, "components")
+    sample = features[np.sort(rng.permutation(np.flatnonzero(is_fitted))[:MOST_FITTED])]
+    if not np.ptp(sample, axis=0).any():
         return np.zeros((len(features), 1))
-    pca = PCA(min(COMPONENTS, *fitted.shape), random_state=0).fit(fitted)
+    mean = sample.mean(0)
+
+    def directions(some_features: np.ndarray) -> np.ndarray:
+        centred = some_features - mean
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
+
+    sample = directions(sample)
+    centre = sample.mean(0)
+    sample -= centre
+    axes = _principal_axes(sample, rng)
     batches = in_batches(features, AT_ONCE)
-    return np.concatenate([pca.transform(normalize(batch - mean)) for batch in batches], dtype=float)
+    return np.concatenate([(directions(batch) - centre) @ axes for batch in batches], dtype=float)
+
+
+def _principal_axes(centred: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the leading axes as columns, by a randomised SVD (Halko et al. 2011)."""
+    basis = rng.standard_normal((centred.shape[1], min(COMPONENTS + SPARE_AXES, *centred.shape)), np.float32)
+    for _ in range(POWER_ITERATIONS):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    projected = (centred @ basis).astype(float)
+    weakest_first = np.linalg.eigh(projected.T @ projected).eigenvectors
+    return (basis @ weakest_first[:, ::-1][:, :COMPONENTS]).astype(centred.dtype)
 
 
 def cluster_candidates(
@@ -96,7 +114,7 @@ def cluster_candidates(
     for count in CLUSTER_COUNTS:
         if count > distinct:
             return
-        clusters = KMeans(count, n_init=3, random_state=0).fit(points[is_fitted]).predict(points)
+        clusters = vq(points, cluster_centres(points[is_fitted], count))[0]
         for cluster in range(count):
             yield Candidate("cluster", clusters == cluster, "images in a cluster of look-alikes")
         if count == 2:  # the rest of one cluster is the other

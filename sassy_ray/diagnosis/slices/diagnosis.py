@@ -1,8 +1,7 @@
 """The diagnosis behind `sassy slices`: which model it examines, and how its result is told."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from typing import Any
 
 from sassy_ray.analysis.coverage import unit_noun
 from sassy_ray.analysis.formats import records_as_csv
@@ -21,8 +20,6 @@ from sassy_ray.diagnosis.output import Output
 from sassy_ray.diagnosis.slices.content import FEWEST_TO_CONFIRM, WeakSlice, WeakSlices
 from sassy_ray.diagnosis.slices.image_facts import FILE
 from sassy_ray.diagnosis.slices.mends import mend
-from sassy_ray.diagnosis.trial_choice import default_complication
-from sassy_ray.metrics import ACCURACY, BALANCED_ACCURACY, METRICS
 from sassy_ray.runs.checksums import checksum
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 from sassy_ray.runs.manifest import Manifest
@@ -30,6 +27,8 @@ from sassy_ray.runs.storage import Storage
 from sassy_ray.runs.tables import listed_trials, read_table
 from sassy_ray.study.trial import Trial
 
+COLUMNS = ("model", "complication", "slice", "class", "description", "accuracy", "low", "high", "images")
+JSON_KEYS = ("class", "description", "accuracy", "images")
 CONFIRM_ANEW = "A mend prompted by this test split is best confirmed on new images."
 NO_FACTS = (
     "The run does not keep its table's other columns or its images' sizes, so those were not searched. "
@@ -46,16 +45,16 @@ class Slices(Diagnosis[WeakSlices]):
     order = 20
 
     def routine_trials(self, sweep: FinishedSweep, examined: Sequence[Trial]) -> list[Trial]:
-        """Choose the model that leads on validation, except with the paper's presets or a tiny test."""
+        """Choose the recommended row, except with the paper's presets or a tiny test."""
         if sweep.manifest.preset != OWN.name or sweep.manifest.data.tested < 2 * FEWEST_TO_CONFIRM:
             return []
-        ranked = ranked_on_validation(sweep.storage, sweep.manifest)
-        complication = default_complication(sweep.manifest, ranked)
-        leaders = [trial for trial in ranked if trial.complication == complication][:1]
-        return [trial for trial in leaders if trial not in examined and _is_quick(sweep, trial)]
+        best = sweep.recommended_trial
+        if best is None or best in examined or not _is_quick(sweep, best):
+            return []
+        return [best]
 
     def is_outdated(self, sweep: FinishedSweep, result: StoredDiagnosis[WeakSlices]) -> bool:
-        """Tell whether another model leads by now, or the leader has more seeds, or the table has changed."""
+        """Tell whether another row is recommended by now, or it has more seeds, or the table has changed."""
         if result.trial not in self.routine_trials(sweep, examined=[]):
             return True
         return result.content["made_from"] != _made_from(sweep.storage, result.trial)
@@ -66,33 +65,27 @@ class Slices(Diagnosis[WeakSlices]):
                 f"the run does not keep the code of {finished.trial.complication}, so nothing can tell "
                 "which images its models were shown. Name another with --complication."
             )
-        from sassy_ray.diagnosis.slices.describing import examine  # scikit-learn takes a while to import
+        from sassy_ray.diagnosis.slices.describing import examine  # which a report need not load
 
         content, pictures = examine(finished, _made_from(finished.storage, finished.trial))
         return StoredDiagnosis(finished.trial, self.name, content, pictures)
 
+    def headline(self, manifest: Manifest, result: StoredDiagnosis[WeakSlices]) -> str:
+        """Say whose slices were looked for, where, and how many were confirmed."""
+        text = f"{result.trial.model} under {result.trial.complication}: {summary(result.content)}"
+        return f"{text} {NO_FACTS}" if lacks_facts(manifest, result.content) else text
+
     def show(self, finished: FinishedTrial, result: StoredDiagnosis[WeakSlices], output: Output) -> None:
         data = finished.manifest.data
-        heading = f"{result.trial.model} under {result.trial.complication}: {summary(result.content)}"
         unit = "subject" if data.subject_count else "distinct picture"
-        lines = [heading]
-        answer = []
+        lines = [self.headline(finished.manifest, result)]
         for weak in result.content["slices"]:
             lines.append(f"  {data.class_title(weak['label'])}: {weak['description']}")
             lines.append(f"    {figures(weak, unit)}")
-            answer.append(
-                {
-                    "class": data.class_name(weak["label"]),
-                    "description": weak["description"],
-                    "accuracy": weak["accuracy"],
-                    "images": weak["images"],
-                }
-            )
         if output.as_json:
-            say(heading)
-        output.answer(lines, answer)
-        if lacks_facts(finished.manifest, result.content):
-            say(NO_FACTS)
+            say(lines[0])
+        records = slice_records(finished.manifest, result)
+        output.answer(lines, [{key: record[key] for key in JSON_KEYS} for record in records])
 
     def findings(self, study: Study) -> list[Finding]:
         found = []
@@ -128,40 +121,30 @@ class Slices(Diagnosis[WeakSlices]):
         return "".join(pages)
 
     def files(self, study: Study) -> Mapping[str, bytes]:
-        records = []
+        rows = []
         for result in self.results_in(study):
-            for number, weak in enumerate(result.content["slices"], 1):
-                shared = {
-                    "model": result.trial.model,
-                    "complication": result.trial.complication,
-                    "slice": number,
-                    "class": study.manifest.data.class_name(weak["label"]),
-                    "description": weak["description"],
-                    "accuracy": weak["accuracy"],
-                    "low": weak["low"],
-                    "high": weak["high"],
-                }
-                records += [shared | {"image": image} for image in weak["images"]]
-        return {"slices.csv": records_as_csv(records).encode()} if records else {}
+            for record in slice_records(study.manifest, result):
+                images = record.pop("images")
+                rows += [record | {"image": image} for image in images]
+        return {"slices.csv": records_as_csv(rows).encode()} if rows else {}
 
 
-def ranked_on_validation(storage: Storage, manifest: Manifest) -> list[Trial]:
-    """Return the finished trials, by the mean validation score of their model under their complication.
-
-    The score is the run's metric, or else the balanced or the plain accuracy where a trial lacks that.
-    """
-    results = read_table(storage, "results")
-    metrics = [METRICS.get(manifest.judging.metric, ACCURACY), BALANCED_ACCURACY, ACCURACY]
-    columns = [metric.column("val") for metric in metrics]
-    column = next(each for each in columns if results[each].null_count == 0)
-
-    finished = set()
-    scores = defaultdict(list)
-    for result in results.select([*Trial._fields, column]).to_pylist():
-        finished.add(Trial(result["model"], result["complication"], result["seed"], result["fold"]))
-        scores[result["model"], result["complication"]].append(result[column])
-    in_order = [trial for trial in manifest.trials if trial in finished]
-    return sorted(in_order, key=lambda trial: -fmean(scores[trial.model, trial.complication]))
+def slice_records(manifest: Manifest, result: StoredDiagnosis[WeakSlices]) -> list[dict[str, Any]]:
+    """Return the `COLUMNS` of each slice, worst first."""
+    return [
+        {
+            "model": result.trial.model,
+            "complication": result.trial.complication,
+            "slice": number,
+            "class": manifest.data.class_name(weak["label"]),
+            "description": weak["description"],
+            "accuracy": weak["accuracy"],
+            "low": weak["low"],
+            "high": weak["high"],
+            "images": weak["images"],
+        }
+        for number, weak in enumerate(result.content["slices"], 1)
+    ]
 
 
 def _is_quick(sweep: FinishedSweep, trial: Trial) -> bool:

@@ -1,6 +1,5 @@
 """Gathers the images that slices are looked for in, with a model's answers and all that is known of them."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 from PIL import Image
-from sklearn.linear_model import RidgeClassifier
 
 from sassy_ray.analysis.statistics import at_chance
 from sassy_ray.common.errors import InputError
@@ -18,6 +16,7 @@ from sassy_ray.data.arrays import in_batches
 from sassy_ray.data.dataset import Split
 from sassy_ray.data.disk_array import LargeArray, joined
 from sassy_ray.data.layout import SPLITS
+from sassy_ray.diagnosis.class_scores import membership
 from sassy_ray.diagnosis.finished import FinishedTrial
 from sassy_ray.diagnosis.slices.candidates import (
     AT_ONCE,
@@ -233,12 +232,21 @@ def probe_answers(components: np.ndarray, labels: np.ndarray, units: np.ndarray)
     answers = np.zeros_like(labels)
     for fold in np.unique(fold_of_image):
         is_held_out = fold_of_image == fold
-        if len(np.unique(labels[~is_held_out])) < 2:
-            continue
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")  # where they are small
-            probe = RidgeClassifier(class_weight="balanced").fit(
-                components[~is_held_out], labels[~is_held_out]
+        if len(np.unique(labels[~is_held_out])) >= 2:
+            answers[is_held_out] = ridge_answers(
+                components[~is_held_out], labels[~is_held_out], components[is_held_out]
             )
-        answers[is_held_out] = probe.predict(components[is_held_out])
     return answers
+
+
+def ridge_answers(known: np.ndarray, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """Fit a ridge regression of each class on the `known` points, and classify the `asked` ones by it."""
+    classes, class_of_point, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    weights = sizes.mean() / sizes[class_of_point]
+    mean = weights @ known / len(known)
+    centred = known - mean
+    weighted = centred * weights[:, None]
+    sums = membership(class_of_point, len(classes)).T @ weighted
+    # The classes weigh the same, so they have the same intercept.
+    slopes = np.linalg.solve(weighted.T @ centred + np.eye(known.shape[1]), sums.T)
+    return classes[((asked - mean) @ slopes).argmax(1)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv, gammaln
 
 from sassy_ray.analysis.statistics import ALPHA, Interval
 
@@ -49,8 +49,20 @@ def p_values(tallies: Sequence[Tally]) -> np.ndarray:
 
     Shares vary less than answers that are all right or all wrong, so with them it errs on the safe side.
     """
-    units, right, other_units, other_right = np.array(tallies).reshape(-1, 4).round().astype(int).T
-    return stats.hypergeom.cdf(right, units + other_units, right + other_right, units)
+    return np.array([_fisher(*counts) for counts in np.round(tallies).astype(int).tolist()])
+
+
+def _fisher(units: int, right: int, other_units: int, other_right: int) -> float:
+    """Sum the hypergeometric distribution's lower tail, which spares the slow import of `scipy.stats`."""
+    all_right = right + other_right
+    possible = np.arange(max(0, all_right - other_units), min(units, all_right) + 1)
+    log_ways = _log_choose(units, possible) + _log_choose(other_units, all_right - possible)
+    ways = np.exp(log_ways - log_ways.max())
+    return ways[possible <= right].sum() / ways.sum()
+
+
+def _log_choose(total: int, chosen: np.ndarray) -> np.ndarray:
+    return gammaln(total + 1) - gammaln(chosen + 1) - gammaln(total - chosen + 1)
 
 
 def accuracy_interval(right: np.ndarray, units: np.ndarray) -> Interval:
@@ -59,6 +71,6 @@ def accuracy_interval(right: np.ndarray, units: np.ndarray) -> Interval:
     effective = sizes.sum() ** 2 / (sizes**2).sum()
     successes = right.mean() * effective
     failures = effective - successes
-    low = stats.beta.ppf(ALPHA / 2, successes, failures + 1) if successes > 0 else 0
-    high = stats.beta.ppf(1 - ALPHA / 2, successes + 1, failures) if failures > 0 else 1
+    low = betaincinv(successes, failures + 1, ALPHA / 2) if successes > 0 else 0
+    high = betaincinv(successes + 1, failures, 1 - ALPHA / 2) if failures > 0 else 1
     return Interval(float(low), float(high))
