@@ -18,7 +18,7 @@ from sassy_ray.analysis.outside_sets import OutsideSet
 from sassy_ray.analysis.readings import Reading, TrialAnswers, read
 from sassy_ray.analysis.sample import Sample
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import estimate_text, mean_text
+from sassy_ray.analysis.wording import estimate_text, mean_text, spaced
 from sassy_ray.metrics import AUROC, BALANCED_ACCURACY, SMALLEST_GROUP, WORST_GROUP, Metric
 from sassy_ray.study.trial import Trial
 
@@ -34,11 +34,17 @@ class OutsideResult:
     comparison: Comparison  # of the outside score against that on test
     images: int  # of the set, that the score is over
     scope: str = ""  # which classes it is over, if not all
+    caution: str = ""  # a sentence, if the set may hold what the trials have seen
 
     @property
     def change(self) -> Estimate:
         """The outside score less that on test."""
         return self.comparison.difference
+
+    @property
+    def doubt(self) -> str:
+        """Why a change that is not shown is left open, as a clause."""
+        return "that may be luck" if self.change.interval else "there are too few seeds to test that"
 
     @property
     def sentence(self) -> str:
@@ -49,8 +55,10 @@ class OutsideResult:
         start = f"On {self.name}, its {self.metric.title}{scope}"
         if self.comparison.sign:
             verb = "falls" if self.comparison.sign < 0 else "rises"
-            return f"{start} {verb} from {before} to {after}."
-        return f"{start} is {after}, against {before} on test, and the difference may be luck."
+            return spaced(f"{start} {verb} from {before} to {after}.", self.caution)
+        if before == mean_text(self.outside):
+            return spaced(f"{start} is {after}, as on test.", self.caution)
+        return spaced(f"{start} is {after}, against {before} on test, though {self.doubt}.", self.caution)
 
 
 class ClassResult(NamedTuple):
@@ -147,11 +155,13 @@ class OutsideComparison:
             scope = f"over the {len(self.classes)} classes that both have"
             if len(self.classes) == 1:
                 scope = f"on {self.study.manifest.data.class_title(self.classes[0])} alone"
+        caution = "A leak cannot be ruled out." if self.outside_set.evaluation.warnings else ""
         results = {}
         for complication in self.study.complications:
             cells = [cell for cell in self.trials if cell[1] == complication]
             compared = self._compared([(self.trials[cell], self.classes) for cell in cells], self.metric)
-            results |= {cell: replace(each, scope=scope) for cell, each in zip(cells, compared, strict=True)}
+            for cell, result in zip(cells, compared, strict=True):
+                results[cell] = replace(result, scope=scope, caution=caution)
         return results
 
     def by_class(self, cell: Cell) -> list[ClassResult]:

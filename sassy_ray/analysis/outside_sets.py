@@ -63,7 +63,7 @@ def read_outside_sets(
             if any(evaluation.weights.get(each.path) != weights.get(each, "") for each in folds):
                 continue
             is_scored = rows["left_out"].is_null()
-            by_any_fold = np.asarray(is_scored).reshape(len(folds), -1).any(axis=0)
+            by_any_fold = np.logical_or.reduce(np.asarray(is_scored).reshape(len(folds), -1))
             labels = rows["label"][: len(by_any_fold)].filter(by_any_fold).to_numpy()
             sizes = np.bincount(labels, minlength=manifest.data.classes)
             rows = rows.filter(is_scored)

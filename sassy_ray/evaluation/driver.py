@@ -183,6 +183,8 @@ def _check_name(name: str) -> None:
 
 def _path_and_name(data: Any, columns: Columns) -> tuple[Path, str]:
     """Return where the data is, after fetching or writing it if need be, and what it calls itself."""
+    if isinstance(data, Mapping) and len(data) == 1:  # a single split, which need not be train
+        (data,) = data.values()
     if is_python_data(data):
         path = write_table(data, columns.image_column)
     elif isinstance(data, str | os.PathLike):
@@ -222,7 +224,7 @@ def _settled_name(storage: Storage, name: str | None, source: str, images_key: s
     """Return the given name, or else one after the source that replaces no set of other images."""
     taken = {each.name: each.images_key for each, _ in read_evaluations(storage, quiet=True)}
     if name is None:
-        stem = source[-LONGEST_NAME:].strip() or "outside"
+        stem = " ".join(source[-LONGEST_NAME:].split()) or "outside"
         candidates = (stem if number == 1 else f"{stem} ({number})" for number in count_from(1))
         name = next(each for each in candidates if taken.get(each, images_key) == images_key)
     name = " ".join(name.split())

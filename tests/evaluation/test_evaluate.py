@@ -13,8 +13,9 @@ from toy_data import write_dataset, write_table, write_zip
 
 import sassy_ray
 from sassy_ray import Grid, InputError
-from sassy_ray.analysis.outside import OutsideComparison
+from sassy_ray.analysis.outside import OutsideComparison, outside_results
 from sassy_ray.analysis.pooling import studies_of
+from sassy_ray.analysis.sections import SECTIONS
 from sassy_ray.cli import main as sassy
 from sassy_ray.evaluation.scoring import Scorer
 from sassy_ray.inputs import features
@@ -91,7 +92,7 @@ def assert_gives_the_runs_answers(run, scores, rows, tolerance=1e-5):
     )
 
 
-@pytest.mark.parametrize("form", ["folders", "table", "frame", "whole"])
+@pytest.mark.parametrize("form", ["folders", "table", "frame", "dict", "whole"])
 def test_a_runs_own_test_images_give_its_own_answers(run, home, tmp_path, form):
     test = own(run, home, "test").sample(frac=1, random_state=0)
     with_paths(home, test).to_csv(tmp_path / "test.csv", index=False)
@@ -99,6 +100,7 @@ def test_a_runs_own_test_images_give_its_own_answers(run, home, tmp_path, form):
         "folders": as_folders(home, test, tmp_path / "folders"),
         "table": tmp_path / "test.csv",
         "frame": with_paths(home, test),
+        "dict": {"test": with_paths(home, test)},
         "whole": home,
     }
     scores, rows = scored(run, data[form])
@@ -120,6 +122,12 @@ def test_with_folds_each_trial_leaves_out_what_it_saw_itself(home, away, tmp_pat
     assert on_home.outside.mean == pytest.approx(on_home.on_test.mean)
     assert on_away.outside.mean == pytest.approx(away_scores.balanced_accuracy.mean())
     assert (on_away.images, on_away.outside.units) == (12, 6)
+
+    of_one_fold = rows.image[(rows.fold == 2) & rows.left_out.isna()]
+    part, _ = scored(run, with_paths(home)[table_of(home).filename.isin(of_one_fold)], "part")
+    assert part.images.tolist() == [0, 12, 0] and part.accuracy.isna().tolist() == [True, False, True]
+    (study,) = studies_of([run])
+    assert outside_results(study, ("frozen", study.base))[2].outside.mean == scores.balanced_accuracy[1]
 
 
 def test_slot_models_get_the_draws_of_their_own_test_split(slot_file, tmp_path, capsys):
@@ -288,6 +296,8 @@ def test_a_runs_thumbnails_are_its_images_exactly(run):
 def test_subjects_that_cannot_be_compared_are_a_warning(run, away, tmp_path):
     scored(run, arranged(away, tmp_path / "folders", "folders"))
     assert "names no subjects, where the run has owner" in stored(run)["set"].warnings[0]
+    (study,) = studies_of([run])
+    assert "A leak cannot be ruled out" in str(*SECTIONS["outside"].summary(study))
     scored(run, arranged(away, tmp_path / "other", "other columns"))
     assert "by patient_id, and the run's by owner" in stored(run)["set"].warnings[0]
     scored(run, away)
