@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from sassy_ray.data.arrays import in_batches
 from sassy_ray.inputs.pixels import network_input
 
 SPOTS = 6  # along a side
 OPAQUE_RADIUS = 0.1  # of a cover, as a share of the image's side
 RADIUS = 0.22  # at which it has faded away. A sharp edge would itself be something new to the model.
 SMALLEST_FALL = 1e-3  # in the log odds. Less may be rounding, which must not be scaled up into a map.
-BATCH = 12  # covered images that the model is given at once
+BATCH_PIXELS = 12 * 128**2  # in the covered images that the model is given at once
 
 
 def occlusion_map(
@@ -30,9 +31,8 @@ def occlusion_map(
     opacities = _opacities(len(image))
     (uncovered,) = _log_odds(model, image[None], label, rival)
     falls = []
-    for start in range(0, len(opacities), BATCH):
-        opacity = opacities[start : start + BATCH, ..., None]
-        covered = _log_odds(model, image + opacity * (cover - image), label, rival)
+    for some in in_batches(opacities[..., None], max(1, BATCH_PIXELS // len(image) ** 2)):
+        covered = _log_odds(model, image + some * (cover - image), label, rival)
         falls += [uncovered - each for each in covered]
 
     finite = np.nan_to_num(falls, posinf=0, neginf=0)

@@ -15,9 +15,6 @@ from scipy.special import expit, log_expit, softmax
 from sassy_ray.diagnosis.class_scores import membership
 
 MAX_ITERATIONS = 200
-# These two only size the optimiser's steps, and have no say in where it ends.
-CURVATURE = 0.25  # that one image adds to the loss
-USUAL_WRONG_SHARE = 0.1
 
 
 class _Parameters(NamedTuple):
@@ -51,14 +48,10 @@ def fit_noise(
 ) -> NoiseFit:
     """Fit the model to the images' (images, classes) scores, labels and groups."""
     model = NoiseModel(scores, labels, groups, allows_noise)
-
-    def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = model.loss(model.start + steps * model.step_sizes)
-        return value, gradient * model.step_sizes
-
-    no_steps = np.zeros_like(model.start)
-    found = minimize(loss, no_steps, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS})
-    parameters = model.unpack(model.start + found.x * model.step_sizes)
+    found = minimize(
+        model.loss, model.start, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS}
+    )
+    parameters = model.unpack(found.x)
     return NoiseFit(model.class_probabilities(parameters), model.noise(parameters), -float(found.fun))
 
 
@@ -91,19 +84,6 @@ class NoiseModel:
         )
         self.start = self._pack(PRIOR_MEANS)
         self._prior_deviations = self._pack(PRIOR_DEVIATIONS)
-
-        # A parameter that many images share is known closely. With steps to match, the fit needs far fewer.
-        sizes = counts.sum(0)
-        wrong_labels = USUAL_WRONG_SHARE * images
-        sharing = _Parameters(
-            slope=images,
-            class_slopes=sizes,
-            offsets=counts,
-            rate=wrong_labels,
-            pull=wrong_labels * self._log_sizes.var(),
-            pairs=USUAL_WRONG_SHARE * sizes[:, None] / classes if self._has_pairs else wrong_labels,
-        )
-        self.step_sizes = (CURVATURE * self._pack(sharing) + self._prior_deviations**-2) ** -0.5
 
     def class_probabilities(self, parameters: _Parameters) -> np.ndarray:
         """Return each image's probability of each true class, without regard to its label."""

@@ -52,12 +52,13 @@ def estimate_label_errors(
         # So clusters are taken for groups if they explain the labels better, by Schwarz's criterion (BIC).
         clusters = groupings[1]
         scores_in_clusters = other_scores[0]
-        fit_in_clusters = fit_noise(scores_in_clusters, labels, clusters)
-        cost = clusters.max() * (classes - 1) * np.log(len(labels)) / 2
-        if fit_in_clusters.log_posterior > fit.log_posterior + cost:
-            groups = clusters
-            scores = scores_in_clusters
-            fit = fit_in_clusters
+        to_beat = fit.log_posterior + clusters.max() * (classes - 1) * np.log(len(labels)) / 2
+        if to_beat < 0:  # no fit has a log posterior above 0, so with many classes this one is spared
+            fit_in_clusters = fit_noise(scores_in_clusters, labels, clusters)
+            if fit_in_clusters.log_posterior > to_beat:
+                groups = clusters
+                scores = scores_in_clusters
+                fit = fit_in_clusters
 
     is_label = labels[:, None] == np.arange(classes)
     joint = fit.class_probabilities * fit.noise.T[labels]

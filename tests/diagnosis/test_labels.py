@@ -161,6 +161,7 @@ def test_the_noise_models_gradient_is_that_of_its_loss(images, allows_noise):
     point = model.start + rng.normal(0, 0.5, len(model.start))
     by_differences = approx_fprime(point, lambda flat: model.loss(flat)[0])
     assert model.loss(point)[1] == pytest.approx(by_differences, abs=1e-4)
+    assert model.loss(point)[0] > 0  # on which the audit relies, to skip a fit that cannot win
 
 
 def test_an_audit_is_scored_on_the_images_whose_true_label_is_known():

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from planning import undisturbed
 from torch import nn
 from toy_data import write_table
 
-from sassy_ray import Grid
+from sassy_ray import Architecture, Grid
 from sassy_ray.analysis.main_mistake import main_mistake
 from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.recommendation import recommended
@@ -33,15 +34,13 @@ MISTAKES = DIAGNOSES["mistakes"]
 SIZE = 32
 MARK = np.s_[2:10, 2:10]  # where `shortcut` paints
 SPOT = np.s_[16:28, 16:28]
+COMPLICATIONS = ["none", "shortcut@1"]
 OPTIONS = {"image_size": SIZE, "epochs": 8, "lr": 0.03, "batch_size": 32}
 
 
 @pytest.fixture(scope="module")
 def spots(tmp_path_factory):
-    """Gray noise with a spot, which is dark in most moles and light in most scars.
-
-    A square of any colour lies where the mark will, so that the control has learned to ignore one.
-    """
+    """Gray noise with a spot, which is dark in most moles and light in most scars."""
     folder = tmp_path_factory.mktemp("data") / "spots"
     folder.mkdir()
     rng = np.random.default_rng(0)
@@ -51,7 +50,6 @@ def spots(tmp_path_factory):
         is_light = label ^ (number % 10 >= 8)
         image = rng.integers(100, 156, (SIZE, SIZE, 3), np.uint8)
         image[SPOT] = image[SPOT] + 90 if is_light else image[SPOT] - 90
-        image[MARK] = rng.integers(0, 256, 3)
         Image.fromarray(image).save(folder / f"{number}.png")
         split = ["train", "train", "val", "test", "test"][number // 40]
         rows.append({"filename": f"{number}.png", "label": ["mole", "<i>scar"][label], "split": split})
@@ -61,12 +59,26 @@ def spots(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(spots, tiny_timm, tmp_path_factory):
-    grid = Grid([f"frozen:{name}" for name in tiny_timm], ["none", "shortcut@1"], [0])
+    grid = Grid([f"frozen:{tiny_timm[1]}"], COMPLICATIONS, [0])
     options = {"data": spots, "out": tmp_path_factory.mktemp("run"), **OPTIONS}
     undisturbed(grid, **options)
     request, (storage, manifest) = open_request(grid, Options(**options))
     diagnose.update(storage, manifest, request, request.trials, request.trials)
     return options["out"]
+
+
+def convolutions():
+    return nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.Tanh(), nn.AdaptiveAvgPool2d(1))
+
+
+@pytest.fixture(params=["frozen transformer", "user's convolutions"])
+def with_and_without_shortcut(request, spots, tmp_path):
+    """One model's trials: with no complication, and then with the shortcut."""
+    if request.param == "frozen transformer":
+        return [find_trial(request.getfixturevalue("run"), None, name) for name in COMPLICATIONS]
+    model = Architecture("convolutions", perception=convolutions)
+    undisturbed(Grid([model], COMPLICATIONS, [0]), data=spots, out=tmp_path, **OPTIONS)
+    return [replace(find_trial(tmp_path, None, name), given_architecture=model) for name in COMPLICATIONS]
 
 
 class Watcher(nn.Module):
@@ -110,10 +122,8 @@ def test_a_picture_keeps_the_images_colours_only_where_the_map_is_high():
     assert np.ptp(picture[int(4.5 * cell), int(1.5 * cell)]) == 0
 
 
-@pytest.mark.parametrize("backbone", [0, 1], ids=["convolutions", "transformer"])
-def test_a_planted_shortcut_lights_up_only_in_the_model_that_learned_it(run, tiny_timm, backbone):
-    model = f"frozen:{tiny_timm[backbone]}"
-    misled = find_trial(run, model, "shortcut@1")
+def test_a_planted_shortcut_lights_up_only_in_the_model_that_learned_it(with_and_without_shortcut):
+    control, misled = with_and_without_shortcut
     test = misled.spec.chosen("test")
     has_other_mark = np.flatnonzero(test.groups % 2 == 1)[:6]
 
@@ -128,10 +138,9 @@ def test_a_planted_shortcut_lights_up_only_in_the_model_that_learned_it(run, tin
 
     area = 1 / 16
     share, peaks = shares_and_peaks(misled)
-    control_share, control_peaks = shares_and_peaks(find_trial(run, model, "none"))
-    print(share, peaks, control_share, control_peaks)
+    control_share, control_peaks = shares_and_peaks(control)
     assert share > 4 * area and peaks > 0.8
-    assert control_share < share / 2 and control_peaks < peaks
+    assert control_share < 2 * area and control_peaks < 0.2
 
 
 def test_the_pictures_are_of_the_recommended_rows_main_mistake(run, spots):
