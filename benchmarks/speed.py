@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import features
 import large
@@ -175,7 +175,7 @@ class ScikitLearnScript:
             file = self.folder / f"{trial.complication}-{trial.seed}-{trial.fold}.npz"
             if file.exists():  # the methods share it
                 continue
-            arrays = {}
+            arrays: dict[str, Any] = {}
             for split in spec.splits:
                 feed = spec.input.feed(spec, split, torch.device("cpu"))
                 arrays[f"x_{split}"] = feed.inputs(torch.arange(len(feed))).numpy()
