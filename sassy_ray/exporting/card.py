@@ -87,7 +87,7 @@ def _data(study: Study, trial: Trial) -> list[str]:
         _text(
             f"The data is {data.name}, with {sizes}{' in this fold' if trial.fold else ''}.",
             f"It was read with {data.columns}." if data.columns else "",
-            "No known subject, and no copy of a picture, lies in two splits." if data.leaks == "" else "",
+            "No subject or near copy was found in two splits." if data.leaks == "" else "",
             f"Fixes to train: {data.fixes.effect}." if data.fixes else "",
         )
     ]

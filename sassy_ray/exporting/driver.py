@@ -82,7 +82,7 @@ def export(
 
         limit_threads()
         architecture = architecture_of(storage, manifest, trial.model, model or trial.model, trust_code)
-        finished = FinishedTrial(storage, manifest, trial, given_architecture=architecture)
+        finished = FinishedTrial(storage, manifest, trial, given_architecture=architecture, given_study=study)
         content, check = checked_file(finished, tested, record.facts["device"], files.model.suffix)
     except NotExportable as why:
         raise refusal(study, choice, why) from why
