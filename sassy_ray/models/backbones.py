@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.seeding import derive
+from sassy_ray.models.compiler import compiler_deferred
 from sassy_ray.models.timm_hub import PREFIX
 from sassy_ray.models.weights import Weights
 
@@ -19,7 +20,8 @@ class Timm(nn.Module):
     shift: Tensor
 
     def __init__(self, name: str, size: int, weights: Weights | None) -> None:
-        import timm
+        with compiler_deferred():
+            import timm
 
         super().__init__()
         config = timm.get_pretrained_cfg(name)

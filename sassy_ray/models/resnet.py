@@ -1,9 +1,11 @@
 """ResNet18, as a whole model or as a part of one."""
 
-from torchvision.models.resnet import BasicBlock, ResNet
-
+from sassy_ray.models.compiler import compiler_deferred
 from sassy_ray.models.fast import FAST_FORMS, FastForm
 from sassy_ray.models.fast.resnet import speed_up
+
+with compiler_deferred():
+    from torchvision.models.resnet import BasicBlock, ResNet
 
 
 class ResNet18(ResNet):

@@ -7,6 +7,7 @@ network's state dict is the same on every device, so a checkpoint moves between 
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import nn
@@ -62,7 +63,8 @@ def _is_altered(module: nn.Module, form: FastForm) -> bool:
     children = list(module.children())
     if not children or not isinstance(children[-1], nn.Linear):
         return True
-    with torch.device("meta"):
+    # Drawing normal values on the meta device would load PyTorch's compiler, which takes seconds.
+    with torch.device("meta"), mock.patch.object(nn.init, "kaiming_normal_"):
         as_built = form.build(children[-1].out_features)
     return _structure(module) != _structure(as_built)
 

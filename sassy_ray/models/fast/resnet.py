@@ -2,10 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torchvision.models import ResNet
 
+from sassy_ray.models.compiler import compiler_deferred
 from sassy_ray.models.fast.convolution import FastConv
 from sassy_ray.models.fast.tap_products import Shape
+
+with compiler_deferred():
+    from torchvision.models import ResNet
 
 
 def speed_up(resnet: ResNet) -> None:
