@@ -5,6 +5,7 @@ import os
 import shutil
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,14 +26,18 @@ REAL_HOME = "SASSY_REAL_HOME"  # the variable that tells a local Ray's workers o
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
 RAYS_OWN_BYTES = 400 * 2**20
+LEAST_OWN_BYTES = 700 * 2**20  # that this process takes once it has loaded PyTorch
+BYTES_PER_WARM_WORKER = 3 * 2**30  # with less, memory may hold fewer trials than there are cores
+WORKERS_MODULE = "sassy_ray.sweep.trainable"  # importing it loads all that a trial needs
 LONGEST_TMPDIR = 19  # characters: Ray's socket paths leave little room
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connected(address: str | None, warm_workers: int = 0) -> Iterator[None]:
     """Provide Ray for the length of a block: the cluster at `address`, or else a new local one.
 
-    A Ray that the caller has already started is used as it is.
+    A new one starts up to `warm_workers` workers at once, which import what a trial needs while the block
+    goes on. A Ray that the caller has already started is used as it is.
     """
     if ray.is_initialized():
         yield
@@ -43,7 +48,7 @@ def connected(address: str | None) -> Iterator[None]:
         with uninterrupted():
             cleanup.enter_context(ray_private.plain_driver())
             if address is None:
-                _start_locally(cleanup)
+                _start_locally(cleanup, warm_workers)
             else:
                 cleanup.callback(ray.shutdown)
                 _join(address)
@@ -67,11 +72,13 @@ def _join(address: str) -> None:
         ) from error
 
 
-def _start_locally(cleanup: ExitStack) -> None:
+def _start_locally(cleanup: ExitStack, warm_workers: int) -> None:
     """Start Ray with a scratch folder as its home, and add to `cleanup` all that undoes it."""
     scratch = _make_scratch_folder()
     cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-    private_options = cleanup.enter_context(ray_private.on_loopback(scratch, _memory_for_trials()))
+    memory = _memory_for_trials()
+    preloaded = [WORKERS_MODULE] if warm_workers else []
+    private_options = cleanup.enter_context(ray_private.on_loopback(scratch, memory, preloaded))
     cleanup.callback(ray.shutdown)
 
     for_rays_processes = {
@@ -81,6 +88,9 @@ def _start_locally(cleanup: ExitStack) -> None:
         "SASSY_CACHE_DIR": str(cache_dir()),  # which by default lies in the user's home
         **machine.huge_pages(),
     }
+    if preloaded:  # Ray itself would set these only as a worker takes up its first task
+        for_rays_processes["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        for_rays_processes["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with python_environment(for_rays_processes):
         ray.init(
             "local",
@@ -90,6 +100,9 @@ def _start_locally(cleanup: ExitStack) -> None:
             **private_options,
             **QUIET,
         )
+        if warm_workers:
+            cores = int(ray.cluster_resources().get("CPU", 0))
+            ray_private.start_workers(min(warm_workers, cores, memory // BYTES_PER_WARM_WORKER))
 
 
 def _make_scratch_folder() -> Path:
@@ -101,7 +114,8 @@ def _make_scratch_folder() -> Path:
 
 def _memory_for_trials() -> int:
     """Return the bytes that this process and Ray's own leave over."""
-    left = machine.memory() - psutil.Process().memory_info().rss - RAYS_OWN_BYTES
+    own = max(psutil.Process().memory_info().rss, LEAST_OWN_BYTES)
+    left = machine.memory() - own - RAYS_OWN_BYTES
     return max(left, OBJECT_STORE_BYTES)
 
 

@@ -25,6 +25,15 @@ class UnfitNode(BaseException):
     """A node would fail every trial in the queue, one after another. No `except Exception` may hide this."""
 
 
+@contextmanager
+def refusing_unfit_nodes() -> Iterator[None]:
+    """End a block in which a node turns out to be unfit with an error that tells the user what to do."""
+    try:
+        yield
+    except UnfitNode as error:
+        raise InputError(f"{error}\nMend that, or remove the node, and run the command again.") from None
+
+
 def on_node(node: str) -> dict[str, Any]:
     """Return the options of a Ray task that runs on this node, however busy it is."""
     return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}

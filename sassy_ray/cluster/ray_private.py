@@ -17,9 +17,10 @@ from unittest import mock
 
 import ray
 import yaml
-from ray._private import node, parameter, ray_constants, services, utils, worker
+from ray._private import grpc_utils, node, parameter, ray_constants, services, utils, worker
 from ray._raylet import AuthenticationTokenLoader, persist_port  # type: ignore[attr-defined]
 from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
 from ray.experimental import internal_kv
 from ray.job_config import JobConfig
 
@@ -37,11 +38,18 @@ LOOPBACK = {
 UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "event_stats": False}
 # Helpers that one machine does without, and no claim to the port of one.
 LEAN: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False, "dashboard_agent_listen_port": 0}
-# Ray insists on a process in the place of the dashboard's agent, which takes over a second to start.
-IDLE_AGENT = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
-AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
+# A node's agents, each of which takes about a second to start, with the ports that the node waits for.
+DASHBOARD_AGENT = ray_constants.PROCESS_TYPE_DASHBOARD_AGENT
+RUNTIME_ENV_AGENT = ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT
+AGENT_PORTS = {
+    DASHBOARD_AGENT: ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port"),
+    RUNTIME_ENV_AGENT: ("runtime_env_agent_port",),
+}
+IDLE_AGENT = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]  # a node insists on some process
+RUNTIME_ENV_SOURCES = ("RAY_RUNTIME_ENV_HOOK", "RAY_JOB_CONFIG_JSON_ENV_VAR")  # environment variables
 # `ray.init` would wait for these workers without end if they crashed, and each takes memory.
 ON_DEMAND = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+WARM_SECONDS = 60  # for which Ray keeps a worker that was started ahead of need, if nothing takes it
 # What Tune would hand on to a trial's worker, besides its own settings.
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN")
 
@@ -54,13 +62,19 @@ LAUNCH_FAILURE = re.compile(
     re.MULTILINE,
 )
 
+_absent_agents: list[str] = []  # those that our own Ray goes without, while it runs
+
 
 # Starting Ray, and joining it
 
 
 @contextmanager
-def on_loopback(home: Path, memory: int) -> Iterator[dict[str, Any]]:
-    """Keep a Ray that starts with this scratch home to loopback. Yields arguments for `ray.init`."""
+def on_loopback(home: Path, memory: int, preloaded: list[str]) -> Iterator[dict[str, Any]]:
+    """Keep a Ray that starts with this scratch home to loopback. Yields arguments for `ray.init`.
+
+    Each worker imports the `preloaded` modules as it starts. If there are any, all workers are alike: they
+    have this process's environment, and no task can ask for a `runtime_env`.
+    """
     # Without this file in its home, Ray asks cloud metadata addresses which cloud it is on.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     tokens = AuthenticationTokenLoader.instance()  # it would keep one token for the life of the process
@@ -68,36 +82,57 @@ def on_loopback(home: Path, memory: int) -> Iterator[dict[str, Any]]:
         environment(LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read on import
         mock.patch.object(parameter, "RayParams", partial(parameter.RayParams, **LEAN)),
-        _without_dashboard(),
+        mock.patch.object(utils, "get_dashboard_dependency_error", lambda: None),  # it would import them all
+        _without_agents([DASHBOARD_AGENT, RUNTIME_ENV_AGENT] if preloaded else [DASHBOARD_AGENT]),
     ):
+        for name in RUNTIME_ENV_SOURCES:  # they are meant for a cluster that the user has
+            os.environ.pop(name, None)
         tokens.reset_cache()
         try:
-            yield {"_temp_dir": str(home), "_system_config": UNWATCHED | ON_DEMAND, "_memory": memory}
+            config = UNWATCHED | ON_DEMAND | {"preload_python_modules": preloaded}
+            yield {"_temp_dir": str(home), "_system_config": config, "_memory": memory}
         finally:
             tokens.reset_cache()
 
 
 @contextmanager
-def _without_dashboard() -> Iterator[None]:
-    """Leave out the dashboard's server and its agent. Ray starts both even when it shows no dashboard."""
+def _without_agents(agents: list[str]) -> Iterator[None]:
+    """Leave out these agents, and the dashboard's server, which Ray starts even if it shows no dashboard."""
     python_command = services._build_python_executable_command_memory_profileable
 
     def command_of(component: str, *arguments: Any, **keywords: Any) -> list[str]:
-        if component == ray_constants.PROCESS_TYPE_DASHBOARD_AGENT:
+        if component in agents:
             return IDLE_AGENT
         return python_command(component, *arguments, **keywords)
 
     def report_no_ports(head: node.Node, **_: Any) -> None:
-        """Tell the node, which would wait for them, that its agent has no ports."""
-        for name in AGENT_PORTS:
-            persist_port(head.get_session_dir_path(), head.node_id, name, -1)
+        for agent in agents:
+            for port in AGENT_PORTS[agent]:
+                persist_port(head.get_session_dir_path(), head.node_id, port, -1)
 
     with (
         mock.patch.object(node.Node, "start_api_server", report_no_ports),
         mock.patch.object(services, "_build_python_executable_command_memory_profileable", command_of),
-        mock.patch.object(utils, "get_dashboard_dependency_error", lambda: None),  # it would import them all
+        mock.patch(f"{__name__}._absent_agents", agents),
     ):
         yield
+
+
+def start_workers(number: int) -> None:
+    """Have this node start workers, and do not wait for them. Any task or trial may then take one.
+
+    Tasks could not do this, since Ray never makes an actor of a worker that has run a task.
+    """
+    (this_node,) = ray.nodes()
+    address = f"{this_node['NodeManagerAddress']}:{this_node['NodeManagerPort']}"
+    request = node_manager_pb2.PrestartWorkersRequest(
+        language="PYTHON",
+        job_id=bytes.fromhex(ray.get_runtime_context().get_job_id()),
+        num_workers=number,
+        keep_alive_duration_secs=WARM_SECONDS,
+    )
+    with grpc_utils.init_grpc_channel(address, ray_constants.GLOBAL_GRPC_OPTIONS) as channel:
+        node_manager_pb2_grpc.NodeManagerServiceStub(channel).PrestartWorkers(request)
 
 
 def full_address(address: str) -> str:
@@ -131,7 +166,7 @@ def workers_environment() -> dict[str, Any]:
     if shlex.quote(sys.executable) != sys.executable:
         return {}
     credentials = {name: os.environ[name] for name in CREDENTIALS if name in os.environ}
-    if not credentials:
+    if not credentials or RUNTIME_ENV_AGENT in _absent_agents:  # in which case the workers have them already
         return {}
     return {"env_vars": credentials}
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import ray
 
 from sassy_ray.cluster import ray_private, resources
+from sassy_ray.cluster.connection import WORKERS_MODULE
 from sassy_ray.cluster.launch_failures import LaunchFailures
 from sassy_ray.cluster.nodes import UnfitNode, node_addresses, on_node, this_node
 from sassy_ray.cluster.resources import Resources
@@ -18,7 +19,6 @@ from sassy_ray.common.terminal import LOG_EVERY, duration, say
 CHECK_EVERY = 1  # seconds
 SUSPICION_SECONDS = 15  # without a start, after which each node must show that its workers can start
 START_SECONDS = 150  # for a worker that imports nothing. Ray itself gives one 60 s, and then tries again.
-WORKERS_MODULE = "sassy_ray.sweep.trainable"
 
 
 class Watch:

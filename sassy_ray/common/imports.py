@@ -4,13 +4,18 @@ import gc
 from importlib import import_module
 
 
-def import_quickly(module: str) -> None:
-    """Import a module with the garbage collector off, which saves a fifth of the time."""
+def import_quickly(*modules: str) -> None:
+    """Import modules with the garbage collector off, which saves a fifth of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        import_module(module)
+        for module in modules:
+            import_module(module)
     finally:
+        if not gc.get_freeze_count():
+            # Together these count every object as old, so that the next collection does not visit them all.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

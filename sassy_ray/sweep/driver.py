@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sassy_ray.common.errors import InputError
@@ -26,9 +26,10 @@ from sassy_ray.sweep import repair
 from sassy_ray.sweep.examples import example_images
 from sassy_ray.sweep.notices import announce
 from sassy_ray.sweep.opening import open_request
-from sassy_ray.sweep.planning import SweepPlan, make_plan
+from sassy_ray.sweep.planning import SweepPlan, gather_materials, make_plan
 from sassy_ray.sweep.recording import with_launch
 from sassy_ray.sweep.result import SweepResult, as_key
+from sassy_ray.sweep.session import RaySession
 from sassy_ray.sweep.workload import workload
 
 PICKLE_DEPTH = 10_000  # Python's limit of 1,000 stops at a chain of 200 objects in a user's model
@@ -86,23 +87,29 @@ def _sweep_with_lease(request: Request, lease: Lease, started: float) -> SweepRe
     missing = repair.trials_to_train(health, request)
     if earlier is None:
         _check_cluster(request, lease)
-    if missing and NEEDS_TORCH not in sys.modules:
-        with phase("Loading PyTorch"):
-            import_quickly(NEEDS_TORCH)
-    plan = make_plan(request, earlier, missing)
-    announce(request, plan.manifest, len(missing))
+    materials = gather_materials(request, earlier, missing)
 
-    # Up to here the run has only been read, so a refusal leaves it as it was.
-    storage = migrate(Storage(request.out))
-    if earlier:
-        tidy(storage, health.whole)
-        repair.keep_edited_tables(storage)
-    if missing:
-        with _results_kept_if_interrupted(storage, lease):
-            manifest, failed = _train(request, plan, storage, lease)
-    else:
-        manifest = _mend_finished_run(request, plan, storage)
-        failed = {}
+    with RaySession(request.execution.address) as session:
+        if missing and NEEDS_TORCH not in sys.modules:
+            if not request.execution.address:  # so that the workers load PyTorch as this process does
+                session.connect(warm_workers=len(missing))
+            with phase("Loading PyTorch"):
+                import_quickly(NEEDS_TORCH)
+        plan = make_plan(request, earlier, missing, materials)
+        announce(request, plan.manifest, len(missing))
+
+        # Up to here the run has only been read, so a refusal leaves it as it was.
+        storage = migrate(Storage(request.out))
+        if earlier:
+            tidy(storage, health.whole)
+            repair.keep_edited_tables(storage)
+        if missing:
+            # The session ends first, so that no trial runs while the results are gathered.
+            with _results_kept_if_interrupted(storage, lease), session:
+                manifest, failed = _train(request, plan, storage, lease, session)
+        else:
+            manifest = _mend_finished_run(request, plan, storage)
+            failed = {}
     if lease.lost:
         raise KeyboardInterrupt
 
@@ -122,7 +129,8 @@ def _check_cluster(request: Request, lease: Lease) -> None:
     execution = request.execution
     if not (execution.address or execution.gpus_per_trial or (execution.cpus_per_trial or 1) > 1):
         return
-    with _connected_to_ray(execution.address):
+    with RaySession(execution.address) as session:
+        session.connect()
         from sassy_ray.cluster.nodes import probe_storage
         from sassy_ray.cluster.resources import trial_resources
         from sassy_ray.cluster.waiting import Watch
@@ -132,13 +140,14 @@ def _check_cluster(request: Request, lease: Lease) -> None:
 
 
 def _train(
-    request: Request, plan: SweepPlan, storage: Storage, lease: Lease
+    request: Request, plan: SweepPlan, storage: Storage, lease: Lease, session: RaySession
 ) -> tuple[Manifest, dict[Trial, str]]:
     """Train the plan's trials. Return the run's manifest, and the cause of each trial that failed."""
-    # Both of these run the complications, so that a fault in one is refused before Ray starts.
+    # Both of these run the complications, so that a fault in one is refused before any trial.
     workload(plan.manifest, plan.specs)
     examples = example_images(storage, plan.manifest, request.conditions)
-    with _connected_to_ray(request.execution.address), _deep_pickles():
+    session.connect()
+    with _deep_pickles():
         from sassy_ray.sweep.on_cluster import train_on_cluster
 
         return train_on_cluster(request, plan, storage, lease, examples)
@@ -200,21 +209,6 @@ def _results_kept_if_interrupted(storage: Storage, lease: Lease) -> Iterator[Non
                     write_results(stored.storage, stored.manifest, is_final=False)
         say("Run the same command again to continue.")
         raise
-
-
-@contextmanager
-def _connected_to_ray(address: str | None) -> Iterator[None]:
-    """Join the cluster at an address, or start a local Ray. A node that cannot serve ends the sweep."""
-    with ExitStack() as stack:
-        with phase(f"Joining Ray at {address}" if address else "Starting Ray"):
-            from sassy_ray.cluster.connection import connected
-            from sassy_ray.cluster.nodes import UnfitNode
-
-            stack.enter_context(connected(address))
-        try:
-            yield
-        except UnfitNode as error:
-            raise InputError(f"{error}\nMend that, or remove the node, and run the command again.") from None
 
 
 @contextmanager

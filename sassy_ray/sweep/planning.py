@@ -5,11 +5,14 @@ Planning never imports Ray. Where no trial is missing it builds no model, and so
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sassy_ray.common.errors import InputError
 from sassy_ray.config.request import Request
 from sassy_ray.config.search import SEARCH_SEED
+from sassy_ray.data.dataset import Dataset
 from sassy_ray.data.summary import summarise
+from sassy_ray.models.weights import Weights
 from sassy_ray.runs import migrations
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.opening import Run
@@ -17,7 +20,7 @@ from sassy_ray.runs.resume_checks import joined
 from sassy_ray.study.complications import BASE
 from sassy_ray.study.trial import Trial, in_fold
 from sassy_ray.sweep.fetching import fetch_dataset, fetch_weights
-from sassy_ray.sweep.recording import fingerprints_of, manifest_of
+from sassy_ray.sweep.recording import RequestFingerprints, fingerprints_of, manifest_of
 from sassy_ray.sweep.specs import checked_rows, trial_spec
 from sassy_ray.training.memory import Memory, estimate
 from sassy_ray.training.spec import TrialSpec
@@ -27,7 +30,7 @@ SEARCH_SPLITS = ("train", "val")  # a search never sees the test set
 
 @dataclass(frozen=True)
 class SweepPlan:
-    """All that a sweep works out before it starts Ray."""
+    """All that a sweep works out before it needs Ray."""
 
     manifest: Manifest  # of the whole run, earlier sweeps included
     specs: dict[Trial, TrialSpec]  # of the trials to train
@@ -42,11 +45,17 @@ class SweepPlan:
         return {spec.trial: spec for spec in self.search_specs.values()}
 
 
-def make_plan(request: Request, run: Run | None, missing: Collection[Trial]) -> SweepPlan:
-    """Fetch and check all that the `missing` trials need, and join them to the run so far, if there is one.
+class Materials(NamedTuple):
+    """What a plan is made from. Most refusals, and all long waits, come while these are gathered."""
 
-    This writes to the cache, and never to the run.
-    """
+    fingerprints: RequestFingerprints
+    earlier: Manifest | None  # of the run so far
+    weights: dict[str, Weights]  # by option
+    dataset: Dataset
+
+
+def gather_materials(request: Request, run: Run | None, missing: Collection[Trial]) -> Materials:
+    """Fingerprint the user's code, and bring the weights and the data into the cache."""
     # Fingerprints come before any of the user's code runs, which may change the values that it refers to.
     fingerprints = fingerprints_of(request)
     earlier = None
@@ -58,7 +67,17 @@ def make_plan(request: Request, run: Run | None, missing: Collection[Trial]) -> 
     dataset = fetch_dataset(request, run)
     if missing and (dataset.class_names or dataset.notes or dataset.leaks or dataset.account):
         summarise(dataset)
+    return Materials(fingerprints, earlier, weights, dataset)
 
+
+def make_plan(
+    request: Request, run: Run | None, missing: Collection[Trial], materials: Materials | None = None
+) -> SweepPlan:
+    """Check all that the `missing` trials need, and join them to the run so far, if there is one.
+
+    It gathers the materials unless it is given them. This writes to the cache, and never to the run.
+    """
+    fingerprints, earlier, weights, dataset = materials or gather_materials(request, run, missing)
     manifest = manifest_of(request, fingerprints, dataset, weights, earlier, will_train=bool(missing))
     manifest = checked_rows(request, manifest)
     accepted_changes: list[str] = []

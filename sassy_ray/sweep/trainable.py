@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 from sassy_ray.common.imports import import_quickly
 
-import_quickly("sassy_ray.training.job")  # a new worker starts by importing this module
+import_quickly("sassy_ray.training.job", "ray.tune")  # a new worker starts by importing this module
 
 import gc
 from typing import Any

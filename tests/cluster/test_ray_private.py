@@ -14,6 +14,8 @@ RAY = Path(ray.__file__).parent
 NAMES = {
     "_private/ray_constants.py": [
         "ENABLE_RAY_CLUSTER",
+        "GLOBAL_GRPC_OPTIONS",
+        "RAY_RUNTIME_ENV_HOOK",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
     ],
@@ -22,6 +24,8 @@ NAMES = {
         *("canonicalize_bootstrap_address_or_die", "_build_python_executable_command_memory_profileable"),
         *("PROCESS_TYPE_DASHBOARD_AGENT", "get_dashboard_dependency_error"),
     ],
+    "_private/grpc_utils.py": ["init_grpc_channel"],
+    "_private/runtime_env/constants.py": ["RAY_JOB_CONFIG_JSON_ENV_VAR"],
     "dashboard/consts.py": ["RAY_enable_pipe_based_agent_to_parent_health_check"],
     "autoscaler/_private/autoscaler.py": ["StandardAutoscaler: "],
     "autoscaler/_private/monitor.py": ["DEBUG_AUTOSCALING_STATUS", "autoscaler_report", "pending_nodes"],
@@ -49,7 +53,8 @@ NAMES = {
     ],
     "core/src/ray/raylet/raylet": [
         *("enable_worker_prestart", "prestart_worker_first_driver", "probably it crashed during start"),
-        *("metrics_agent_port", "metrics_export_port"),
+        *("preload_python_modules", "PrestartWorkers"),
+        *("metrics_agent_port", "metrics_export_port", "runtime_env_agent_port"),
     ],
     "_common/usage/usage_constants.py": ["RAY_USAGE_STATS_ENABLED"],
     "dashboard/modules/usage_stats/usage_stats_head.py": ["ray_bootstrap_config.yaml"],
@@ -82,7 +87,13 @@ def test_ray_still_knows_each_name(file):
     "group",
     [
         *(ray_private.LOOPBACK, ray_private.UNWATCHED, ray_private.LEAN, ray_private.ON_DEMAND),
-        *(ray_private.AGENT_PORTS, ray_private.CREDENTIALS, tune_private.TUNE, tune_private.IN_WORKERS),
+        *ray_private.AGENT_PORTS.values(),
+        *(
+            ray_private.RUNTIME_ENV_SOURCES,
+            ray_private.CREDENTIALS,
+            tune_private.TUNE,
+            tune_private.IN_WORKERS,
+        ),
     ],
 )
 def test_every_setting_that_we_pass_is_checked(group):
@@ -92,7 +103,8 @@ def test_every_setting_that_we_pass_is_checked(group):
 
 def test_a_local_ray_keeps_to_loopback_and_its_environment_stays_put(tmp_path):
     code = """
-import ray, sys
+import os, ray, sys, time
+from sassy_ray.cluster import ray_private
 from sassy_ray.cluster.connection import connected
 
 changes = []
@@ -101,11 +113,21 @@ def note(event, arguments):
         changes.append(arguments)
 
 sys.addaudithook(note)
-with connected(None):
-    assert ray.get(ray.remote(lambda: 7).remote()) == 7
+with connected(None, warm_workers=1):
+    # The worker that was started ahead of need has loaded the module, and an actor can have it.
+    while not any(ray_private._log_folder().glob("worker-*.out")):
+        time.sleep(0.05)
+
+    class Worker:
+        def facts(self):
+            return "torch" in sys.modules, os.environ["AWS_SESSION_TOKEN"]
+
+    worker = ray.remote(num_cpus=1, runtime_env=ray_private.workers_environment())(Worker).remote()
+    assert ray.get(worker.facts.remote()) == (True, "unused")
+    assert len(list(ray_private._log_folder().glob("python-core-worker-*"))) == 1
 assert not changes, f"the environment changed beside Ray's threads: {changes}"
 """
-    run_traced([sys.executable, "-c", code], tmp_path)
+    run_traced([sys.executable, "-c", code], tmp_path, AWS_SESSION_TOKEN="unused")
     assert_stayed_at_home(tmp_path)
 
 
