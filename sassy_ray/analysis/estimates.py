@@ -72,7 +72,7 @@ class Estimate:
     @property
     def interval_of_these_models(self) -> Interval:
         """The 95% interval over the test units alone. It holds for these models, and no other seed."""
-        return self._around_mean(math.sqrt(self._squared_half_width_of_test_set(ALPHA)))
+        return self._around_mean(critical_t(self.unit_degrees, ALPHA) * math.sqrt(self._test_set_variance))
 
     def _around_mean(self, half_width: float) -> Interval:
         low = self.mean - self.too_high - half_width
@@ -107,11 +107,11 @@ class Estimate:
         t_seeds = critical_t(self.seeds - 1, alpha)
         t_units = critical_t(self.unit_degrees, alpha)
         both = t_seeds**2 * self.seed_variance / self.seeds + t_units**2 * self.shared_variance
-        return math.sqrt(max(both, self._squared_half_width_of_test_set(alpha)))
+        return math.sqrt(max(both, t_units**2 * self._test_set_variance))
 
-    def _squared_half_width_of_test_set(self, alpha: float) -> float:
-        t_units = critical_t(self.unit_degrees, alpha)
-        return t_units**2 * (self.shared_variance + self.own_variance / self.seeds)
+    @property
+    def _test_set_variance(self) -> float:
+        return self.shared_variance + self.own_variance / self.seeds
 
 
 def critical_t(degrees: float, alpha: float) -> float:

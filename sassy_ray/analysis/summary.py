@@ -1,6 +1,6 @@
 """The few sentences that open a report: which row to use, how sure that is, where it fails and what helped.
 
-Validation chooses the row. Every verdict here is one that the report's tables reach too, by the same test.
+Validation chose the row. Every verdict here is one that the report's tables reach too, by the same test.
 """
 
 import re
@@ -78,8 +78,8 @@ def _choice(study: Study, best: Recommendation) -> Finding:
 
     if study.has_failed(best.cell):
         return Finding(
-            "No model can be recommended.",
-            f"Validation chooses {name}, but chance could do as well on test. {scores}",
+            "No model is recommended.",
+            f"Validation chose {name}, but chance could do as well on test. {scores}",
         )
     given = study.given(best.model)
     return Finding(f"Use {name}.", spaced(scores, f"It was given {given}." if given else ""))
@@ -97,12 +97,10 @@ def _standing_on_test(study: Study, best: Recommendation) -> Finding | None:
     few_seeds = ""
     if len(study.finished(best.cell)) < FEWEST_SEEDS:
         few_seeds = f"It takes {FEWEST_SEEDS} seeds to say how sure these scores are."
-    if study.has_failed(best.cell):
-        return None
     if not rivals:
         return Finding("There is no other model to choose from.", few_seeds)
 
-    chosen = f"Validation chose {study.models[best.model]}."
+    chosen = _how_chosen(study, best)
     means = {model: study.scores((model, complication)).mean() for model in best.val_scores}
     signs = _shown_leads(study, best.cell, rivals)
     if higher := [model for model in rivals if means[model] > means[best.model] + ROUNDING]:
@@ -115,6 +113,8 @@ def _standing_on_test(study: Study, best: Recommendation) -> Finding | None:
         point = f"{chosen} Test ranks {study.models[rival]} higher,"
         return Finding(point, f"at {mean_text(estimate)}. {few_seeds or doubt}")
 
+    if study.has_failed(best.cell):
+        return None
     unbeaten = [model for model in rivals if signs[model] <= 0]
     if not unbeaten:
         others = study.models[rivals[0]] if len(rivals) == 1 else "every other"
@@ -126,6 +126,15 @@ def _standing_on_test(study: Study, best: Recommendation) -> Finding | None:
     if len(unbeaten) == len(rivals) > 1:
         doubt = "Each of its leads may be luck."
     return Finding(f"{chosen} It is highest on test too.", few_seeds or doubt)
+
+
+def _how_chosen(study: Study, best: Recommendation) -> str:
+    text = f"Validation chose {study.models[best.model]}"
+    if len(best.val_scores) < len(study.finished_models(best.trial.complication)):
+        text += " of the models that are not given the truth"
+    if study.folds:
+        text += ", on images that other folds test"
+    return f"{text}."
 
 
 def _shown_leads(study: Study, cell: Cell, rivals: list[str]) -> dict[str, int]:
@@ -168,10 +177,11 @@ def weak_spot(study: Study, cell: Cell) -> Finding | None:
     group = mistake.group
     if study.knows_confounders:
         group = re.sub(", broken$", " without its confounder", group)
-    what = f"{group}: {share_text(mistake.share)} are called {answer}."
+    link = ", where" if group[-1:].isdigit() else ":"  # `place 1: 1 in 10` would read as a ratio
+    what = f"{group}{link} {share_text(mistake.share)} are called {answer}."
     missed = ""
     if share_text(mistake.missed) != share_text(mistake.share):
-        missed = f"Counting other wrong answers, it misses {share_text(mistake.missed)}."
+        missed = f"In all it misses {share_text(mistake.missed)}."
 
     if mistake.gap is None or not mistake.gap.is_shown:
         evidence = count(mistake.images, "test image")
@@ -245,12 +255,12 @@ def _robustness(study: Study, best: Recommendation) -> Finding | None:
     if ranking is None or len(ranking.complications) < 2 or not ranking.rivals or ranking.leader_failures:
         return None
     scope = f"Averaged over {len(ranking.complications)} complications,"
-    among = f"among the models given {given or 'nothing extra'}," if len(study.tiers) > 1 else ""
+    among = f"That is among the models given {given or 'nothing extra'}." if len(study.tiers) > 1 else ""
     leader = study.models[ranking.leader]
-    at = f"at {estimate_text(ranking.scores[ranking.leader])}."
+    at = spaced(f"at {estimate_text(ranking.scores[ranking.leader])}.", among)
     if ranking.is_best:
-        return Finding(spaced(scope, among, f"{leader} holds up best,"), at)
-    return Finding(spaced(scope, among, "none is shown to hold up best."), f"The highest is {leader}, {at}")
+        return Finding(f"{scope} {leader} holds up best,", at)
+    return Finding(f"{scope} none is shown to be best.", f"The highest is {leader}, {at}")
 
 
 def export_command(study: Study, best: Recommendation) -> str:

@@ -22,7 +22,16 @@ from sassy_ray.analysis.tested_images import ImageOrder
 from sassy_ray.common.errors import InputError
 from sassy_ray.data.dataset import UNKNOWN, Dataset
 from sassy_ray.data.stored_splits import StoredSplits
-from sassy_ray.metrics import ACCURACY, METRICS, WORST_GROUP, Answers, ClassCounts, class_counts, group_counts
+from sassy_ray.metrics import (
+    ACCURACY,
+    METRICS,
+    WORST_GROUP,
+    Answers,
+    ClassCounts,
+    class_counts,
+    group_counts,
+    measure,
+)
 from sassy_ray.runs.gathering import gather
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.results import answers_of
@@ -56,7 +65,7 @@ class Course(NamedTuple):
     epoch: int  # the selected one, from 1
     train_images: int
     upweighted: int | None  # training images, under a method that picks some
-    val_scores: dict[str, float]  # by column, as `results.parquet` has them for that epoch
+    val_scores: dict[str, float]  # as `TrialResult` has them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +79,7 @@ class TrialResult:
     history: History
     epoch: int  # the selected one, from 1
     test_scores: dict[str, float]  # by column, of every metric that the stored answers allow
-    # By column. They include scores that an older release did not record, but kept the answers for.
+    # By column, from the stored answers. Only in a run of an older release, which recorded few metrics.
     val_scores: dict[str, float] = field(default_factory=dict)
     answers: TrialAnswers  # in the order of the images' names
     confounder_states: np.ndarray  # of each image: HOLDS, BROKEN or UNKNOWN
@@ -130,7 +139,6 @@ def read_trial_results(
     histories = _histories(gathered.epochs)
     train_images = _by_trial(gathered.results, "train_images")
     upweighted = _by_trial(gathered.results, "upweighted_images")
-    val_scores = _val_scores(gathered.results) if selection == manifest.settings.select else {}
 
     results = {}
     for trial in pooled_trials(manifest):
@@ -140,7 +148,7 @@ def read_trial_results(
         courses = []
         for part in parts:
             epoch = _selected_epoch(histories[part], selection)
-            on_val = val_scores.get(part, {})
+            on_val = scorer.val_scores(part)
             courses.append(
                 Course(part.fold, histories[part], epoch, train_images[part], upweighted[part], on_val)
             )
@@ -200,10 +208,17 @@ class _Scorer:
         self._group_numbers = {name: number for number, name in enumerate(self._group_names)}
         self._waiting: dict[Trial, list[pa.Table]] = defaultdict(list)  # of trials that have more to come
         self._scored: dict[Trial, TrialResult] = {}
+        self._keeps_val = not manifest.judging.metric  # a run that names its metric records all on val
+        self._val_rows: dict[Trial, list[pa.Table]] = defaultdict(list)
 
     def take(self, piece: pa.Table) -> None:
         """Take the next piece of predictions."""
-        rows = piece.filter((pc.field("selection") == self._selection) & (pc.field("split") == "test"))
+        is_selected = pc.field("selection") == self._selection
+        if self._keeps_val:
+            on_val = piece.filter(is_selected & (pc.field("split") == "val"))
+            for trial, stretch in trial_slices(on_val):
+                self._val_rows[trial].append(on_val[stretch].select(["label", "prediction", "group"]))
+        rows = piece.filter(is_selected & (pc.field("split") == "test"))
         if len(rows) == 0:
             return
         rows = rows.append_column("group_number", pa.array(self._number_groups(rows["group"])))
@@ -218,6 +233,12 @@ class _Scorer:
         for trial in list(self._waiting):
             self._score(trial)
         return self._scored
+
+    def val_scores(self, trial: Trial) -> dict[str, float]:
+        """Score a trial's answers on val, if its run is of a release that recorded few metrics."""
+        if trial not in self._val_rows:
+            return {}
+        return measure(answers_of(pa.concat_tables(self._val_rows[trial])), "val")
 
     def _number_groups(self, column: pa.ChunkedArray) -> np.ndarray:
         groups = column.combine_chunks()
@@ -306,14 +327,3 @@ def _selected_epoch(history: History, selection: str) -> int:
 def _by_trial(results: pa.Table, column: str) -> dict[Trial, Any]:
     values = results[column].to_pylist()
     return {trial: values[rows.start] for trial, rows in trial_slices(results)}
-
-
-def _val_scores(results: pa.Table) -> dict[Trial, dict[str, float]]:
-    """Return each trial's validation scores at the run's own selected epoch, less any that are undefined."""
-    scores: dict[Trial, dict[str, float]] = defaultdict(dict)
-    for metric in METRICS.values():
-        column = metric.column("val")
-        for trial, score in _by_trial(results, column).items():
-            if score is not None and not np.isnan(score):
-                scores[trial][column] = score
-    return scores
