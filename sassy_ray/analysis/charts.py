@@ -101,7 +101,7 @@ class Chart:
     def bars_path(self, series: Series) -> str:
         if not np.size(series.intervals):
             return ""
-        lows, highs = (self._points(series.x, ends) for ends in np.transpose(series.intervals))
+        lows, highs = (self._points(series.x, ends) for ends in np.asarray(series.intervals).T)
         return "".join(f"M{low}L{high}" for low, high in zip(lows, highs, strict=True))
 
     def markers_path(self, series: Series) -> str:

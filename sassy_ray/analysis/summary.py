@@ -177,20 +177,20 @@ def weak_spot(study: Study, cell: Cell) -> Finding | None:
     group = mistake.group
     if study.knows_confounders:
         group = re.sub(", broken$", " without its confounder", group)
-    link = ", where" if group[-1:].isdigit() else ":"  # `place 1: 1 in 10` would read as a ratio
-    what = f"{group}{link} {share_text(mistake.share)} are called {answer}."
-    missed = ""
+    how = f"{share_text(mistake.share)} are called {answer}"
     if share_text(mistake.missed) != share_text(mistake.share):
-        missed = f"In all it misses {share_text(mistake.missed)}."
+        how = f"it misses {share_text(mistake.missed)}, and {how}"
+    link = ", where" if group[-1:].isdigit() else ":"  # `place 1: 1 in 10` would read as a ratio
+    what = f"{group}{link} {how}."
 
     if mistake.gap is None or not mistake.gap.is_shown:
         evidence = count(mistake.images, "test image")
         if (seeds := len(study.finished(cell))) < FEWEST_SEEDS:
             evidence += f" and {count(seeds, 'seed')}"
-        return Finding(f"Its weak spot may be {what}", spaced(missed, f"On {evidence}, that could be luck."))
+        return Finding(f"Its weak spot may be {what}", f"On {evidence}, that could be luck.")
     as_weak = _may_be_as_weak(study, cell, mistake)
     others = f"It may be as weak on {in_words(as_weak, MOST_NAMED)}." if as_weak else ""
-    return Finding(f"Its weak spot is {what}", spaced(missed, others))
+    return Finding(f"Its weak spot is {what}", others)
 
 
 def _may_be_as_weak(study: Study, cell: Cell, mistake: MainMistake) -> list[str]:
