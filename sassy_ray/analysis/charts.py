@@ -1,6 +1,6 @@
 """The small charts that only report.html has, as data. `templates/charts.html` writes them as SVG.
 
-A page may have dozens. They reflow on a phone, and cost a hundredth of what matplotlib's axes would.
+A page may have dozens. They reflow on a phone, and cost far less than matplotlib's axes would.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
 from numpy.typing import ArrayLike
 
 from sassy_ray.analysis.canvas import ROUND_STEPS, Look
@@ -117,7 +118,8 @@ class Chart:
 def marker_path(marker: str, size: float) -> str:
     """Return the outline of one of matplotlib's markers, around wherever the pen is."""
     style = MarkerStyle(marker)
-    (corners,) = style.get_path().to_polygons(style.get_transform().scale(100))  # large, to keep curves round
+    enlarged = style.get_transform() + Affine2D().scale(100)  # so that a circle gets many corners
+    corners = np.asarray(style.get_path().to_polygons(enlarged)[0])
     steps = np.diff(corners * [size / 100, -size / 100], axis=0, prepend=0)
     return "m" + " ".join(f"{across:.2f} {down:.2f}" for across, down in steps) + "z"
 
