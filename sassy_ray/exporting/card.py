@@ -14,7 +14,15 @@ from sassy_ray.analysis.estimation import of_results, score
 from sassy_ray.analysis.formats import Table, as_markdown, entries, escape_markdown
 from sassy_ray.analysis.outside import outside_results
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.wording import NOTHING, listed, score_text, sentence_case, spaced, with_interval
+from sassy_ray.analysis.summary import weak_spot
+from sassy_ray.analysis.wording import (
+    estimate_text,
+    listed,
+    score_text,
+    sentence_case,
+    spaced,
+    with_interval,
+)
 from sassy_ray.common.terminal import count, one_line
 from sassy_ray.diagnosis.slices.content import WeakSlices
 from sassy_ray.diagnosis.slices.diagnosis import figures, summary
@@ -22,6 +30,7 @@ from sassy_ray.exporting.choice import Choice
 from sassy_ray.exporting.destination import Destination
 from sassy_ray.exporting.snippet import PACKAGES, script_for
 from sassy_ray.runs.results import answers_of
+from sassy_ray.study.complications import COMPLICATIONS
 from sassy_ray.study.trial import Trial
 
 MOST_LISTED = 12  # classes or groups in the table
@@ -37,8 +46,8 @@ def model_card(
     trial = choice.trial
     sections = {
         "Data": _data(study, trial),
-        "How well it does": _scores(study, trial, tested),
-        "Where it fails": [_weakest(study, tested), *_slices(study, slices)],
+        "How well it does": [_scores(study, trial, tested)],
+        "Where it fails": [_weakest(study, tested), *_weak_over_seeds(study, trial, slices)],
         "On other data": _elsewhere(study, trial),
         "Limits": [_bullets(_limits(study, trial))],
         "How to run it": _usage(files, check),
@@ -67,11 +76,13 @@ def _opening(study: Study, choice: Choice) -> list[str]:
     data = study.manifest.data
     info = study.manifest.models[trial.model]
     classes = listed([data.class_name(label) for label in range(data.classes)], 2 * MOST_LISTED)
+    name = study.models[trial.model]
+    if name != trial.model:
+        name += f" ({trial.model})"
     return [
         _text(f"This model sorts images into {data.classes:,} classes: {classes}."),
         _text(
-            f"It is {study.models[trial.model]}: {choice.details(study)}.",
-            f"Its row, which stands for this model over all its seeds, is {trial.model}.",
+            f"It is {name}: {choice.details(study)}.",
             choice.reason,
             f"It has {info.parameters:,} parameters, of which {info.trainable_parameters:,} were trained.",
             f"Its training was given {info.told}." if info.told else "",
@@ -89,17 +100,32 @@ def _data(study: Study, trial: Trial) -> list[str]:
             f"It was read with {data.columns}." if data.columns else "",
             "No subject or near copy was found in two splits." if data.leaks == "" else "",
             f"Fixes to train: {data.fixes.effect}." if data.fixes else "",
+            _complication_note(study, trial),
         )
     ]
 
 
-def _scores(study: Study, trial: Trial, tested: pa.Table) -> list[str]:
+def _complication_note(study: Study, trial: Trial) -> str:
+    """Say that the data was spoiled on purpose, and whether the scores on test are of spoiled images."""
+    if trial.complication == study.base:
+        return ""
+    parts = study.manifest.complications[trial.complication].parts
+    title = study.complications[trial.complication]
+    note = f"The data was then changed on purpose, by the complication {title}."
+    if any(part.code or part.name not in COMPLICATIONS for part in parts):
+        return f"{note} That may have changed the test images too."
+    if any("test" in COMPLICATIONS[part.name].splits for part in parts):
+        return f"{note} That changed the test images too, so the scores on test are not of the original ones."
+    return note
+
+
+def _scores(study: Study, trial: Trial, tested: pa.Table) -> str:
     """Set this file's own score apart from that of its row, which is a mean over seeds."""
     rows = []
     own = "This file"
     if trial.fold:
         value = study.metric(answers_of(tested))
-        shown = NOTHING if value is None else score_text(value)
+        shown = "too few images" if value is None else score_text(value)
         rows.append(entries(own, f"its fold's {count(len(tested), 'test image')}", shown))
         own = f"Its seed's {study.folds} folds together"
     if of_seed := of_results(study, [[study.results[trial.pooled]]]):
@@ -108,13 +134,11 @@ def _scores(study: Study, trial: Trial, tested: pa.Table) -> list[str]:
     of_row = score(study, _cell(trial))
     if of_row and of_row.seeds > 1:
         over = covered(study, of_row).removeprefix("over ")
-        rows.append(
-            entries("Its row, as a mean over seeds", over, with_interval(of_row.mean, of_row.interval))
-        )
+        rows.append(entries("The mean over seeds, as in the report", over, estimate_text(of_row)))
 
     title = sentence_case(study.metric.title)
     caption = spaced("Brackets hold 95% intervals.", judging_notes.guessing_sentence(study))
-    return [as_markdown(Table(f"{title} on test", caption, ["Of", "Over", title], rows, labels=2))]
+    return as_markdown(Table(f"{title} on test", caption, ["Score of", "Based on", title], rows, labels=2))
 
 
 class _Group(NamedTuple):
@@ -148,26 +172,36 @@ def _weakest(study: Study, tested: pa.Table) -> str:
     caption = "The lowest comes first. A figure from few images says little."
     if len(groups) > MOST_LISTED:
         caption += f" Of all {len(groups):,}, these are the lowest {MOST_LISTED}."
-    header = [sentence_case(study.group_word), "Most often taken for", "Images", "Right"]
+    header = [sentence_case(study.group_word), "Most often taken for", "Images", "Accuracy"]
     return as_markdown(Table(f"This file on test, by {study.group_word}", caption, header, rows, labels=2))
 
 
-def _slices(study: Study, found: WeakSlices | None) -> list[str]:
-    if found is None:
-        return ["Its row was not searched for weak slices. `sassy slices` does that."]
+def _weak_over_seeds(study: Study, trial: Trial, slices: WeakSlices | None) -> list[str]:
+    """Give the report's weak spot and the weak slices, which are of the trial's whole row."""
+    spot = weak_spot(study, _cell(trial))
+    searched = summary(slices) if slices else "It was not searched for weak slices."
     sentences = [
         f"In {study.manifest.data.class_title(weak['label'])}: {weak['description']}. "
         f"{figures(weak, unit_noun(study))}"
-        for weak in found["slices"]
+        for weak in (slices["slices"] if slices else [])
     ]
-    return [_text("Weak slices are those of its row.", summary(found)), _bullets(sentences)]
+    return [_text(_scope(study, trial), str(spot or ""), searched), _bullets(sentences)]
+
+
+def _scope(study: Study, trial: Trial) -> str:
+    """Warn that figures are of more trials than this file's. Empty if its row has no other."""
+    seeds = len(study.finished(_cell(trial)))
+    trained = [count(number, noun) for number, noun in ((seeds, "seed"), (study.folds, "fold")) if number > 1]
+    if not trained:
+        return ""
+    return f"What follows is of the model over its {' and '.join(trained)}, and not of this file alone."
 
 
 def _elsewhere(study: Study, trial: Trial) -> list[str]:
     sentences = [result.sentence for result in outside_results(study, _cell(trial))]
     if not sentences:
-        return ["It has not been tested on other data. `sassy evaluate` does that."]
-    return ["These figures are its row's, as means over the seeds and any folds.", _bullets(sentences)]
+        return ["It has not been tested on other data."]
+    return [_scope(study, trial), _bullets(sentences)]
 
 
 def _limits(study: Study, trial: Trial) -> list[str]:
@@ -187,7 +221,7 @@ def _limits(study: Study, trial: Trial) -> list[str]:
         judging_notes.small_classes_note(study),
         "Its scores hold for images like its test images. Test it on your own before you rely on it.",
         "It puts any image in one of its classes, and may be sure of an image that belongs to none.",
-        "No step has calibrated its probabilities, and they depend on each class's weight in its training.",
+        "Its probabilities were not calibrated, so do not read them as risks.",
         f"It sees the whole image at {size} x {size} pixels, so finer detail is lost.",
         f"It started from the weights {listed(names)}, whose licence may apply to it." if names else "",
     ]
@@ -196,11 +230,11 @@ def _limits(study: Study, trial: Trial) -> list[str]:
 def _usage(files: Destination, check: str) -> list[str]:
     return [
         _text(
-            f"The file takes (batch, 3, size, size) floats in [0, 1], and {files.description.name} has the "
-            "size, the classes and how to prepare an image.",
+            f"The file takes (batch, 3, size, size) floats in [0, 1] to each class's probability, and "
+            f"{files.description.name} has the size, the classes and how to prepare an image.",
             check,
         ),
-        f"Run `pip install {PACKAGES[files.model.suffix]}`, save this as `predict.py` beside the two files, "
-        "and run `python predict.py IMAGE...` there.",
+        f"Run `pip install {PACKAGES[files.model.suffix]}`, save this as `predict.py` beside those two "
+        "files, and run `python predict.py IMAGE...` there.",
         f"```python\n{script_for(files)}```",
     ]

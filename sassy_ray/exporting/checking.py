@@ -1,5 +1,6 @@
 """Makes a trial's file, and checks that it gives the run's own answers."""
 
+from decimal import ROUND_UP, Context
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,14 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.diagnosis.finished import FinishedTrial
 from sassy_ray.exporting.conversion import ImagesToProbabilities, as_onnx, as_pt2, run_pt2
 from sassy_ray.exporting.destination import ONNX, PT2
-from sassy_ray.exporting.errors import NotExportable
 from sassy_ray.exporting.onnx_runtime import run_onnx
+from sassy_ray.exporting.refusal import NotExportable
 from sassy_ray.models.probing import probe_images
 from sassy_ray.runs.results import answers_of
 from sassy_ray.usercode.faults import users_code
 
 TOLERANCE = 1e-4  # of any class's probability
-OTHER_ARITHMETIC = 0.1  # the tolerance for stored answers that came from a GPU, or from a lower precision
+ROUNDING_MARGIN = 4  # two ways to round a model differ, so one's error only suggests the other's size
 BATCH_SIZES = (1, 3, 8)  # none of which a model is traced with
 IMAGES = sum(BATCH_SIZES)
 
@@ -65,24 +66,28 @@ def checked_file(finished: FinishedTrial, tested: pa.Table, device: str, suffix:
             f"On {IMAGES} made-up images, its probabilities are within {_rounded_up(difference)} of the "
             f"trained model's. They were not compared with the run's own, since {reference.why_not_stored}."
         )
-    return content, _compared_with_the_run(finished, device, _difference(found, reference.stored))
 
-
-def _compared_with_the_run(finished: FinishedTrial, device: str, difference: float) -> str:
-    """Say how near a file's answers are to the stored ones. Refuse a gap that arithmetic does not explain."""
-    sentence = (
-        f"On the test images that it is least sure of, its probabilities are within "
-        f"{_rounded_up(difference)} of those that the run stored."
-    )
-    if difference <= TOLERANCE:
-        return sentence
+    difference = _difference(found, reference.stored)
+    limit, cause = TOLERANCE, ""
     precision = finished.manifest.settings.precision
-    if (precision, device) != ("float32", "cpu") and difference <= OTHER_ARITHMETIC:
-        return f"{sentence} The run scored in {precision} on {device}, which rounds differently."
-    raise NotExportable(
-        f"the file's probabilities differ from those that the run stored by {difference:.1g}, and the limit "
-        f"is {TOLERANCE:g}. One cause is a model that keeps part of what it learns outside its state dict"
+    if difference > TOLERANCE and (precision, device) != ("float32", "cpu"):
+        limit += ROUNDING_MARGIN * _difference(_in_bfloat16(model, reference.images), expected)
+        cause = f" The run scored in {precision} on {device}, which rounds differently."
+    if difference > limit:
+        raise NotExportable(
+            f"the file's probabilities differ from those that the run stored by {difference:.2g}, and the "
+            f"limit is {limit:.2g}. One cause is a model that keeps what it learns outside its state dict"
+        )
+    return content, (
+        f"On the test images that it is least sure of, its probabilities are within "
+        f"{_rounded_up(difference)} of those that the run stored.{cause}"
     )
+
+
+def _in_bfloat16(model: ImagesToProbabilities, images: np.ndarray) -> np.ndarray:
+    """Return a model's answers in the coarsest arithmetic that a run can use."""
+    with torch.autocast("cpu", torch.bfloat16):
+        return model(torch.from_numpy(images)).numpy()
 
 
 def _reference(finished: FinishedTrial, tested: pa.Table) -> Reference:
@@ -115,5 +120,6 @@ def _difference(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _rounded_up(difference: float) -> str:
-    """Write the power of ten that a difference lies within, as in `1e-6`."""
-    return f"1e{np.ceil(np.log10(max(difference, 1e-7))):.0f}"
+    """Write a difference rounded up to one digit, as in `0.000003`."""
+    digit = Context(prec=1, rounding=ROUND_UP).create_decimal(str(max(difference, 1e-7)))
+    return f"{digit:f}"

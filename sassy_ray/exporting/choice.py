@@ -1,15 +1,11 @@
-"""Chooses the trial to export, and refuses one that no file can stand for."""
+"""Chooses the trial to export, and says why it was that one."""
 
 from typing import NamedTuple
 
 from sassy_ray.analysis.recommendation import Recommendation, recommended
 from sassy_ray.analysis.study import Study
-from sassy_ray.analysis.wording import listed
 from sassy_ray.common.errors import InputError
 from sassy_ray.diagnosis.trial_choice import choose_trial
-from sassy_ray.exporting.errors import NotExportable
-from sassy_ray.inputs.base import INPUTS
-from sassy_ray.runs.manifest import ModelInfo
 from sassy_ray.study.trial import Trial, fold_numbers
 
 
@@ -23,21 +19,19 @@ class Choice(NamedTuple):
         """Say which of its row's trials it is, as in `seed 0, trained with no complication`."""
         _, complication, seed, fold = self.trial
         of_fold = f", fold {fold} of {study.folds}" if fold else ""
-        condition = "with no complication" if complication == study.base else f"under {complication}"
+        condition = "with no complication" if complication == study.base else study.where(complication)
         return f"seed {seed}{of_fold}, trained {condition}"
 
     @property
     def reason(self) -> str:
         """Say in a sentence why it was this row."""
         if self.recommendation is None:
-            return "Its row was asked for by name."
-        scores = self.recommendation.val_scores
-        if len(scores) == 1:
-            return "There was no other row to choose from."
-        return (
-            f"Of {len(scores)} rows, its own has the highest {self.recommendation.metric.title} on "
-            f"validation, {scores[self.trial.model]:.2f}. Test had no part in that choice."
-        )
+            return "It was asked for by name."
+        rows = len(self.recommendation.val_scores)
+        if rows == 1:
+            return "There was no other model to choose from."
+        where = "validation, whose images other folds test" if self.trial.fold else "validation"
+        return f"Of {rows} models, it has the highest mean {self.recommendation.metric.title} on {where}."
 
 
 def choose(
@@ -56,40 +50,3 @@ def choose(
     finished = [trial._replace(fold=each) for trial in study.results for each in fold_numbers(study.folds)]
     trial = choose_trial(study.manifest, finished, row, complication, seed, fold)
     return Choice(trial, recommendation)
-
-
-def check_input(model: ModelInfo) -> None:
-    """Refuse a row whose input is not a fixed function of an image. This runs none of its code."""
-    if obstacle := _obstacle(model):
-        raise NotExportable(obstacle)
-
-
-def refusal(study: Study, choice: Choice, why: NotExportable) -> InputError:
-    """Make the error for a trial that cannot be exported. It names the rows to try, and takes none."""
-    row, complication, _, _ = choice.trial
-    others = [
-        other
-        for other in study.finished_models(complication)
-        if other != row and not _obstacle(study.manifest.models[other])
-    ]
-    if best := recommended(study, complication):
-        ranks = {other: rank for rank, other in enumerate(best.val_scores)}
-        others.sort(key=lambda other: ranks.get(other, len(ranks)))
-
-    subject = f"{row}, the best row on validation," if choice.recommendation else row
-    if others:
-        advice = f"Pass --model with a row that reads plain images, the best first: {listed(others)}."
-    else:
-        advice = "The run has no other finished row that can be."
-    return InputError(f"{subject} cannot be exported: {why}. Nothing was written. {advice}")
-
-
-def _obstacle(model: ModelInfo) -> str:
-    for model_input in INPUTS.values():
-        if model_input.title != model.perception:
-            continue
-        if not model_input.reads_images:
-            return f"it perceives from {model_input.title.lower()}, and cannot read images"
-        if model_input.is_random:
-            return f"{model_input.title} starts from random noise, so no file would give the run's answers"
-    return ""

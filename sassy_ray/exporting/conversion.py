@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from sassy_ray.exporting.errors import NotExportable
 from sassy_ray.exporting.onnx_runtime import INPUT, OUTPUT
+from sassy_ray.exporting.refusal import NotExportable
 
 MAX_ONNX_BYTES = 2 * 10**9  # of the weights. One ONNX file holds at most 2 GiB.
 OPSET = 18  # the oldest that PyTorch's exporter writes, so that the most runtimes read it

@@ -10,10 +10,10 @@ from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.common.terminal import say, warn
 from sassy_ray.diagnosis.finished import FinishedTrial
 from sassy_ray.exporting.card import model_card
-from sassy_ray.exporting.choice import check_input, choose, refusal
-from sassy_ray.exporting.description import description_of, interface_of
+from sassy_ray.exporting.choice import choose
+from sassy_ray.exporting.description import interface_of, origin_of
 from sassy_ray.exporting.destination import Destination
-from sassy_ray.exporting.errors import NotExportable
+from sassy_ray.exporting.refusal import NotExportable, check_input, refusal
 from sassy_ray.exporting.weak_slices import weak_slices
 from sassy_ray.runs.health import require_weights
 from sassy_ray.runs.manifest import Manifest
@@ -67,7 +67,8 @@ def export(
     (study,) = studies_of([run])
     choice = choose(study, None if model is None else row_name(model, method), complication, seed, fold)
     trial = choice.trial
-    files.check_other_format(interface_of(manifest, trial))
+    interface = interface_of(manifest, trial)
+    files.check(interface)
 
     try:
         check_input(manifest.models[trial.model])
@@ -87,10 +88,10 @@ def export(
     except NotExportable as why:
         raise refusal(study, choice, why) from why
 
-    description = description_of(manifest, trial, files.model.name, content)
     card = model_card(study, choice, tested, weak_slices(study, finished), files, check)
-    files.write(content, description, card)
-    say(f"{check}\nWrote {out}, with {files.description.name} and the model card {files.card.name}.")
+    verb = "Replaced" if files.model.exists() else "Wrote"
+    files.write(content, card, interface, origin_of(manifest, trial))
+    say(f"{check}\n{verb} {out}, with {files.description.name} and the model card {files.card.name}.")
     if study.is_at_chance(study.results[trial.pooled]):
         warn("on test, this model did no better than chance could.")
     return files.model

@@ -7,7 +7,7 @@ import numpy as np
 from sassy_ray.common.environment import python_environment
 from sassy_ray.common.isolation import in_other_process
 from sassy_ray.common.machine import cores
-from sassy_ray.exporting.errors import NotExportable
+from sassy_ray.exporting.refusal import NotExportable
 
 INPUT = "images"
 OUTPUT = "probabilities"

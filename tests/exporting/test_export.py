@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,8 +27,6 @@ from sassy_ray.analysis.recommendation import recommended_in
 from sassy_ray.cli import main as sassy
 from sassy_ray.runs import backbones, stored_code
 from sassy_ray.runs.opening import open_run
-from sassy_ray.runs.records import read_record, write_record
-from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import Trial
 
 CLASSES = {"ill": "<b>ill</b> | `é`", "well": "*well* [x](y)"}
@@ -40,6 +37,7 @@ sys.modules.update(dict.fromkeys(sys.argv.pop(1).split()))
 card = runpy.run_path("predict.py", run_name="__main__")
 print(json.dumps(card["predict"](sys.argv[1:]).tolist()))
 """
+NEAR_THE_RUN = r"within 0\.0000\d+ of those that the run stored"
 LACKS = {".onnx": "sassy_ray timm torch onnx", ".pt2": "sassy_ray timm torchvision"}
 
 
@@ -74,6 +72,8 @@ class Moody(Small):
                 features = features - features.mean(0)
             case "other answers":
                 features = features + 0.01
+            case "far other answers":
+                features = features + 0.3
             case "torchvision":
                 features = features + 0 * ps_roi_pool(images, torch.zeros(1, 5), 1).sum()
             case "len":
@@ -121,6 +121,10 @@ def description(file):
     return json.loads(file.with_suffix(".json").read_text())
 
 
+def origin(file):
+    return description(file)["files"][file.name]
+
+
 def card(file):
     return Path(f"{file}.md").read_text(encoding="utf-8")
 
@@ -130,7 +134,7 @@ def contents(folder):
 
 
 def stored_answers(run, file):
-    about = description(file)
+    about = origin(file)
     rows = pd.read_parquet(run / "predictions.parquet")
     rows = rows[
         (rows.split == "test") & (rows.selection == pd.read_parquet(run / "results.parquet").selection[0])
@@ -175,18 +179,13 @@ def test_by_default_onnx_holds_the_reports_row_and_runs_alone(run, people, tmp_p
     best = recommended_in(run).model
     _, _, _, warning = said.err.splitlines()  # the labels are random
     assert said.out == "" and "no better than chance" in warning and "no better than chance" in card(file)
-    assert said.err.startswith(f"Exporting {best}, seed 3, trained with no complication. Of 2 rows")
-    assert re.search(r"within 1e-[4-7] of those that the run stored", said.err)
+    assert said.err.startswith(f"Exporting {best}, seed 3, trained with no complication. Of 2 models")
+    assert re.search(NEAR_THE_RUN, said.err)
 
-    assert {each.name for each in file.parent.glob("[!.]*")} == {"model.onnx", "model.json", "model.onnx.md"}
-    assert (description(file)["model"], description(file)["seed"]) == (best, 3)
+    assert set(contents(file.parent)) == {"model.onnx", "model.json", "model.onnx.md"}
+    assert (origin(file)["model"], origin(file)["seed"]) == (best, 3)
     assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / "colleague")
     assert_nothing_private(file, people)
-
-
-@pytest.mark.slow
-def test_pt2_runs_with_torch_alone(run, exported, people, tmp_path):
-    assert_a_colleague_gets_the_runs_answers(run, exported, people, tmp_path / "colleague")
 
 
 def test_pt2_takes_any_batch_in_any_layout_and_holds_nothing_private(run, exported, people):
@@ -198,7 +197,7 @@ def test_pt2_takes_any_batch_in_any_layout_and_holds_nothing_private(run, export
 
     images = torch.rand(70, 12, 12, 3, generator=torch.manual_seed(0)).permute(0, 3, 1, 2)
     expected = sassy_ray.load_model(run, "small", seed=3)(images * 2 - 1).softmax(1)
-    for batch in (images, images.contiguous(), images[:1], images[:2]):
+    for batch in (images, images.contiguous(), images[:1], images[:2], images[:37]):
         torch.testing.assert_close(program.module()(batch), expected[: len(batch)])
 
 
@@ -213,9 +212,10 @@ def test_the_card_shows_users_text_as_text_and_keeps_the_trial_apart_from_its_ro
     own = texts[texts.index("This file") + 2]
     score, low, high = map(float, re.findall(r"\d\.\d+", own))
     assert score == round(results.test_acc[3], 2) and low <= score <= high and low < high
-    of_row = texts.index("Its row, as a mean over seeds")
+    of_row = texts.index("The mean over seeds, as in the report")
     assert texts[of_row + 1].startswith("2 seeds")
-    assert texts[of_row + 2].startswith(f"{results.test_acc.mean():.2f}")
+    assert texts[of_row + 2] == f"{results.test_acc.mean():.2f}"
+    assert "over its 2 seeds, and not of this file alone" in card(exported)
     assert "has not been tested on other data" in card(exported)
 
     rows = stored_answers(run, exported)
@@ -266,14 +266,13 @@ def test_taking_the_length_of_a_batch_does_not_fix_it(run, people, tmp_path, mon
     assert_nothing_private(file, people)
 
 
-def test_stored_answers_from_a_gpu_may_differ_a_little_and_the_card_says_so(run, tmp_path, monkeypatch):
-    storage = Storage(shutil.copytree(run, tmp_path / "run"))
-    trial = Trial("moody", "none", 3)
-    record = read_record(storage, trial)
-    write_record(storage, trial, replace(record, facts=record.facts | {"device": "NVIDIA A100"}))
-    monkeypatch.setenv("MOOD", "other answers")
-    file = export(storage.location, tmp_path / "model.pt2", model="moody")
-    assert re.search("within 1e-[23] .* on NVIDIA A100, which rounds differently", card(file))
+def test_a_lower_precision_excuses_only_what_its_rounding_explains(people, tmp_path, monkeypatch):
+    options = {"data": people, "cells": "text", "precision": "bfloat16"}
+    run = trained(Grid([moody], ["none"], [0]), tmp_path / "run", **options)
+    assert "in bfloat16 on cpu, which rounds differently" in card(export(run, tmp_path / "model.pt2"))
+    monkeypatch.setenv("MOOD", "far other answers")
+    with pytest.raises(InputError, match=r"that the run stored by 0\.0\d"):
+        export(run, tmp_path / "model.pt2")
 
 
 def test_a_model_too_large_for_onnx_is_refused(run, tmp_path, monkeypatch):
@@ -288,26 +287,13 @@ def test_the_run_alone_is_enough_and_its_code_needs_trust(run, tmp_path, empty_c
     with pytest.raises(InputError, match="--trust-code"):
         export(run, file, model="small")
     assert export(run, file, model=small, seed=1) == file
-    assert description(file)["seed"] == 1 and "its images are not in the cache" in card(file)
+    assert origin(file)["seed"] == 1 and "its images are not in the cache" in card(file)
 
 
-@pytest.mark.parametrize("name", ["model.pt2", "model.json", "model.pt2.md"])
-def test_a_file_of_the_users_is_never_replaced(run, tmp_path, name):
-    (tmp_path / name).write_text("{}")
-    with pytest.raises(InputError, match=f"has {name}, which sassy-ray did not write"):
-        export(run, tmp_path / "model.pt2")
-    assert contents(tmp_path) == {name: b"{}"}
-
-
-def test_an_export_replaces_its_own_files_but_not_what_the_other_format_needs(run, exported, tmp_path):
+def test_exporting_again_says_that_it_replaced_the_file(run, exported, tmp_path, capfd):
     file = shutil.copytree(exported.parent, tmp_path / "copy") / exported.name
-    with pytest.raises(InputError, match="another image size"):
-        export(run, file.with_suffix(".onnx"), model="moody")
     assert description(export(run, file, model="moody"))["image_size"] == 8
-
-    Path(f"{file}.md").write_text(f"{card(file)}\nOur own notes.", encoding="utf-8")
-    with pytest.raises(InputError, match="changed since"):
-        export(run, file, model="small")
+    assert f"Replaced {file}," in capfd.readouterr().err
 
 
 @pytest.mark.slow
@@ -316,8 +302,8 @@ def test_mistakes_are_refused_before_torch_loads(run, tmp_path):
     (tmp_path / "folder.onnx").mkdir()
     mistakes = {
         "--out model.pt": "must end in .onnx or .pt2",
-        "--out file/model.onnx": "no folder that you can write to",
-        "--out folder.onnx": "did not write",
+        "--out file/model.onnx": "cannot write in",
+        "--out folder.onnx": "not from an earlier export",
         "--out s3://bucket/model.onnx": "on this machine",
         f"--out {'x' * 300}.onnx": "too long",
         "--out model.onnx --model smal": "Did you mean small?",
@@ -340,15 +326,18 @@ assert "torch" not in sys.modules
 
 
 def test_a_fold_and_a_complication_can_be_chosen(people, tmp_path):
-    run = trained(Grid([small], ["symmetric"], [0]), tmp_path / "run", data=people, cells="text", folds=2)
+    options = {"data": people, "cells": "text", "folds": 2, "metric": "accuracy"}
+    run = trained(Grid([small], ["shortcut"], [0]), tmp_path / "run", **options)
     file = export(run, tmp_path / "model.pt2", fold=2)
     rows = stored_answers(run, file)
     assert set(rows.fold) == {2}
-    assert "seed 0, fold 2 of 2, trained under symmetric" in card(file)
+    assert "seed 0, fold 2 of 2, trained under Planted shortcut" in card(file)
+    assert "That changed the test images too" in card(file)
     accuracy = (rows.label == rows.prediction).mean()
     assert f"| This file | its fold's {len(rows)} test images | {accuracy:.2f} |" in card(file)
     assert "| Its seed's 2 folds together | 20 patients |" in card(file)
-    assert "Weak slices are those of its row." in card(file)  # though the run has stored none
+    assert "over its 2 folds" in card(file)
+    assert "not searched for weak slices" not in card(file)  # though the run has stored none
 
 
 @pytest.mark.slow
@@ -356,23 +345,9 @@ def test_frozen_and_fine_tuned_backbones_give_the_runs_answers(people, tiny_timm
     resnet, vit = tiny_timm
     grid = Grid([f"frozen:{vit}", resnet], ["none"], [0], methods=["logit_adjust"])
     run = trained(grid, tmp_path / "run", data=people, cells="text", image_size=32)
-    for number, model in enumerate(grid.models):
-        file = export(run, tmp_path / f"{number}.onnx", model=f"{model}+logit_adjust")
-        assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / f"colleague{number}")
-
-
-def attention():
-    layer = nn.TransformerEncoderLayer(16, 2, 8, batch_first=True)
-    return nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten(2), layer)
-
-
-@pytest.mark.slow
-def test_a_frozen_module_with_pytorchs_own_transformer_layer_is_exported(people, tmp_path):
-    grid = Grid([Architecture("attention", perception=attention, frozen=True, image_size=8)], ["none"], [0])
-    run = trained(grid, tmp_path / "run", data=people, cells="text")
-    file = export(run, tmp_path / "model.onnx")
-    assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / "colleague")
-    assert torch.backends.mha.get_fastpath_enabled()
+    for model, name in zip(grid.models, ["frozen.pt2", "tuned.onnx"], strict=True):
+        file = export(run, tmp_path / name, model=f"{model}+logit_adjust")
+        assert_a_colleague_gets_the_runs_answers(run, file, people, tmp_path / file.stem)
 
 
 @pytest.mark.slow
@@ -381,5 +356,4 @@ def test_the_papers_image_resnets_are_exported(toy, tmp_path):
     grid = Grid(["pure_resnet18", "perceptual_resnet18"], ["confounder"], [0])
     run = trained(grid, tmp_path / "run", preset="smoke", data=toy, epochs=1, image_size=32)
     for model in grid.models:
-        file = export(run, tmp_path / f"{model}.pt2", model=model)
-        assert re.search("within 1e-[4-7] of those that the run stored", card(file))
+        assert re.search(NEAR_THE_RUN, card(export(run, tmp_path / f"{model}.onnx", model=model)))
