@@ -57,7 +57,7 @@ def measure(run: str, model: str, most: int) -> list[list[bytes]]:
     with_shortcut = find_trial(run, model, "shortcut")
     control = find_trial(run, model, "none")
     cases = misled(with_shortcut, most)
-    is_mark = mark_of(0, with_shortcut.model.image_size).any(2)
+    is_mark = mark_of(0, with_shortcut.model.image_size).max(2) > 0
     print(f"{model}: {len(cases)} images, of which the mark covers {is_mark.mean():.1%}")
     if not cases:
         return []
@@ -86,10 +86,10 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=20, help="for each model, at most")
     parser.add_argument("--pictures", metavar="FILE.png", help="draw some images, maps and controls")
     options = parser.parse_args()
-    rows = []
+    rows: list[np.ndarray] = []
     for model in open_run(options.run).manifest.models:
         pictures = measure(options.run, model, options.images)
-        rows += [np.hstack([Image.open(io.BytesIO(png)) for png in row]) for row in pictures]
+        rows += [np.hstack([np.asarray(Image.open(io.BytesIO(png))) for png in row]) for row in pictures]
     if options.pictures and rows:
         Image.fromarray(np.vstack(rows)).save(options.pictures)
 

@@ -139,7 +139,7 @@ def _regressions(
     fold_sums = np.zeros((len(folds), width, targets.shape[1]))
     for fold, products, sums in zip(folds, fold_products, fold_sums, strict=True):
         for images in in_batches(fold, BATCH):
-            features = kernel[images].astype(precision, copy=False)
+            features: np.ndarray = kernel[images].astype(precision, copy=False)
             products += features.T @ features
             sums += (targets[images].T @ features).T
     all_products = fold_products.sum(0)

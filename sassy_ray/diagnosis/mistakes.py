@@ -1,6 +1,6 @@
 """Explains a model on images by its main mistake: pictures of it, and maps of what led to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -57,14 +57,14 @@ class WrongAnswer(NamedTuple):
     """What one trial said of a test image that it got wrong."""
 
     finished: FinishedTrial
-    index: int  # among the trial's test images
+    row: int  # in the test split
+    unit: int  # shared by the images of one subject, and by copies
     name: str
     prediction: int
     confidence: float
 
     def image(self) -> np.ndarray:
-        rows = self.finished.spec.chosen("test").rows
-        return self.finished.images("test", rows[[self.index]])[0]
+        return self.finished.images("test", np.array([self.row]))[0]
 
     def stored(self) -> Mistake:
         said = self.finished.study.manifest.data.class_title(self.prediction)
@@ -108,7 +108,7 @@ class Mistakes(Explanation[GroupMistakes]):
         if main is None:
             return StoredDiagnosis(finished.trial, self.name, GroupMistakes(group="", images=[], more=[]), [])
 
-        mapped = _wrong_answers(finished, main)[:MAPPED]
+        mapped = list(islice(_of_new_units(_wrong_answers(finished, main)), MAPPED))
         cover = class_average(finished, main.label)
         pictures = []
         for answer in mapped:
@@ -116,8 +116,8 @@ class Mistakes(Explanation[GroupMistakes]):
             weights = occlusion_map(model, image, answer.prediction, main.label, cover)
             pictures += [thumbnail(image), with_map(image, weights)]
 
-        shown = [answer.name for answer in mapped if answer.prediction == main.taken_for]
-        more = list(islice(_more_examples(finished, main, shown), PICTURED - len(shown)))
+        shown = [answer for answer in mapped if answer.prediction == main.taken_for]
+        more = list(islice(_of_new_units(_in_all_trials(finished, main), shown), PICTURED - len(shown)))
         pictures += [thumbnail(answer.image()) for answer in more]
         content = GroupMistakes(
             group=main.group,
@@ -199,33 +199,41 @@ def answers_on_test(finished: FinishedTrial) -> pa.Table:
 
 def _wrong_answers(finished: FinishedTrial, main: MainMistake) -> list[WrongAnswer]:
     """Return a trial's wrong answers in the weakest group: the main mistake first, by their confidence."""
-    rows = answers_on_test(finished)
-    is_wrong = (rows["label"].to_numpy() == main.label) & (rows["prediction"].to_numpy() != main.label)
-    indices = np.flatnonzero(is_wrong).tolist()
-    wrong = rows.select(["image", "group", "prediction", "confidence"]).filter(is_wrong).to_pylist()
+    table = answers_on_test(finished)
+    is_wrong = (table["label"].to_numpy() == main.label) & (table["prediction"].to_numpy() != main.label)
+    if not is_wrong.any():
+        return []
+    in_split = finished.spec.chosen("test").rows[is_wrong].tolist()
+    units = finished.data.split("test").units
+    wrong = table.select(["image", "group", "prediction", "confidence"]).filter(is_wrong).to_pylist()
 
     titles = GroupTitles(finished.manifest.data)
     is_whole_class = main.group == finished.study.manifest.data.class_title(main.label)
     answers = [
-        WrongAnswer(finished, index, row["image"], row["prediction"], row["confidence"])
-        for index, row in zip(indices, wrong, strict=True)
-        if is_whole_class or titles[row["group"]] == main.group
+        WrongAnswer(finished, row, int(units[row]), each["image"], each["prediction"], each["confidence"])
+        for row, each in zip(in_split, wrong, strict=True)
+        if is_whole_class or titles[each["group"]] == main.group
     ]
     return sorted(answers, key=lambda answer: (answer.prediction != main.taken_for, -answer.confidence))
 
 
-def _more_examples(finished: FinishedTrial, main: MainMistake, shown: list[str]) -> Iterator[WrongAnswer]:
-    """Yield the main mistake on other images than those shown, in this trial and then in its row's others."""
-    seen = set(shown)
+def _in_all_trials(finished: FinishedTrial, main: MainMistake) -> Iterator[WrongAnswer]:
+    """Yield the main mistake wherever this trial made it, and then wherever its other seeds and folds did."""
     alike = [each for each in finished.manifest.trials if each[:2] == finished.trial[:2]]
     for trial in sorted(alike, key=lambda trial: trial != finished.trial):
         other = replace(
             finished, trial=trial, given_architecture=finished.architecture, given_study=finished.study
         )
-        for answer in _wrong_answers(other, main):
-            if answer.prediction == main.taken_for and answer.name not in seen:
-                seen.add(answer.name)
-                yield answer
+        yield from (answer for answer in _wrong_answers(other, main) if answer.prediction == main.taken_for)
+
+
+def _of_new_units(answers: Iterable[WrongAnswer], shown: Iterable[WrongAnswer] = ()) -> Iterator[WrongAnswer]:
+    """Yield one answer for each subject or picture that is not shown yet, so that the pictures all differ."""
+    seen = {answer.unit for answer in shown}
+    for answer in answers:
+        if answer.unit not in seen:
+            seen.add(answer.unit)
+            yield answer
 
 
 def _with_maps(result: StoredDiagnosis[GroupMistakes]) -> list[tuple[Mistake, bytes, bytes]]:

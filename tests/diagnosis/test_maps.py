@@ -38,6 +38,11 @@ COMPLICATIONS = ["none", "shortcut@1"]
 OPTIONS = {"image_size": SIZE, "epochs": 8, "lr": 0.03, "batch_size": 32}
 
 
+def patient(number):
+    """Each patient has one image, but for three images of each class in test, which share one."""
+    return f"p{number % 2}" if number in (128, 129, 138, 139, 148, 149) else f"q{number}"
+
+
 @pytest.fixture(scope="module")
 def spots(tmp_path_factory):
     """Gray noise with a spot, which is dark in most moles and light in most scars."""
@@ -52,7 +57,8 @@ def spots(tmp_path_factory):
         image[SPOT] = image[SPOT] + 90 if is_light else image[SPOT] - 90
         Image.fromarray(image).save(folder / f"{number}.png")
         split = ["train", "train", "val", "test", "test"][number // 40]
-        rows.append({"filename": f"{number}.png", "label": ["mole", "<i>scar"][label], "split": split})
+        name = ["mole", "<i>scar"][label]
+        rows.append({"filename": f"{number}.png", "label": name, "split": split, "patient": patient(number)})
     write_table(folder / "labels.csv", rows)
     return folder
 
@@ -154,6 +160,7 @@ def test_the_pictures_are_of_the_recommended_rows_main_mistake(run, spots):
     )
     mistaken = set(answers.image[answers.label.eq(mistake.label) & answers.prediction.eq(mistake.taken_for)])
     assert len({picture.name for picture in pictures} & mistaken) == len(pictures) == PICTURED
+    assert len({patient(int(Path(name).stem)) for name, _ in pictures}) == PICTURED
     for name, png in pictures:
         assert png == thumbnail(np.asarray(Image.open(spots / name)) / 255)
     assert MISTAKES.pictures_of(study, cell, mistake._replace(taken_for=mistake.label)) == []
