@@ -325,16 +325,17 @@ assert "torch" not in sys.modules
     assert sorted(each.name for each in tmp_path.iterdir()) == ["file", "folder.onnx"]
 
 
-def test_a_fold_and_a_complication_can_be_chosen(people, tmp_path):
-    options = {"data": people, "cells": "text", "folds": 2, "metric": "accuracy"}
+@pytest.mark.parametrize("metric", ["accuracy", "worst-group"])
+def test_a_fold_and_a_complication_can_be_chosen(people, tmp_path, metric):
+    options = {"data": people, "cells": "text", "folds": 2, "metric": metric}
     run = trained(Grid([small], ["shortcut"], [0]), tmp_path / "run", **options)
     file = export(run, tmp_path / "model.pt2", fold=2)
     rows = stored_answers(run, file)
     assert set(rows.fold) == {2}
     assert "seed 0, fold 2 of 2, trained under Planted shortcut" in card(file)
     assert "That changed the test images too" in card(file)
-    accuracy = (rows.label == rows.prediction).mean()
-    assert f"| This file | its fold's {len(rows)} test images | {accuracy:.2f} |" in card(file)
+    score = f"{(rows.label == rows.prediction).mean():.2f}" if metric == "accuracy" else "too few images"
+    assert f"| This file | its fold's {len(rows)} test images | {score} |" in card(file)
     assert "| Its seed's 2 folds together | 20 patients |" in card(file)
     assert "over its 2 folds" in card(file)
     assert "not searched for weak slices" not in card(file)  # though the run has stored none
