@@ -64,7 +64,7 @@ def _crop(images: Tensor, sides: Tensor, positions: Tensor) -> Tensor:
     return cropped.contiguous(memory_format=torch.channels_last)
 
 
-class MappedImages(ImageFeed):
+class StoredImages(ImageFeed):
     """Reads each batch from the image store and edits it then. It suits a CPU or a large dataset."""
 
     scoring_batch = 64
@@ -110,7 +110,7 @@ class Pixels(Input):
         """Keep the images on the device if it is a GPU and they are few enough."""
         if device.type != "cpu" and self.resident_bytes(setup):
             return ResidentImages(setup, split, device)
-        return MappedImages(setup, split, device)
+        return StoredImages(setup, split, device)
 
     def resident_bytes(self, setup: TrialSetup) -> int:
         """Return the bytes that the images take on a GPU, or 0 if they are too many to keep there."""

@@ -20,7 +20,7 @@ from sassy_ray.cli import main as sassy
 from sassy_ray.config.options import Options
 from sassy_ray.config.request import resolve
 from sassy_ray.inputs import features
-from sassy_ray.inputs.pixels import MappedImages, ResidentImages
+from sassy_ray.inputs.pixels import ResidentImages, StoredImages
 from sassy_ray.models import timm_hub
 from sassy_ray.models.backbones import frozen
 
@@ -60,7 +60,7 @@ def test_stored_features_are_what_the_backbone_gives_the_images(plan, monkeypatc
     monkeypatch.setattr(features, "VERSION", "five to a file")
     spec = plan(models=[MINE], complications=[complication]).spec
     stored = features.StoredFeatures(spec, split, CPU)
-    images = MappedImages(spec, split, CPU)
+    images = StoredImages(spec, split, CPU)
     backbone = frozen(encoder, 16, spec.backbone)
     indices = torch.randperm(len(stored))
     torch.testing.assert_close(stored.inputs(indices), backbone(images.inputs(indices)))
@@ -119,7 +119,7 @@ def test_a_fine_tuned_model_resumes_exactly_and_predicts(plan, tiny_timm, photos
 @pytest.mark.parametrize("augment", ["flip", "crop and flip"])
 def test_augmentation_depends_on_the_image_and_the_epoch_alone(plan, augment):
     spec = plan(models=[colours], augment=augment, image_size=16).spec
-    feed = MappedImages(spec, "train", CPU)
+    feed = StoredImages(spec, "train", CPU)
     resident = ResidentImages(spec, "train", CPU)
     every = torch.arange(16)
     first = feed[every].inputs

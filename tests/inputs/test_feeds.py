@@ -6,14 +6,14 @@ from planning import CPU
 from small_study import colours
 
 from sassy_ray.clevr.inputs.scene_graphs import TrueTables
-from sassy_ray.inputs.pixels import MappedImages, ResidentImages
+from sassy_ray.inputs.pixels import ResidentImages, StoredImages
 
 
 @pytest.mark.parametrize("complication", ["confounder", "noise@0.5+small@2/3"])
 def test_the_gpus_image_feed_gives_what_the_cpus_does(planned, complication):
     spec = planned(models=[colours], complications=[complication]).spec
     resident = ResidentImages(spec, "train", CPU)
-    mapped = MappedImages(spec, "train", CPU)
+    mapped = StoredImages(spec, "train", CPU)
     indices = torch.randperm(len(mapped))
     assert torch.equal(resident.inputs(indices), mapped.inputs(indices))
 
@@ -48,6 +48,6 @@ def test_a_batch_tells_each_images_row_label_and_group(planned, model, split):
 
 def test_groups_tell_nothing_of_which_labels_are_wrong(planned):
     spec = planned(models=[colours], complications=["mislabel"]).spec
-    feed = MappedImages(spec, "train", CPU)
+    feed = StoredImages(spec, "train", CPU)
     assert feed.labels.tolist() == spec.chosen("train").labels.tolist() != feed.chosen.true_labels.tolist()
     assert (feed.groups == 3 * feed.labels + 2).all()

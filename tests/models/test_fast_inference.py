@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from sassy_ray.inputs.features import CPU_BATCH, StoredFeatures
-from sassy_ray.inputs.pixels import MappedImages, network_input
+from sassy_ray.inputs.pixels import StoredImages, network_input
 from sassy_ray.models.backbones import for_features, frozen
 from sassy_ray.models.fast.inference import ClassTokenBlock, FrozenConv, speed_up
 
@@ -100,4 +100,4 @@ def test_stored_features_are_those_of_the_plain_model_that_predicts(tiny_timm, p
     stored = StoredFeatures(spec, "train", CPU)
     every = torch.arange(len(stored))
     plain = frozen(tiny_timm[which], 32, spec.backbone)
-    assert_close(stored.inputs(every), plain(MappedImages(spec, "train", CPU).inputs(every)))
+    assert_close(stored.inputs(every), plain(StoredImages(spec, "train", CPU).inputs(every)))

@@ -12,7 +12,7 @@ from uneven_data import write_uneven
 
 from sassy_ray import Architecture, Grid, InputError
 from sassy_ray.common.errors import Diverged
-from sassy_ray.inputs.pixels import MappedImages
+from sassy_ray.inputs.pixels import StoredImages
 from sassy_ray.models.last_layer import logistic_regression
 
 FROZEN = Architecture("frozen", perception=nn.Flatten, frozen=True, image_size=8)
@@ -65,7 +65,7 @@ def test_its_spoiled_features_are_cached_apart_from_other_rows(plan):
     for spec in plan("shortcut@0.6+gaussian").specs.values():
         stored = spec.input.feed(spec, "val", CPU)
         every = torch.arange(len(stored))
-        images = MappedImages(spec, "val", CPU).inputs(every)
+        images = StoredImages(spec, "val", CPU).inputs(every)
         torch.testing.assert_close(stored.inputs(every), images.flatten(1))
 
 
