@@ -23,6 +23,7 @@ from sassy_ray.config.options import Options
 from sassy_ray.data.fixes_file import read_fixes_file
 from sassy_ray.data.fixing import with_fixes
 from sassy_ray.data.stored_splits import stored_splits
+from sassy_ray.diagnosis.base import DIAGNOSES
 from sassy_ray.diagnosis.slices.diagnosis import SLICES
 from sassy_ray.diagnosis.slices.image_facts import FILE, read_facts
 from sassy_ray.runs.diagnoses import read_diagnoses
@@ -177,6 +178,9 @@ def test_with_folds_and_no_backbone_every_image_is_judged(pets, tmp_path, capsys
     run = swept(grid, data=pets, out=tmp_path / "run", folds=2, split_column="none", **QUICK)
     (weak,), _ = printed(capsys, run)
     assert set(weak["images"]) == weak_images(pets, ["train", "val", "test"])
+    (mistakes,) = DIAGNOSES["mistakes"].results_among(read_diagnoses(Storage(run)))
+    pictured = {each["image"] for each in mistakes.content["images"] + mistakes.content["more"]}
+    assert len(pictured) == 6 and pictured <= set(weak["images"])
 
 
 def test_a_fine_tuned_model_is_examined_and_the_papers_presets_are_not(pets, tiny_timm, tmp_path, capsys):
@@ -184,6 +188,8 @@ def test_a_fine_tuned_model_is_examined_and_the_papers_presets_are_not(pets, tin
     options = QUICK | {"image_size": 32, "epochs": 1}
     run = swept(grid, data=pets, out=tmp_path / "run", preset="smoke", **options)
     assert not SLICES.results_among(read_diagnoses(Storage(run)))
+    (mistakes,) = DIAGNOSES["mistakes"].results_among(read_diagnoses(Storage(run)))
+    assert mistakes.content["images"]
     _, said = printed(capsys, run)
     assert f"unused columns ({COLUMN})" in said
 
