@@ -125,7 +125,7 @@ def start_workers(number: int) -> None:
     """
     (this_node,) = ray.nodes()
     address = f"{this_node['NodeManagerAddress']}:{this_node['NodeManagerPort']}"
-    request = node_manager_pb2.PrestartWorkersRequest(
+    request = node_manager_pb2.PrestartWorkersRequest(  # type: ignore[attr-defined]
         language="PYTHON",
         job_id=bytes.fromhex(ray.get_runtime_context().get_job_id()),
         num_workers=number,
@@ -133,6 +133,11 @@ def start_workers(number: int) -> None:
     )
     with grpc_utils.init_grpc_channel(address, ray_constants.GLOBAL_GRPC_OPTIONS) as channel:
         node_manager_pb2_grpc.NodeManagerServiceStub(channel).PrestartWorkers(request)
+
+
+def _has_warm_workers() -> bool:
+    """Tell whether this Ray is our own, and was started with `preloaded` modules."""
+    return RUNTIME_ENV_AGENT in _absent_agents
 
 
 def full_address(address: str) -> str:
@@ -166,7 +171,7 @@ def workers_environment() -> dict[str, Any]:
     if shlex.quote(sys.executable) != sys.executable:
         return {}
     credentials = {name: os.environ[name] for name in CREDENTIALS if name in os.environ}
-    if not credentials or RUNTIME_ENV_AGENT in _absent_agents:  # in which case the workers have them already
+    if not credentials or _has_warm_workers():  # which have them already
         return {}
     return {"env_vars": credentials}
 
@@ -179,7 +184,7 @@ class CrashLog:
 
     def __init__(self) -> None:
         self.file = _log_folder() / "raylet.err"
-        self._start = len(self._text())
+        self._start = 0 if _has_warm_workers() else len(self._text())  # those may have died already
 
     def cause(self) -> str | None:
         """Return a worker's last words, once Ray has given one up for dead."""

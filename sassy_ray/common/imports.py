@@ -1,6 +1,9 @@
 """Heavy imports, with less waiting."""
 
 import gc
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 
 
@@ -18,6 +21,18 @@ def import_quickly(*modules: str) -> None:
             gc.unfreeze()
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def importing_meanwhile(*modules: str) -> Iterator[None]:
+    """Import modules in a thread, during a block that mostly waits and does not use them.
+
+    A failure is left for the later import to raise.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        for module in modules:
+            pool.submit(import_module, module)
+        yield
 
 
 def collect_garbage_rarely() -> None:

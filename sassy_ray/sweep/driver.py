@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from sassy_ray.common.errors import InputError
-from sassy_ray.common.imports import import_quickly
+from sassy_ray.common.imports import import_quickly, importing_meanwhile
 from sassy_ray.common.signals import sigterm_as_interrupt
 from sassy_ray.common.terminal import count, duration, phase, say
 from sassy_ray.config.grid import Grid
@@ -34,6 +34,7 @@ from sassy_ray.sweep.workload import workload
 
 PICKLE_DEPTH = 10_000  # Python's limit of 1,000 stops at a chain of 200 objects in a user's model
 NEEDS_TORCH = "sassy_ray.training.job"  # importing this module loads all that training needs
+FOR_FIGURES = ("matplotlib.figure", "matplotlib.backends.backend_pdf")  # which load while the trials run
 
 
 def run(grid: Grid, **options: Any) -> SweepResult:
@@ -147,9 +148,9 @@ def _train(
     workload(plan.manifest, plan.specs)
     examples = example_images(storage, plan.manifest, request.conditions)
     session.connect()
-    with _deep_pickles():
-        from sassy_ray.sweep.on_cluster import train_on_cluster
+    from sassy_ray.sweep.on_cluster import train_on_cluster
 
+    with _deep_pickles(), importing_meanwhile(*FOR_FIGURES):
         return train_on_cluster(request, plan, storage, lease, examples)
 
 

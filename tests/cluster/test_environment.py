@@ -57,10 +57,18 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 }
 """
 STUDY = """
+import torch
 from torch import nn
 from sassy_ray import Architecture, Grid, main
 
-model = Architecture("pooled", perception=lambda: nn.AdaptiveAvgPool2d(1), frozen=True, image_size=8)
+def pooling():
+    torch.cuda.is_available()  # this starts CUDA, as many libraries do
+    return nn.AdaptiveAvgPool2d(1)
+
+def head(classes):
+    return nn.Sequential(pooling(), nn.Flatten(), nn.Linear(3, classes))
+
+model = Architecture("pooled", perception=pooling, reasoner=head, frozen=True, image_size=8)
 raise SystemExit(main(Grid([model], ["none"], [0])))
 """
 

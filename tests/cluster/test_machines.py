@@ -219,5 +219,18 @@ def test_odd_paths_borrowed_packages_and_one_core_all_train(toy, tmp_path):
     assert '"cpus": 1,' in (latin / "run/manifest.json").read_text() and r"on \xe9t\xe9: " in done.stderr
     with (latin / "run/results.parquet").open("rb") as file:
         assert pd.read_parquet(file).data.tolist() == [r"\xe9t\xe9"]
-    phases = ["Building colours", "Starting Ray", "Starting workers", "Writing the", "1 of 1 trial done in"]
+    phases = ["Starting Ray", "Building colours", "Starting workers", "Writing the", "1 of 1 trial done in"]
     assert sorted(phases, key=done.stderr.index) == phases
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_the_workers_warm_up_leaves_no_process_and_no_run(toy, tmp_path, stop):
+    process = sweep(toy, tmp_path / "run")
+    next(line for line in process.stdout if line.startswith("Loading PyTorch"))
+    assert small_study.descendants_alive(process)
+    process.send_signal(stop)
+    output = process.communicate(timeout=240)[0]
+    assert process.returncode == 130 and "Traceback" not in output, output
+    small_study.wait_until(lambda: not small_study.descendants_alive(process), limit=20)
+    assert not (tmp_path / "run" / "manifest.json").exists()
