@@ -46,6 +46,7 @@ def onnx_runtime(plain: nn.Module, example: Tensor) -> Network:
     import onnxruntime
 
     exported = torch.onnx.export(plain, (example.contiguous(),), input_names=["images"], verbose=False)
+    assert exported is not None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(exported.model_proto.SerializeToString(), options)

@@ -67,7 +67,7 @@ def read_features(
 
     `in_store` has their indices in the image store.
     """
-    files = []
+    files: list[Path] = []
     places = np.full((setup.dataset.index().store.count, 2), -1)  # each image's file, and row in it
     for shard in shards(setup, split, chosen):  # an edited image replaces its original
         places[shard.indices, 0] = len(files)

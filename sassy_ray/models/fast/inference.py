@@ -5,6 +5,7 @@ are replaced, so every variant that timm builds stays right.
 """
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from timm.layers import Mlp
@@ -58,6 +59,7 @@ class FrozenConv(nn.Module):
     def __init__(self, plain: nn.Conv2d) -> None:
         super().__init__()
         self.weight = plain.weight
+        assert plain.bias is not None
         self.bias = plain.bias
 
     @cached_property
@@ -89,9 +91,9 @@ def _reads_only_class_token(vit: VisionTransformer) -> bool:
 class ClassTokenBlock(nn.Module):
     """A transformer's last block, which computes only the class token. The others give keys and values."""
 
-    def __init__(self, plain: Block) -> None:
+    def __init__(self, plain: nn.Module) -> None:
         super().__init__()
-        self.plain = plain
+        self.plain: Any = plain  # a Block of timm's
 
     def forward(self, tokens: Tensor) -> Tensor:
         block = self.plain
