@@ -102,7 +102,7 @@ class Mistakes(Explanation[GroupMistakes]):
         cell = finished.trial.model, finished.trial.complication
         if not finished.study.finished(cell):
             raise InputError(
-                f"no seed of {cell[0]} has finished all its folds. Run the sweep's command again."
+                f"the run's results have no finished seed of {cell[0]} yet. Run the sweep's command again."
             )
         main = main_mistake(finished.study, cell)
         if main is None:
