@@ -168,19 +168,20 @@ def macro_auroc(answers: Answers) -> float | None:
     for start in range(0, len(classes), classes_at_once):
         some = classes[start : start + classes_at_once]
         columns = np.ascontiguousarray(answers.probabilities.take(some, axis=1).T)
-        for label, scores, ranked in zip(some.tolist(), columns, np.sort(columns), strict=True):
-            areas.append(_area_under_roc(scores[answers.labels == label], ranked))
+        is_positive = answers.labels == some[:, None]
+        for scores, mask, ranked in zip(columns, is_positive, np.sort(columns), strict=True):
+            areas.append(_area_under_roc(scores[mask], ranked))
     return float(np.mean(areas))
 
 
 def _area_under_roc(positives: np.ndarray, all_sorted: np.ndarray) -> float:
     """Return the share of pairs of a positive and a negative that are in order. A tie counts as half."""
     positives = np.sort(positives)  # which are then found sooner
-    below = int(all_sorted.searchsorted(positives, "left").sum())
-    not_above = int(all_sorted.searchsorted(positives, "right").sum())
+    below = all_sorted.searchsorted(positives, "left")
+    not_above = all_sorted.searchsorted(positives, "right")
     among_positives = len(positives) ** 2
     pairs = len(positives) * (len(all_sorted) - len(positives))
-    return (below + not_above - among_positives) / (2 * pairs)
+    return (int((below + not_above).sum()) - among_positives) / (2 * pairs)
 
 
 def calibration_error(answers: Answers) -> float | None:

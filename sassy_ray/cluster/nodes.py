@@ -105,6 +105,11 @@ class Depot:
         self.node = this_node()
         self.folder = cache_dir()
 
+    @property
+    def is_here(self) -> bool:
+        """Whether it is this process's own cache, so that there is nothing to fetch."""
+        return this_node() == self.node and cache_dir() == self.folder
+
     @contextmanager
     def blaming_this_node(self) -> Iterator[None]:
         """Raise a fault of storage or of the cache as `UnfitNode`, unless this is the head."""

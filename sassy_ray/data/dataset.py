@@ -55,6 +55,21 @@ class SplitIndex(NamedTuple):
         np.savez(path, **arrays)
 
 
+def _file_version(path: Path) -> tuple[int, ...]:
+    """Return what changes whenever a cache file is written again."""
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise damaged_cache_file(path) from error
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
+
+
+@lru_cache(maxsize=1)
+def _shared_rows(path: Path, file_version: tuple[int, ...]) -> np.ndarray:
+    """Map the rows once for each version of their file. A trial asks for them about ten times."""
+    return map_array(path)
+
+
 @lru_cache(maxsize=32)
 def _shared_index(path: Path, fold: int, file_version: tuple[int, ...]) -> SplitIndex:
     """Read an index once for each version of its file. Callers share its arrays, so they are read-only."""
@@ -215,7 +230,8 @@ class Dataset:
 
     def split(self, split: str) -> Split:
         """Return the names, labels and other columns of a split."""
-        return Split(map_array(self.rows_file), self.index().splits[split])
+        path = self.rows_file
+        return Split(_shared_rows(path, _file_version(path)), self.index().splits[split])
 
     def fixed_train_labels(self) -> np.ndarray:
         """Return the labels of train after any fixes, with NO_LABEL for each image that they drop."""
@@ -234,11 +250,7 @@ class Dataset:
     def index(self) -> SplitIndex:
         """Return where the images of each split are."""
         path = self.index_file
-        try:
-            stat = path.stat()
-        except OSError as error:
-            raise damaged_cache_file(path) from error
-        return _shared_index(path, self.fold_number or 1, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+        return _shared_index(path, self.fold_number or 1, _file_version(path))
 
     @property
     def folder(self) -> Path:

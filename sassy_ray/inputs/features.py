@@ -188,7 +188,7 @@ class StoredFeatures(Feed):
         self.index_in_features = self.put(index_in_features)
 
     def inputs(self, indices: Tensor) -> Tensor:
-        return self.features[self.index_in_features[indices]]
+        return self.features.index_select(0, self.index_in_features[indices])
 
 
 class Features(Input):

@@ -87,7 +87,11 @@ def is_foreign(storage: Storage, name: str) -> bool:
 
 
 def _writer(target: Any, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(target, schema, compression="zstd", write_page_checksum=True)
+    # Floats seldom repeat, so a dictionary of them would only cost time and space.
+    repeating = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    return pq.ParquetWriter(
+        target, schema, compression="zstd", use_dictionary=repeating, write_page_checksum=True
+    )
 
 
 def _footer_start(stream: pa.NativeFile) -> int:

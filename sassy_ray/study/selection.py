@@ -61,10 +61,9 @@ def selected_epoch(history: Sequence[Mapping[str, float]], selection: str) -> in
     if has_found_groups and selection in (BALANCED_SELECTION, WORST_GROUP_SELECTION):
         criteria = [BY_FOUND_GROUPS]
 
-    def standing(epoch: int) -> list[float]:
-        return [_cost(history[epoch], criterion) for criterion in criteria]
-
-    return 1 + min(range(len(history)), key=standing)
+    costs = [[_cost(row, criterion) for row in history] for criterion in criteria]
+    standings = list(zip(*costs, strict=True))
+    return 1 + standings.index(min(standings))
 
 
 def _cost(row: Mapping[str, float], criterion: Criterion) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from sassy_ray.cluster.connection import come_home
-from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus, this_node
+from sassy_ray.cluster.nodes import UnfitNode, check_storage, hide_ungranted_gpus
 from sassy_ray.cluster.resources import Resources
 from sassy_ray.cluster.tune_private import PlainTrainable
 from sassy_ray.metrics import ACCURACY
@@ -102,17 +102,18 @@ class TaskRunner:
         assignment = self.assignment
         depot = assignment.depot
         spec = self.task.spec(assignment.specs)
-        with depot.blaming_this_node():
-            if this_node() != depot.node:  # the head holds the lease, and so has seen the storage
+        if not depot.is_here:  # where it is, the sweep itself has seen the storage and filled the cache
+            with depot.blaming_this_node():
                 check_storage(assignment.storage, assignment.lease_file)
-            depot.fetch(spec.dataset.files(None))
+                depot.fetch(spec.dataset.files(None))
         if self._has_finished():
             return None
         if self.task.sample is None:
             assignment.storage.delete(trial_file(spec.trial, FAILURE))
 
         require_unchanged(assignment.late_imports, "the sweep began")
-        files = spec.files()  # this may run the user's code, whose faults are not the node's
+        # Listing the files may run the user's code, whose faults are not the node's.
+        files = [] if depot.is_here else spec.files()
         with depot.blaming_this_node():
             depot.fetch(files)
             device = configure(int(self.resources.cpus), self.resources.gpus)

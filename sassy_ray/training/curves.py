@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -69,8 +68,11 @@ class Curves:
         self._stored_bytes = self._content.tell()
 
     def _add_scalars(self, values: Mapping[str, float], row: Mapping[str, float]) -> None:
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
-        self._add(Event(wall_time=row["time"], step=int(row["epoch"]), summary=summary))
+        event = Event(wall_time=row["time"], step=int(row["epoch"]))
+        scalars = event.summary.value
+        for tag, value in values.items():
+            scalars.add(tag=tag, simple_value=value)
+        self._add(event)
 
     def _add(self, event: Event) -> None:
         RecordWriter(self._content).write(event.SerializeToString())

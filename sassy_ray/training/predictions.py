@@ -1,7 +1,5 @@
 """Turns the logits that a finished trainer has kept into the rows of its record."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -15,17 +13,26 @@ from sassy_ray.training.loop import Trainer
 def predictions_of(trainer: Trainer) -> pa.Table:
     """Return a row for each scored image of val and test, under each of the trial's rules of selection."""
     selections = [selection for selection in SELECTIONS if selection in trainer.spec.selections]
-    images = {split: _image_columns(trainer, split) for split in trainer.scored}
-    tables = []
-    for selection in selections:
-        for split, columns in images.items():
-            answers = _answer_columns(trainer, selection, split)
-            tables.append(pa.table(columns | answers, schema=TRIAL_PREDICTIONS))
-    return pa.concat_tables(tables)
+    images = pa.concat_tables(_images(trainer, split) for split in trainer.scored).combine_chunks()
+    logits = [trainer.logits[f"{rule}/{split}"].cpu() for rule in selections for split in trainer.scored]
+    probabilities = [part.softmax(1).numpy() for part in logits]
+    epochs = [selected_epoch(trainer.history, selection) for selection in selections]
+
+    # Each column of names has one dictionary for all its rows, which is much quicker to write and to read.
+    rule_of_row = np.repeat(np.arange(len(selections), dtype=np.int32), len(images))
+    repeated = images.take(np.tile(np.arange(len(images)), len(selections)))
+    columns = {name: repeated[name] for name in repeated.column_names} | {
+        "selection": pa.DictionaryArray.from_arrays(rule_of_row, selections),
+        "epoch": np.take(epochs, rule_of_row),
+        "prediction": np.concatenate([part.argmax(1).numpy() for part in logits]),
+        "confidence": np.concatenate([part.max(1) for part in probabilities]),
+        "probabilities": pa.chunked_array(map(probabilities_column, probabilities)),
+    }
+    return pa.table(columns, schema=TRIAL_PREDICTIONS)
 
 
-def _image_columns(trainer: Trainer, split: str) -> dict[str, Any]:
-    """Return the columns that describe a split's scored images, and so are the same under every rule."""
+def _images(trainer: Trainer, split: str) -> pa.Table:
+    """Describe a split's scored images, which are the same under every rule."""
     images = trainer.spec.dataset.split(split)
     chosen = trainer.feeds[split].chosen
     indices = trainer.scored[split].cpu().numpy()
@@ -40,17 +47,4 @@ def _image_columns(trainer: Trainer, split: str) -> dict[str, Any]:
         "subject": [subject or None for subject in images.subjects[rows].tolist()],
         "unit": images.units[rows],
     }
-    return {name: pa.array(values, TRIAL_PREDICTIONS.field(name).type) for name, values in columns.items()}
-
-
-def _answer_columns(trainer: Trainer, selection: str, split: str) -> dict[str, Any]:
-    """Return what the model said of those images, in the epoch that a rule selects."""
-    logits = trainer.logits[f"{selection}/{split}"].cpu()
-    probabilities = logits.softmax(1).numpy()
-    return {
-        "selection": [selection] * len(logits),
-        "epoch": np.full(len(logits), selected_epoch(trainer.history, selection)),
-        "prediction": logits.argmax(1).numpy(),
-        "confidence": probabilities.max(1),
-        "probabilities": probabilities_column(probabilities),
-    }
+    return pa.table(columns, schema=pa.schema(TRIAL_PREDICTIONS.field(name) for name in columns))

@@ -21,12 +21,15 @@ def split_scores(feed: Feed, logits: Tensor, indices: Tensor, epoch: int) -> dic
         raise Diverged(
             f"the {feed.split} loss is {loss} in epoch {epoch}. A lower --lr, with another --out, may help."
         )
-    logits = logits.cpu()
+    logits = logits.cpu().float()
+    predictions = logits.argmax(1).numpy()
+    probabilities = logits.softmax(1).numpy()
     answers = Answers(
         labels=labels.cpu().numpy(),
-        predictions=logits.argmax(1).numpy(),
-        probabilities=logits.float().softmax(1).numpy(),
+        predictions=predictions,
+        probabilities=probabilities,
         groups=feed.groups[indices].cpu().numpy(),
+        confidences=probabilities[np.arange(len(predictions)), predictions],
         smallest_group=feed.setup.judging.smallest_group,
     )
     return {f"{feed.split}_loss": loss, **measure(answers, feed.split)}
