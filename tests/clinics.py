@@ -74,7 +74,9 @@ def splits_of(run):
     return pd.DataFrame(read_splits(open_run(run).storage).to_columns())
 
 
-def scored(run, data, name="set", classes=None, new_subjects=False, unchecked=False, **columns):
+def scored(
+    run, data, name="set", classes=None, new_subjects=False, run_data=None, unchecked=False, **columns
+):
     """Evaluate without drawing the report. Return the trials' scores, and the rows that were stored."""
-    evaluated = evaluate_run(run, data, name, classes or {}, new_subjects, unchecked, True, columns)
+    evaluated = evaluate_run(run, data, name, classes or {}, new_subjects, run_data, unchecked, True, columns)
     return pd.DataFrame(evaluated.scores), pd.read_parquet(run / file_of(evaluated.name))

@@ -143,14 +143,19 @@ def _ranking(comparison: OutsideComparison, cell: Cell) -> Finding | None:
     if len(on_test) < 2:
         return None
     name = spaced(comparison.outside_set.name, study.where(complication))
+    scope = results[on_test[0]].scope
+    if scope or comparison.metric != study.metric:  # so the order on test may not be the report's ranking
+        name = spaced(f"{name}, by {comparison.metric.title}", scope)
     leads = comparison.leads(on_test)
     titles = {each: study.models[each[0]] for each in on_test}
     overturned = {pair: lead for pair, lead in leads.items() if lead.sign < 0}
     if overturned:
         (higher, lower), lead = next(iter(overturned.items()))
+        behind, ahead = (mean_text(results[each].on_test) for each in (lower, higher))
         return Finding(
             f"The ranking does not hold on {name}.",
-            f"{titles[lower]} is ahead of {titles[higher]} there, by {estimate_text(-lead.difference)}.",
+            f"{titles[lower]} is ahead of {titles[higher]} there, by {estimate_text(-lead.difference)}. "
+            f"On test it scores {behind} against {ahead}.",
         )
     shown = sum(lead.sign > 0 for lead in leads.values())
     outside = sorted(on_test, key=lambda each: -results[each].outside.mean)

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print each trial's scores as a JSON list")
     add("--classes", nargs="+", default=[], metavar="ITS=RUNS", help="for classes that it names otherwise")
     add("--new-subjects", action="store_true", help="its ids stand for other subjects than the run's")
+    add("--run-data", metavar="PATH", help="where the run's own data now is, if the cache lacks its images")
     add("--unchecked", action="store_true", help="if the run's images are gone, go on though copies may leak")
     add("--trust-code", action="store_true", help="run the code that someone else's run holds for its models")
     table = parser.add_argument_group(
@@ -41,6 +42,7 @@ def run(options: argparse.Namespace) -> int:
             options.name,
             classes=dict(map(_rename, options.classes)),
             new_subjects=options.new_subjects,
+            run_data=options.run_data,
             unchecked=options.unchecked,
             trust_code=options.trust_code,
             columns={name: getattr(options, name) for name in READING_OPTIONS},

@@ -1,6 +1,6 @@
 """Lists a dataset whose images are all to be tested. Its splits only help to find its files and labels."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from sassy_ray.data.image_files import folders_with_images
 from sassy_ray.data.layout import Layout, find_layout, find_layouts, refuse_a_run, split_folders
 from sassy_ray.data.listing import ImageList, ListedImage, Listing
 from sassy_ray.data.local_data import LocalData
+from sassy_ray.data.lone_class import list_lone_class, lone_class
 from sassy_ray.data.reader import list_folders
 from sassy_ray.data.split_names import split_of_folder
 from sassy_ray.data.splits import Splitting
@@ -35,31 +36,32 @@ class UnsplitData:
     account: list[str]  # lines on what was read and what was left out
 
 
-def read_unsplit(path: Path, given: Columns, defaults: Columns) -> UnsplitData:
-    """List a folder, a zip file or a table. Each of the `defaults` counts where the data has that column."""
+def read_unsplit(
+    path: Path, given: Columns, defaults: Columns, is_class: Callable[[str], bool]
+) -> UnsplitData:
+    """List a folder, a zip file or a table. Each of the `defaults` counts where the data has that column.
+
+    `is_class` tells the names of the classes that are expected, by which a single class folder is known.
+    """
     if not is_table_file(path):
         refuse_a_run(path)
     tables = _tables_of_images(path, given)
+    has_only_folders = tables == [] and not is_table_file(path)
+    levels = _levels_of(path) if has_only_folders else None
+    if levels and (name := lone_class(levels, given, is_class)):
+        unused = left_out(levels.tree, {image.path for image in levels.images}, {}, OUTSIDE)
+        return UnsplitData(list_lone_class(levels, name, given), account_lines([], unused, {}))
+
     if tables and not names_levels(given):
         columns = _with_default_columns(given, defaults, tables)
     else:
         columns = _with_default_levels(given, defaults, path)
-    if tables == [] and not columns.names_any and not is_table_file(path):
+    if has_only_folders and not columns.names_any:
         return _read_class_folders(path, columns)
     data = LocalData(path, columns, UNSPLIT)
     data.warn()
     with data.listing() as listing:
         return UnsplitData(_joined([_in_memory(listing)]), data.account)
-
-
-def subjects_by_column(path: Path, listing: Listing) -> Iterator[tuple[str, list[str]]]:
-    """Yield each of several columns of subjects, with the subject that it alone gives each listed image."""
-    columns = listing.columns
-    if columns is None or len(columns.subject) < 2:
-        return
-    for column in columns.subject:
-        with LocalData(path, replace(columns, subject=[column]), UNSPLIT).listing() as by_one_column:
-            yield column, [image.subject for image in by_one_column]
 
 
 def _tables_of_images(path: Path, given: Columns) -> list[Table] | None:
@@ -107,10 +109,9 @@ def _with_default_levels(given: Columns, defaults: Columns, path: Path) -> Colum
     """Take the defaults that name levels of folders, if the data has all of those levels."""
     if given.label or not names_levels(defaults):
         return given
-    levels: Collection[str] = ()
-    with suppress(InputError):  # as for a single class folder
-        levels = FolderLevels(find_layouts(path, may_lack_splits=True)).levels
-    if not {defaults.label, *defaults.group, *defaults.subject} <= {*levels, NO_GROUP, NO_SUBJECT}:
+    levels = _levels_of(path)
+    present = {*(levels.levels if levels else ()), NO_GROUP, NO_SUBJECT}
+    if not {defaults.label, *defaults.group, *defaults.subject} <= present:
         return given
     return replace(
         given,
@@ -118,6 +119,13 @@ def _with_default_levels(given: Columns, defaults: Columns, path: Path) -> Colum
         group=given.group or defaults.group,
         subject=given.subject or defaults.subject,
     )
+
+
+def _levels_of(path: Path) -> FolderLevels | None:
+    """Return the data's levels of folders, or None if its images lie in a single folder."""
+    with suppress(InputError):
+        return FolderLevels(find_layouts(path, may_lack_splits=True))
+    return None
 
 
 def _read_class_folders(path: Path, columns: Columns) -> UnsplitData:

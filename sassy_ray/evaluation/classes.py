@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +50,7 @@ def match_classes(listing: Listing, data: Dataset, renames: Mapping[str, str], s
 
     `renames` has the run's name for any class that the set calls otherwise.
     """
-    run_names = [data.class_name(label) for label in range(data.classes)]
+    run_names = _names(data)
     # A table may number its classes where their folders name them, and the run may go by either.
     namings = [names for names in (listing.class_folders, listing.class_names) if names]
     for theirs, ours in renames.items():
@@ -73,6 +73,16 @@ def match_classes(listing: Listing, data: Dataset, renames: Mapping[str, str], s
             f"or say which is which, as in --classes {shell_word(f'{best.names[0]}={run_names[0]}')}."
         )
     return best
+
+
+def class_recogniser(data: Dataset, renames: Mapping[str, str]) -> Callable[[str], bool]:
+    """Return a function that tells whether a name would be taken for one of a run's classes."""
+    spellings = set(map(_spelling, _names(data)))
+    return lambda name: name in renames or _spelling(name) in spellings
+
+
+def _names(data: Dataset) -> list[str]:
+    return [data.class_name(label) for label in range(data.classes)]
 
 
 def _labels(names: list[str], run_names: list[str]) -> np.ndarray:

@@ -4,26 +4,24 @@ import errno
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import count as count_from
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from sassy_ray.common.cache import digest
 from sassy_ray.common.errors import InputError, first_few, unknown
-from sassy_ray.common.terminal import count, one_line, phase, say, warn
+from sassy_ray.common.terminal import count, phase, say, warn
 from sassy_ray.data.columns import READING_OPTIONS, Columns
-from sassy_ray.data.from_python import is_from_python
 from sassy_ray.data.from_python.rows import is_python_data
 from sassy_ray.data.from_python.table import write_table
 from sassy_ray.data.reader import fetch
-from sassy_ray.data.sources import named_source
-from sassy_ray.data.tables.files import is_table_file
-from sassy_ray.evaluation.overlap import run_images
+from sassy_ray.evaluation.naming import check_name, settled_name, source_name
 from sassy_ray.evaluation.prepared_set import prepare_set
+from sassy_ray.evaluation.run_images import run_images
 from sassy_ray.metrics import METRICS
-from sassy_ray.runs.evaluations import NEW_CLASS, Evaluation, file_of, read_evaluations, write_evaluation
+from sassy_ray.runs.evaluations import NEW_CLASS, Evaluation, file_of, write_evaluation
 from sassy_ray.runs.health import examine
 from sassy_ray.runs.lease import live_holders
 from sassy_ray.runs.opening import Run, open_run
@@ -31,8 +29,6 @@ from sassy_ray.runs.records import WEIGHTS, read_records
 from sassy_ray.runs.results import answers_of
 from sassy_ray.runs.storage import Storage
 from sassy_ray.study.trial import Trial
-
-LONGEST_NAME = 80  # characters
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ def evaluate(
     *,
     classes: Mapping[str, str] | None = None,
     new_subjects: bool = False,
+    run_data: Any = None,
     unchecked: bool = False,
     trust_code: bool = False,
     **columns: Any,
@@ -72,6 +69,8 @@ def evaluate(
         The run's name for each class that the data calls otherwise, as in `{"melanoma": "mel"}`.
     new_subjects
         Whether the data's ids stand for other subjects than the run's, even where they are equal.
+    run_data
+        The data that the run was made from, where it now is. It is read only if the cache lacks its images.
     unchecked
         Whether to go on without looking for copies, if the run's own images are gone.
     trust_code
@@ -91,7 +90,9 @@ def evaluate(
     >>> scores = evaluate("runs/skin", "queensland/", name="Queensland")  # doctest: +SKIP
     >>> scores.groupby("model").balanced_accuracy.mean()  # doctest: +SKIP
     """
-    evaluated = evaluate_run(run, data, name, classes or {}, new_subjects, unchecked, trust_code, columns)
+    evaluated = evaluate_run(
+        run, data, name, classes or {}, new_subjects, run_data, unchecked, trust_code, columns
+    )
     update_report(run)
     kinds = dict.fromkeys(map(_score_name, METRICS), float) | {"fold": "Int64"}
     return pd.DataFrame(evaluated.scores).astype(kinds)
@@ -103,21 +104,26 @@ def evaluate_run(
     name: str | None,
     classes: Mapping[str, str],
     new_subjects: bool,
+    run_data: Any,
     unchecked: bool,
     trust_code: bool,
     columns: Mapping[str, Any],
 ) -> Evaluated:
     """Score the trials and store their answers. The parameters are those of `evaluate`."""
     if name is not None:
-        _check_name(name)
+        check_name(name)
     given = _given_columns(columns)
     run = open_run(location)
     storage, manifest = run
-    path, source = _path_and_name(data, given)
+    if isinstance(data, Mapping) and len(data) == 1:  # a single split, which need not be train
+        (data,) = data.values()
+    path = _local_path(data, given)
+    source = source_name(data, path)
     weights = _finished_weights(run)
     rows = list(dict.fromkeys(trial.model for trial in weights))
     sizes = {manifest.models[row].training.image_size for row in rows}
-    ours = run_images(run, may_be_gone=unchecked)
+    run_path = None if run_data is None else _local_path(run_data, manifest.data.columns or Columns())
+    ours = run_images(run, run_path, may_be_gone=unchecked)
     renames = {str(theirs): str(own) for theirs, own in classes.items()}
     outside = prepare_set(path, source, manifest, ours, sizes, given, renames, new_subjects)
     notes = outside.notes()
@@ -142,9 +148,10 @@ def evaluate_run(
     weights = {trial: checksum for trial, checksum in weights.items() if trial.model not in unable}
 
     images_key = outside.rows.store.key
-    name = _settled_name(storage, name, source, images_key)
+    name = settled_name(storage, name, source, images_key)
     by_path = {trial.path: checksum for trial, checksum in weights.items()}
-    evaluation = Evaluation(name, source, images_key, by_path, unable, notes, outside.warnings)
+    rows_key = digest([each.digest for each in scorer.datasets.values()], outside.overlap.units.tolist())
+    evaluation = Evaluation(name, source, images_key, by_path, unable, notes, outside.warnings, rows_key)
     scores: list[dict[str, Any]] = []
     try:
         write_evaluation(storage, evaluation, _noting_scores(scorer.rows_of(weights), scores))
@@ -176,30 +183,13 @@ def _given_columns(options: Mapping[str, Any]) -> Columns:
     return Columns(**{option: value for option, value in options.items() if value is not None})
 
 
-def _check_name(name: str) -> None:
-    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
-        raise InputError(f"--name must be printable text of 1 to {LONGEST_NAME} characters, not {name!r}.")
-
-
-def _path_and_name(data: Any, columns: Columns) -> tuple[Path, str]:
-    """Return where the data is, after fetching or writing it if need be, and what it calls itself."""
-    if isinstance(data, Mapping) and len(data) == 1:  # a single split, which need not be train
-        (data,) = data.values()
+def _local_path(data: Any, columns: Columns) -> Path:
+    """Return where the data is, after fetching or writing it if need be."""
     if is_python_data(data):
-        path = write_table(data, columns.image_column)
-    elif isinstance(data, str | os.PathLike):
-        path = fetch(data if isinstance(data, str) else Path(data))
-    else:
-        raise InputError(f"data must be one path, or images with their labels, not {type(data).__name__}.")
-
-    named = Path(os.path.normpath(path))
-    if isinstance(data, str) and named_source(data):
-        return path, data
-    if is_from_python(path):
-        return path, named.stem
-    if is_table_file(path):  # a table's own name, such as labels.csv, says little
-        return path, one_line(f"{named.parent.name}/{named.name}")
-    return path, one_line(named.name)
+        return write_table(data, columns.image_column)
+    if isinstance(data, str | os.PathLike):
+        return fetch(data if isinstance(data, str) else Path(data))
+    raise InputError(f"data must be one path, or images with their labels, not {type(data).__name__}.")
 
 
 def _finished_weights(run: Run) -> dict[Trial, str]:
@@ -218,19 +208,6 @@ def _finished_weights(run: Run) -> dict[Trial, str]:
     position = {trial.pooled: index for index, trial in reversed(list(enumerate(manifest.trials)))}
     trials = sorted(whole, key=lambda trial: (position[trial.pooled], trial.fold))
     return {trial: record.checksums[WEIGHTS] for trial, record in read_records(storage, trials)}
-
-
-def _settled_name(storage: Storage, name: str | None, source: str, images_key: str) -> str:
-    """Return the given name, or else one after the source that replaces no set of other images."""
-    taken = {each.name: each.images_key for each, _ in read_evaluations(storage, quiet=True)}
-    if name is None:
-        stem = " ".join(source[-LONGEST_NAME:].split()) or "outside"
-        candidates = (stem if number == 1 else f"{stem} ({number})" for number in count_from(1))
-        name = next(each for each in candidates if taken.get(each, images_key) == images_key)
-    name = " ".join(name.split())
-    if name in taken:
-        say(f"This replaces the earlier results for {name}.")
-    return name
 
 
 def _noting_scores(trials_rows: Iterable[pa.Table], scores: list[dict[str, Any]]) -> Iterator[pa.Table]:

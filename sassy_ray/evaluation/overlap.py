@@ -7,63 +7,26 @@ and by chains of those.
 import hashlib
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from sassy_ray.common.cache import atomic, cache_dir, digest
-from sassy_ray.common.errors import InputError
 from sassy_ray.data import cached_copies, copies
 from sassy_ray.data.arrays import in_batches, is_whole
 from sassy_ray.data.images import load_images
 from sassy_ray.data.listing import ListedRows
-from sassy_ray.data.stored_splits import StoredSplits, stored_splits
+from sassy_ray.data.same_picture import SIDE
+from sassy_ray.data.stored_splits import StoredSplits
 from sassy_ray.data.tables.subjects import subject_keys
 from sassy_ray.data.units import linked
-from sassy_ray.runs import thumbnails
+from sassy_ray.evaluation.run_images import RunImages
 from sassy_ray.runs.evaluations import COPY, LINKED, SHARED_SUBJECT
-from sassy_ray.runs.migrations import recover_data
-from sassy_ray.runs.opening import Run
-from sassy_ray.runs.splits import read_splits
-from sassy_ray.runs.thumbnails import SIDE
 
-NO_SPLITS = StoredSplits([], [], [], [], [], [])
-
-
-class RunImages(NamedTuple):
-    """What is still known of the images that a run was made from."""
-
-    splits: StoredSplits
-    batches: Iterator[np.ndarray] | None  # their pixels, in the order of the splits. None if they are gone.
-    size: int = SIDE  # of those pixels
-    has_near_copies: bool = False  # whether the units of the splits join those already
-
-
-def run_images(run: Run, may_be_gone: bool) -> RunImages:
-    """Take a run's images from its own thumbnails, or else from the cache. Refuse if neither has them."""
-    storage, manifest = run
-    splits = read_splits(storage)
-    has_near_copies = manifest.data.copy_count is not None
-    if splits and (batches := thumbnails.stored(storage, len(splits.names))):
-        return RunImages(splits, batches, SIDE, has_near_copies)
-
-    recover_data(manifest)
-    for size in (SIDE, *sorted({info.training.image_size for info in manifest.models.values()})):
-        if not manifest.data.absent([size]):
-            batches = thumbnails.cached(manifest.data, size)
-            return RunImages(stored_splits(manifest.data), batches, size, has_near_copies)
-    if may_be_gone:
-        return RunImages(splits or NO_SPLITS, None)
-    raise InputError(
-        f"the images that {storage} was trained on are neither in the run nor in the cache, so their copies "
-        "cannot be left out. Run the sweep's command again, which prepares them and trains nothing. If they "
-        "are gone for good, pass --unchecked, and the report will say so."
-    )
+PIXELS_AT_ONCE = 512 * SIDE**2
 
 
 @dataclass(frozen=True)
@@ -73,7 +36,7 @@ class Overlap:
     splits: StoredSplits
     pictures: np.ndarray  # a number that copies share
     identical: np.ndarray  # a number that images with the same pixels share
-    subjects: np.ndarray  # the run's spelling of each subject, or ""
+    subjects: list[np.ndarray]  # for each way to name them, the run's spelling of each subject, or ""
     all_units: np.ndarray  # a number that all linked images share
 
     @property
@@ -85,7 +48,8 @@ class Overlap:
         """Say for each outside image how it is linked to a fold's train or val, with "" if it is not."""
         seen = self._rows_in(fold, "train", "val")
         reasons = np.full(len(self.units), "", object)
-        for reason, links in (LINKED, self.all_units), (SHARED_SUBJECT, self.subjects), (COPY, self.pictures):
+        by_subject = [(SHARED_SUBJECT, subjects) for subjects in self.subjects]
+        for reason, links in (LINKED, self.all_units), *by_subject, (COPY, self.pictures):
             in_seen = set(links[seen].tolist()) - {""}
             reasons[[link in in_seen for link in links[self._ours :].tolist()]] = reason
         return reasons
@@ -127,16 +91,10 @@ def find_overlap(ours: RunImages, rows: ListedRows, ids: Sequence[Sequence[str]]
     no_link = [""] * len(splits.names)
     our_subjects = _keys(splits.subjects)
     known = set(our_subjects) - {""}
-    their_subjects = [""] * len(rows)
-    for names in ids:
-        for row, key in enumerate(_keys(names)):
-            if key in known:
-                their_subjects[row] = key
-
-    subjects = our_subjects + their_subjects
-    links: list[Iterable] = [pictures.tolist(), subjects, splits.units, no_link + rows.subjects]
-    units = np.array(linked(len(subjects), links))
-    return Overlap(splits, pictures, identical, np.array(subjects, object), units)
+    subjects = [our_subjects + [key if key in known else "" for key in _keys(names)] for names in ids]
+    links: list[Iterable] = [pictures.tolist(), *subjects, splits.units, no_link + rows.subjects]
+    units = np.array(linked(len(pictures), links))
+    return Overlap(splits, pictures, identical, [np.array(each, object) for each in subjects], units)
 
 
 def _keys(subjects: Sequence[str]) -> list[str]:
@@ -146,13 +104,14 @@ def _keys(subjects: Sequence[str]) -> list[str]:
 def _copies(ours: RunImages, rows: ListedRows) -> tuple[np.ndarray, np.ndarray]:
     """Number the run's images and then the set's, first by their picture and then by their very pixels."""
     count = len(ours.splits.names)
-    at_once = max(1, thumbnails.AT_ONCE * SIDE**2 // ours.size**2)
     # The set's are searched in the order of their store, so that no name or label changes what is found.
-    theirs = (rows.store.images(some, ours.size)[:] for some in in_batches(np.arange(len(rows)), at_once))
-    searched = len(rows) if ours.batches is None else count + len(rows)
+    theirs = rows.store.images(np.arange(len(rows)), ours.size)
+    sets = [theirs] if ours.pixels is None else [ours.pixels, theirs]
+    searched = sum(map(len, sets))
+    at_once = max(1, PIXELS_AT_ONCE // ours.size**2)
     with tempfile.TemporaryFile(dir=rows.store.folder) as file:
         hashes = []
-        for batch in chain(ours.batches or (), theirs):
+        for batch in (batch for pixels in sets for batch in in_batches(pixels, at_once)):
             if ours.size != SIDE:
                 batch = load_images(map(Image.fromarray, batch), SIDE)
             file.write(batch.tobytes())

@@ -20,9 +20,11 @@ from sassy_ray.data.identity import ListedDataset
 from sassy_ray.data.listing import ListedRows, Listing
 from sassy_ray.data.partition import DROPPED, TEST, Partition
 from sassy_ray.data.units import Units
-from sassy_ray.data.unsplit import read_unsplit, subjects_by_column
-from sassy_ray.evaluation.classes import MOST_NAMED, ClassMatch, match_classes
-from sassy_ray.evaluation.overlap import Overlap, RunImages, find_overlap
+from sassy_ray.data.unsplit import read_unsplit
+from sassy_ray.evaluation.classes import MOST_NAMED, ClassMatch, class_recogniser, match_classes
+from sassy_ray.evaluation.overlap import Overlap, find_overlap
+from sassy_ray.evaluation.run_images import RunImages
+from sassy_ray.evaluation.subjects import subject_ids, subjects_warning
 from sassy_ray.runs.evaluations import COPY, LINKED, NEW_CLASS, SHARED_SUBJECT
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.study.trial import fold_numbers
@@ -97,6 +99,11 @@ class PreparedSet:
     def notes(self) -> list[str]:
         """Say what is not scored, and why."""
         notes = [*self.listing.notes, *self.classes.notes(np.array(self.rows.labels))]
+        ours, theirs = (
+            each.label if each else None for each in (self.run_data.columns, self.listing.columns)
+        )
+        if theirs and theirs != ours:
+            notes.append(f"Its labels are from {theirs}, and the run's from {ours or 'folders'}.")
         scored = np.concatenate(list(self.scored_rows.values()))
         present = set(self.labels[scored].tolist())
         missing = [name for label, name in enumerate(self.classes.run_names) if label not in present]
@@ -153,7 +160,7 @@ def prepare_set(
 ) -> PreparedSet:
     """Read the data at a path, and cache it at these sizes. Refuse it if no trial has an image to score."""
     run_data = manifest.data
-    data = read_unsplit(path, given, run_data.columns or Columns())
+    data = read_unsplit(path, given, run_data.columns or Columns(), class_recogniser(run_data, renames))
     listing = data.listing
     classes = match_classes(listing, run_data, renames, source)
     say(f"{source}: {count(len(listing), 'image')}, {listing.columns or 'labels from folders'}.")
@@ -169,14 +176,14 @@ def prepare_set(
 
     rows = listing.read_rows(f"Checking {source}", checksum_of)
     cache_images(listing, rows, sorted({*sizes, ours.size}), check_unchanged)
-    ids = [] if has_new_subjects else _subject_ids(path, listing, rows)
+    ids = [] if has_new_subjects else subject_ids(path, listing, run_data)
     overlap = find_overlap(ours, rows, ids)
 
     warnings = []
-    if ours.batches is None:
+    if ours.pixels is None:
         unchecked = "copies of its training images" if ours.splits.names else "what it was trained on"
         warnings.append(f"The run's own images are gone, so {unchecked} may be here, and flatter the scores.")
-    if not has_new_subjects and (warning := _subjects_warning(run_data, listing)):
+    if not has_new_subjects and (warning := subjects_warning(run_data, listing)):
         warnings.append(warning)
     outside = PreparedSet(source, run_data, listing, rows, classes, overlap, warnings)
     if not any(len(scored) for scored in outside.scored_rows.values()):
@@ -190,36 +197,3 @@ def prepare_set(
 def _digest_of_each(records: Iterable[object]) -> str:
     """Digest records one at a time, since their scenes may be too large to write out together."""
     return digest([digest(record) for record in records])
-
-
-def _subject_ids(path: Path, listing: Listing, rows: ListedRows) -> list[list[str]]:
-    """List each way in which a run may name the images' subjects.
-
-    From several columns, it names a subject by one of them, with or without that column's name.
-    """
-    ids = [rows.subjects]
-    for column, subjects in subjects_by_column(path, listing):
-        ids += [subjects, [subject and f"{column} {subject}" for subject in subjects]]
-    return ids
-
-
-def _subjects_warning(run_data: Dataset, listing: Listing) -> str:
-    """Say why the set's subjects cannot all be compared with the run's, or give "" if they can."""
-    ours = run_data.columns.subject if run_data.columns and run_data.columns.has_subjects else []
-    theirs = listing.columns.subject if listing.columns and listing.columns.has_subjects else []
-    if ours and not theirs:
-        return (
-            f"It names no subjects, where the run has {' and '.join(ours)}. So other pictures of a training "
-            "subject cannot be left out, and the intervals take its pictures to be independent."
-        )
-    if theirs and not ours:
-        return (
-            f"The run names no subjects, where this set has {' and '.join(theirs)}. So other pictures of a "
-            "training subject cannot be left out."
-        )
-    if not set(ours) <= set(theirs):
-        return (
-            f"Its subjects are by {' and '.join(theirs)}, and the run's by {' and '.join(ours)}. "
-            "A subject with another id in each cannot be left out."
-        )
-    return ""

@@ -59,6 +59,7 @@ class Evaluation:
     unable: dict[str, str] = field(default_factory=dict)  # why a row cannot read this data, by its name
     notes: list[str] = field(default_factory=list)  # on what was left out, and how classes were matched
     warnings: list[str] = field(default_factory=list)  # on what could not be checked
+    rows_key: str = ""  # a digest of its labels, groups and links, so that a report sees a change in those
 
 
 def file_of(name: str) -> str:

@@ -6,7 +6,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.terminal import count, phase, warn
 from sassy_ray.config.request import Request
 from sassy_ray.data.stored_splits import stored_splits
-from sassy_ray.runs import backbones, stored_code, thumbnails
+from sassy_ray.runs import backbones, stored_code
 from sassy_ray.runs.health import NO_FOLDER, REPAIR, Health, examine
 from sassy_ray.runs.ledger import keep_copies
 from sassy_ray.runs.manifest import Manifest
@@ -77,14 +77,13 @@ def keep_edited_tables(storage: Storage) -> None:
 def store_shared_files(
     storage: Storage, manifest: Manifest, request: Request, examples: pa.Table, all_code: bool
 ) -> None:
-    """Store the splits, thumbnails, code, frozen backbones and example images that the run lacks.
+    """Store the splits, code, frozen backbones and example images that the run lacks.
 
     With `all_code`, the code of the user's models is stored even where the run has some already.
     """
     splits = stored_splits(manifest.data)
     if read_splits(storage) != splits:
         write_splits(storage, splits)
-    thumbnails.keep(storage, manifest.data)
 
     for row in request.rows.values():
         info = manifest.models[row.name]

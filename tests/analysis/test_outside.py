@@ -79,6 +79,7 @@ def test_a_fall_names_its_classes_and_a_reversed_ranking(run):
     assert "On Far it falls to 0.50 (" in text
     assert "recall falls in 1 class: mel, from 0.90 to 0.00" in text
     assert "The ranking does not hold on Far. b is ahead of a there, by 0.20 (" in text
+    assert "On test it scores 0.60 against 0.80." in text
 
 
 def test_a_small_change_is_not_called_a_fall(run):
@@ -92,6 +93,7 @@ def test_a_missing_class_is_left_out_of_the_test_score_too(run):
     (result,) = outside_results(study, ("a", study.base))
     assert result.on_test.mean == pytest.approx(0.75) and result.change.mean == pytest.approx(0)
     assert result.images == 2 * SIZE and "over the 2 classes that both have is 0.75" in said(study)
+    assert "The ranking holds on Far, by balanced accuracy over the 2 classes that both have." in said(study)
 
 
 def test_another_mix_of_classes_is_no_fall_in_a_run_that_ranks_by_accuracy(tmp_path):
@@ -99,6 +101,7 @@ def test_another_mix_of_classes_is_no_fall_in_a_run_that_ranks_by_accuracy(tmp_p
     study = with_outside(write_run(tmp_path, metric="accuracy"), ON_TEST, mostly_hard)
     (result,) = outside_results(study, ("a", study.base))
     assert result.metric == BALANCED_ACCURACY and result.change.mean == pytest.approx(0)
+    assert "on Far, by balanced accuracy" in said(study)  # and not by the report's own ranking
 
 
 def test_the_worst_group_is_compared_only_where_the_groups_are_the_same(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from clinics import CLASSES, FROZEN, PIXELS, as_folders, scored, splits_of, trained, write_clinic
 from fake_runs import Page
 from PIL import Image
+from small_study import with_quick_reports
 from toy_data import write_dataset, write_table, write_zip
 
 import sassy_ray
@@ -19,7 +20,6 @@ from sassy_ray.analysis.sections import SECTIONS
 from sassy_ray.cli import main as sassy
 from sassy_ray.evaluation.scoring import Scorer
 from sassy_ray.inputs import features
-from sassy_ray.runs import thumbnails
 from sassy_ray.runs.evaluations import file_of, read_evaluations
 from sassy_ray.runs.lease import Lease
 from sassy_ray.runs.opening import open_run
@@ -264,7 +264,7 @@ def reasons_in(rows):
     return rows[rows.model == "frozen"].left_out.fillna("").tolist()
 
 
-def test_what_train_or_val_shares_is_left_out_and_counted_though_the_cache_is_gone(run, leaking, empty_cache):
+def test_what_train_or_val_shares_is_left_out_and_counted(run, leaking):
     folder, reasons = leaking
     scores, rows = scored(run, folder)
     assert reasons_in(rows) == reasons
@@ -275,22 +275,49 @@ def test_what_train_or_val_shares_is_left_out_and_counted_though_the_cache_is_go
     assert reasons_in(rows) == [reason.replace("subject", "") for reason in reasons]
 
 
-def test_without_its_thumbnails_a_run_uses_the_cache_or_says_that_it_cannot_check(run, leaking, request):
+def test_without_the_cache_it_refuses_and_both_remedies_work(run, home, away, leaking, tmp_path, empty_cache):
     folder, reasons = leaking
-    (run / thumbnails.FILE).write_bytes(b"damaged")
-    assert reasons_in(scored(run, folder)[1]) == reasons
-
-    request.getfixturevalue("empty_cache")
-    with pytest.raises(InputError, match=r"copies cannot be left out.*--unchecked"):
+    with pytest.raises(InputError, match=r"copies cannot be left out.*--run-data.*--unchecked"):
         scored(run, folder)
     assert reasons_in(scored(run, folder, unchecked=True)[1]) == ["", "", "", "", "subject", *[""] * 7]
     assert "flatter the scores" in stored(run)["set"].warnings[0]
+    changed = shutil.copytree(home, tmp_path / "changed")
+    shutil.copy(away / "a_00.png", changed / "h_00.png")
+    for other, error in (changed, "changed has other images"), (away, "own data, cannot be read again"):
+        with pytest.raises(InputError, match=error):
+            scored(run, folder, run_data=other)
+
+    moved = shutil.copytree(home, tmp_path / "renamed")
+    with Lease(Storage(run)):  # as when a cluster is still at work on it
+        assert sassy(["evaluate", str(run), str(folder), "--trust-code", "--run-data", str(moved)]) == 0
+    assert not stored(run)["leaking"].warnings
+    assert reasons_in(scored(run, folder)[1]) == reasons  # from the cache
 
 
-def test_a_runs_thumbnails_are_its_images_exactly(run):
-    storage, manifest = open_run(run)
-    kept = np.concatenate(list(thumbnails.stored(storage, 36)))
-    assert np.array_equal(kept, np.concatenate(list(thumbnails.cached(manifest.data, thumbnails.SIDE))))
+@pytest.mark.parametrize("form", ["folds", "folders", "zip", "frame", "splits file"])
+def test_any_runs_data_can_be_given_again_from_another_path(home, tmp_path, monkeypatch, form):
+    old, new = tmp_path / "old", tmp_path / "new"
+    options = {"epochs": 1}
+    if form in ("folders", "zip"):
+        as_folders(home, table_of(home), old)
+    else:
+        shutil.copytree(home, old)
+        options |= OPTIONS | {"folds": 3 if form == "folds" else None}
+    if form == "splits file":
+        splits = [split for split in ("test", "val", "train") for _ in range(12)]
+        options["splits"] = write_table(
+            tmp_path / "splits.csv", {"image": table_of(home).filename.tolist(), "split": splits}
+        )
+    data = with_paths(old) if form == "frame" else old
+    run = trained(Grid([FROZEN], ["none"], [0]), data=data, out=tmp_path / "run", **options)
+
+    old.rename(new)
+    run = run.rename(tmp_path / "moved")
+    monkeypatch.setenv("SASSY_CACHE_DIR", str(tmp_path / "another machine"))
+    if form == "zip":
+        new = write_zip(new)
+    scores, rows = scored(run, home, label="dx", run_data=with_paths(new) if form == "frame" else new)
+    assert_gives_the_runs_answers(run, scores, rows)
 
 
 def test_subjects_that_cannot_be_compared_are_a_warning(run, away, tmp_path):
@@ -327,6 +354,69 @@ def test_ids_that_agree_by_chance_are_left_out_until_they_are_called_new(home, a
         scored(run, all_seen, "nothing")
     assert "nothing" not in stored(run)
     assert scored(run, all_seen, new_subjects=True)[0].images[0] == len(all_seen)
+
+
+def test_ids_match_however_they_are_written_and_only_within_their_own_column(home, away, tmp_path):
+    def numbered(folder):
+        table = with_paths(folder)
+        return table.assign(patient_id=table.owner.str[1:].astype(int), lesion_id=table.index[::-1])
+
+    options = OPTIONS | {"subject": ["patient_id", "lesion_id"]}
+    run = trained(Grid([FROZEN], ["none"], [0]), data=numbered(home), out=tmp_path / "run", **options)
+    assert_gives_the_runs_answers(run, *scored(run, numbered(home)))
+
+    splits = splits_of(run)
+    seen, tested = (int(splits.subject[splits.split == split].iloc[0]) for split in ("train", "test"))
+    for spelling in f"{seen}", f"0{seen}", f"{seen}.0", f" {seen} ":
+        outside = with_paths(away)[:2].assign(patient_id=[spelling, "99"], lesion_id=[tested, 99])
+        assert reasons_in(scored(run, outside)[1]) == ["subject", ""], spelling
+
+
+@pytest.mark.parametrize("inside", ["mel/{}", "test/Mel/{}", "{}/mel"])
+def test_the_subfolders_of_a_single_class_are_its_subjects(run, home, away, tmp_path, inside):
+    patients = [own(run, home, "train").owner.iloc[0], "p1", "p2"]
+    for number, name in enumerate(table_of(away).filename[:6]):
+        folder = tmp_path / "clinic" / inside.format(patients[number // 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(away / name, folder)
+    for options in {}, {"label": "folder1", "subject": "folder2"}:
+        scores, rows = scored(run, tmp_path / "clinic", **options)
+        assert set(rows.label) == {CLASSES.index("mel")} and set(rows.subject) == set(patients)
+        assert scores[["images", "left_out"]].values.tolist() == [[4, 2]] * 2
+
+
+def test_numbered_classes_keep_their_numbers_and_are_never_confused_with_patients(home, away, tmp_path):
+    numbers = {"bcc": "10", "mel": "2", "nv": "1"}
+    data = with_paths(home).replace({"dx": numbers})
+    run = trained(Grid([FROZEN], ["none"], [0]), data=data, out=tmp_path / "run", **OPTIONS)
+    names = open_run(run).manifest.data.class_names
+    table = table_of(away).replace({"dx": numbers})
+    table = table[table.dx != "1"].iloc[::-1]
+    as_floats = with_paths(away, table.assign(dx=table.dx.astype(float)))
+    padded = as_folders(away, table.assign(dx="0" + table.dx), tmp_path / "padded")
+    for data in as_floats, padded, as_folders(away, table, tmp_path / "nested/1"):
+        rows = by_image(scored(run, data)[1])
+        assert [names[int(label)] for label in rows.label] == table.sort_values("filename").dx.tolist()
+
+    with pytest.raises(InputError, match=r"--label folder1 --subject folder2\..*--label folder1 alone"):
+        scored(run, tmp_path / "nested")
+    assert set(scored(run, tmp_path / "nested", label="folder1")[1]["class"]) == {"2", "10"}
+    assert set(scored(run, tmp_path / "nested", label="folder1", subject="folder2")[1]["class"]) == {"1"}
+
+
+def test_labels_from_another_column_than_the_runs_are_said_to_be(run, away, tmp_path):
+    scored(run, arranged(away, tmp_path / "other", "other columns"))
+    assert "Its labels are from label, and the run's from dx." in stored(run)["set"].notes
+
+
+def test_the_report_follows_labels_that_were_corrected(run, away, monkeypatch):
+    with_quick_reports(monkeypatch)
+    table = with_paths(away)
+    pages = []
+    for data in table, table.assign(dx=np.roll(table.dx, 2)):
+        sassy_ray.evaluate(run, data, "Away", trust_code=True)
+        pages.append(Page(run).text)
+    assert pages[0] != pages[1]
 
 
 def test_a_name_replaces_its_set_and_a_default_name_never_replaces_other_images(run, away, tmp_path):

@@ -1,11 +1,9 @@
-"""Runs that earlier releases stored can be tested elsewhere, though they kept no trace of their images."""
+"""Runs that earlier releases stored can be tested elsewhere."""
 
 import pandas as pd
 import pytest
 from clinics import scored
-from small_study import with_quick_reports
 
-import sassy_ray
 from sassy_ray import InputError
 from sassy_ray.analysis.pooling import studies_of
 
@@ -26,12 +24,10 @@ def test_without_its_images_it_refuses_until_told_to_go_on(copy_of, name):
     assert before.items() < stored.contents().items()
 
 
-@pytest.mark.parametrize("name", ["own_code", "rules"])
-def test_after_its_sweep_has_run_again_its_own_data_gives_its_own_scores(copy_of, name, monkeypatch):
-    with_quick_reports(monkeypatch)
+@pytest.mark.parametrize("name", ["format1", "own_code", "rules"])
+def test_given_its_data_again_that_data_gives_its_own_scores(copy_of, name):
     stored = copy_of(name)
-    grid, options = stored.command()
-    sassy_ray.run(grid, **options)
-    scores, _ = scored(stored.folder, stored.data)
+    stored.needs_its_python()
+    scores, _ = scored(stored.folder, stored.data, run_data=stored.data)
     assert scores.accuracy.tolist() == pd.read_parquet(stored.original / "results.parquet").test_acc.tolist()
     assert scores.left_out.min() > 0
