@@ -118,7 +118,8 @@ def test_a_run_in_s3_is_evaluated_there_with_nothing_in_the_cache(server, tmp_pa
     options = {"data": tmp_path / "home", "label": "dx", "subject": "owner", "epochs": 1}
     run = trained(Grid([FROZEN], ["none"], [0]), out=uri(server, "evaluated"), **options)
     request.getfixturevalue("empty_cache")
-    evaluated = evaluate_run(run, tmp_path / "home", "a/b?c", {}, False, False, True, {})
+    home = tmp_path / "home"
+    evaluated = evaluate_run(run, home, "a/b?c", {}, False, home, False, True, {})
     (study,) = studies_of([run])
     (result,) = study.results.values()
     assert evaluated.scores[0]["accuracy"] == result.score("test_acc") and evaluated.scores[0]["left_out"]
