@@ -484,6 +484,16 @@ def test_the_index_is_read_once_and_never_outlives_its_file(toy, damage):
         dataset.index()
 
 
+@pytest.mark.parametrize("damage", [cut, os.remove])
+def test_the_rows_never_outlive_their_file(toy, damage):
+    dataset = prepare(toy, [4])
+    labels = dataset.split("train").labels
+    damage(dataset.rows_file)
+    with pytest.raises(InputError, match="missing or damaged"):
+        dataset.split("train")
+    assert prepare(toy, [4]).split("train").labels.tolist() == labels.tolist()
+
+
 def test_another_node_needs_only_the_files(toy, tmp_path, empty_cache, monkeypatch):
     dataset = prepare(toy, [4])
     sent = pickle.dumps(dataset)

@@ -13,6 +13,7 @@ from torch import nn
 from sassy_ray import Architecture
 from sassy_ray.metrics import METRICS, Metric, measure, register
 from sassy_ray.runs.gathering import gather
+from sassy_ray.runs.health import examine
 from sassy_ray.runs.manifest import Manifest
 from sassy_ray.runs.records import checkpoints, trial_file
 from sassy_ray.runs.results import answers_of
@@ -21,6 +22,7 @@ from sassy_ray.study.selection import SELECTIONS, selected_epoch
 from sassy_ray.study.trial import Trial
 from sassy_ray.training import job as job_module
 from sassy_ray.training.classifier import Classifier
+from sassy_ray.training.curves import redraw
 from sassy_ray.training.job import SampleJob, SampleScore, read_score
 
 COLOURS = Trial("colours", "confounder", 0)
@@ -131,6 +133,22 @@ def test_predictions_and_weights_belong_to_the_epochs_that_the_rules_select(plan
     val = job.trainer.feeds["val"]
     loss = nn.functional.cross_entropy(plain.reasoner(val.inputs(torch.arange(9))), val.labels)
     assert loss.item() == pytest.approx(history[best - 1]["val_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("kept_share", [0, 0.5])
+@pytest.mark.parametrize("keeps_length", [False, True])
+def test_curves_that_a_power_cut_left_unwritten_are_found_and_drawn_again(planned, kept_share, keeps_length):
+    plan = planned(models=[colours], epochs=2)
+    run_epochs(plan, COLOURS, 2)
+    [name] = plan.storage.files("tensorboard")
+    whole = plan.storage.read(name)
+    kept = whole[: int(kept_share * len(whole))]
+    plan.storage.write(name, kept.ljust(len(whole), b"\0") if keeps_length else kept)
+
+    health = examine(plan.storage, plan.manifest)
+    assert health.whole == {COLOURS} and health.without_curves == [COLOURS]
+    redraw(plan.storage, plan.manifest, [COLOURS])
+    assert examine(plan.storage, plan.manifest).without_curves == []
 
 
 def test_a_newly_registered_metric_is_recorded_and_drawn_on_every_split(planned):
