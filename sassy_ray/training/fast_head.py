@@ -12,6 +12,8 @@ from sassy_ray.inputs.base import Batch, Feed
 from sassy_ray.methods.base import Method, TrainerView
 from sassy_ray.models.standardised_head import StandardisedHead
 
+MOST_KEPT = 2**25  # standardised features of one split, so that a large one is not held twice
+
 
 class FastHead:
     """Stands in for `Trainer._step` and `Trainer.score`, if the method's loss reads only the logits."""
@@ -25,12 +27,14 @@ class FastHead:
     def steps(self, batches: list[Tensor], trainer: TrainerView) -> list[Tensor]:
         """Take a gradient step on each batch of indices, and return the steps' logits."""
         feed = trainer.feeds["train"]
-        columns = (self._features(feed), feed.labels, feed.groups, feed.rows)
+        columns = (feed.labels, feed.groups, feed.rows)
         weight = self._head.linear.weight
         bias = self._head.linear.bias
         all_logits = []
         for indices in batches:
-            batch = Batch(*[column.index_select(0, indices) for column in columns])
+            batch = Batch(
+                self._inputs(feed, indices), *[column.index_select(0, indices) for column in columns]
+            )
             logits = F.linear(batch.inputs, weight, bias)
             gradient = self._method.logit_gradient(logits, batch, trainer)
             weight.grad = gradient.t().mm(batch.inputs)
@@ -41,13 +45,13 @@ class FastHead:
 
     def score(self, feed: Feed) -> Tensor:
         """Return the logits of every image of a split."""
-        return torch.cat([self._head.linear(part) for part in self._features(feed).split(feed.scoring_batch)])
+        parts = torch.arange(len(feed)).split(feed.scoring_batch)
+        return torch.cat([self._head.linear(self._inputs(feed, indices)) for indices in parts])
 
-    def _features(self, feed: Feed) -> Tensor:
-        """Return a split's standardised features. They are made in parts, so that no third copy is held."""
+    def _inputs(self, feed: Feed, indices: Tensor) -> Tensor:
+        """Return the standardised features of some of a split's images."""
         if feed not in self._standardised:
-            features = torch.empty(len(feed), self._head.linear.in_features)
-            for indices in torch.arange(len(feed)).split(feed.scoring_batch):
-                features[indices] = self._head.standardise(feed.inputs(indices))
-            self._standardised[feed] = features
-        return self._standardised[feed]
+            if len(feed) * self._head.linear.in_features > MOST_KEPT:
+                return self._head.standardise(feed.inputs(indices))
+            self._standardised[feed] = self._head.standardise(feed.inputs(torch.arange(len(feed))))
+        return self._standardised[feed].index_select(0, indices)

@@ -115,6 +115,18 @@ def test_the_fast_head_gives_the_bits_of_autograd_and_pytorchs_optimizer(plan, m
     assert outcome(fast, trial) == outcome(plain, trial)
 
 
+def test_a_large_split_is_not_held_twice_and_gives_the_same_bits(plan, monkeypatch):
+    small, large = (plan(out, epochs=2, batch_size=5) for out in ("small", "large"))
+    trial = small.spec.trial
+    assert small.job(trial).advance(1e9)
+
+    monkeypatch.setattr("sassy_ray.training.fast_head.MOST_KEPT", 0)
+    job = large.job(trial)
+    assert job.advance(1e9)
+    assert not job.trainer._fast_head._standardised
+    assert outcome(large, trial) == outcome(small, trial)
+
+
 @given(
     method=st.sampled_from([ERM(), GCE(), GCE(0.13), GCE(1), LogitAdjust(1.7), Reweight()]),
     images=st.integers(1, 130),
