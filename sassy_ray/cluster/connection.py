@@ -6,9 +6,11 @@ import shutil
 import site
 import socket
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,11 @@ from sassy_ray.common.signals import uninterrupted
 
 REAL_HOME = "SASSY_REAL_HOME"  # the variable that tells a local Ray's workers of the user's home
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-OBJECT_STORE_BYTES = 256 * 2**20  # data travels by memory map, so Ray's store holds next to nothing
+OBJECT_STORE_BYTES = 256 * 2**20  # data travels in files, so Ray's store holds next to nothing
 RAYS_OWN_BYTES = 400 * 2**20
 LEAST_OWN_BYTES = 700 * 2**20  # that this process takes once it has loaded PyTorch
 BYTES_PER_WARM_WORKER = 3 * 2**30  # with less, memory may hold fewer trials than there are cores
+WARM_WORKERS_PER_GPU = 4  # about so many trials share one, however many cores there are
 WORKERS_MODULE = "sassy_ray.sweep.trainable"  # importing it loads all that a trial needs
 LONGEST_TMPDIR = 19  # characters: Ray's socket paths leave little room
 
@@ -36,8 +39,8 @@ LONGEST_TMPDIR = 19  # characters: Ray's socket paths leave little room
 def connected(address: str | None, warm_workers: int = 0) -> Iterator[None]:
     """Provide Ray for the length of a block: the cluster at `address`, or else a new local one.
 
-    A new one starts up to `warm_workers` workers at once, which import what a trial needs while the block
-    goes on. A Ray that the caller has already started is used as it is.
+    A new one starts up to `warm_workers` workers at once, for trials of one core each. They import what a
+    trial needs while the block goes on. A Ray that the caller has already started is used as it is.
     """
     if ray.is_initialized():
         yield
@@ -76,9 +79,8 @@ def _start_locally(cleanup: ExitStack, warm_workers: int) -> None:
     """Start Ray with a scratch folder as its home, and add to `cleanup` all that undoes it."""
     scratch = _make_scratch_folder()
     cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-    memory = _memory_for_trials()
     preloaded = [WORKERS_MODULE] if warm_workers else []
-    private_options = cleanup.enter_context(ray_private.on_loopback(scratch, memory, preloaded))
+    private_options = cleanup.enter_context(ray_private.on_loopback(scratch, _memory_for_trials(), preloaded))
     cleanup.callback(ray.shutdown)
 
     for_rays_processes = {
@@ -89,7 +91,7 @@ def _start_locally(cleanup: ExitStack, warm_workers: int) -> None:
         **machine.huge_pages(),
     }
     if preloaded:  # Ray itself would set these only as a worker takes up its first task
-        for_rays_processes["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        for_rays_processes["PYTHONPATH"] = _own_module_path()
         for_rays_processes["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     with python_environment(for_rays_processes):
         ray.init(
@@ -101,8 +103,25 @@ def _start_locally(cleanup: ExitStack, warm_workers: int) -> None:
             **QUIET,
         )
         if warm_workers:
-            cores = int(ray.cluster_resources().get("CPU", 0))
-            ray_private.start_workers(min(warm_workers, cores, memory // BYTES_PER_WARM_WORKER))
+            ray_private.start_workers(min(warm_workers, _trials_at_once(ray.cluster_resources())))
+
+
+def _own_module_path() -> str:
+    """Return the folders that this process searches before Python's own, as a PYTHONPATH.
+
+    Python's own would break any other Python that a trial starts.
+    """
+    standard_library = sysconfig.get_path("stdlib")
+    folders = takewhile(lambda folder: folder != standard_library, sys.path)
+    return os.pathsep.join(map(os.path.abspath, folders))
+
+
+def _trials_at_once(node: dict[str, float]) -> int:
+    """Guess how many trials of one core a node with these resources will run side by side."""
+    limits = [node.get("CPU", 0), node.get("memory", 0) // BYTES_PER_WARM_WORKER]
+    if gpus := node.get("GPU"):
+        limits.append(gpus * WARM_WORKERS_PER_GPU)
+    return int(min(limits))
 
 
 def _make_scratch_folder() -> Path:

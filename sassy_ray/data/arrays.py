@@ -29,6 +29,15 @@ def is_whole(path: Path) -> bool:
     return True
 
 
+def file_version(path: Path) -> tuple[int, ...]:
+    """Return what changes whenever a cache file is written again."""
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise damaged_cache_file(path) from error
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
+
+
 def damaged_cache_file(path: Path) -> InputError:
     """Return the error for a file that the cache should hold."""
     return InputError(f"{path} is missing or damaged. Run the command again to prepare it.")

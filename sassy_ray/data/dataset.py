@@ -16,7 +16,7 @@ import numpy as np
 
 from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
-from sassy_ray.data.arrays import damaged_cache_file, is_whole, map_array
+from sassy_ray.data.arrays import damaged_cache_file, file_version, is_whole, map_array
 from sassy_ray.data.columns import Columns
 from sassy_ray.data.fixes import Fixes
 from sassy_ray.data.image_store import FOLDER, ImageStore, ImageView
@@ -55,23 +55,14 @@ class SplitIndex(NamedTuple):
         np.savez(path, **arrays)
 
 
-def _file_version(path: Path) -> tuple[int, ...]:
-    """Return what changes whenever a cache file is written again."""
-    try:
-        stat = path.stat()
-    except OSError as error:
-        raise damaged_cache_file(path) from error
-    return stat.st_ino, stat.st_size, stat.st_ctime_ns
-
-
 @lru_cache(maxsize=1)
-def _shared_rows(path: Path, file_version: tuple[int, ...]) -> np.ndarray:
+def _shared_rows(path: Path, version: tuple[int, ...]) -> np.ndarray:
     """Map the rows once for each version of their file. A trial asks for them about ten times."""
     return map_array(path)
 
 
 @lru_cache(maxsize=32)
-def _shared_index(path: Path, fold: int, file_version: tuple[int, ...]) -> SplitIndex:
+def _shared_index(path: Path, fold: int, version: tuple[int, ...]) -> SplitIndex:
     """Read an index once for each version of its file. Callers share its arrays, so they are read-only."""
     index = SplitIndex.load(path, fold)
     for indices in (*index.splits.values(), index.dropped):
@@ -231,7 +222,7 @@ class Dataset:
     def split(self, split: str) -> Split:
         """Return the names, labels and other columns of a split."""
         path = self.rows_file
-        return Split(_shared_rows(path, _file_version(path)), self.index().splits[split])
+        return Split(_shared_rows(path, file_version(path)), self.index().splits[split])
 
     def fixed_train_labels(self) -> np.ndarray:
         """Return the labels of train after any fixes, with NO_LABEL for each image that they drop."""
@@ -250,7 +241,7 @@ class Dataset:
     def index(self) -> SplitIndex:
         """Return where the images of each split are."""
         path = self.index_file
-        return _shared_index(path, self.fold_number or 1, _file_version(path))
+        return _shared_index(path, self.fold_number or 1, file_version(path))
 
     @property
     def folder(self) -> Path:

@@ -7,7 +7,7 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -20,7 +20,7 @@ MOST_IN_MEMORY = 128 * 10**6  # bytes of a scratch array
 
 
 class DiskArray:
-    """An array in an open file. It is indexed along its first axis, by a number, a slice or indices."""
+    """An array in an open file. Its first axis takes a number, a slice, indices or a mask."""
 
     def __init__(self, file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], offset: int = 0) -> None:
         self.dtype = dtype
@@ -43,17 +43,25 @@ class DiskArray:
         if isinstance(which, int | np.integer):
             content = os.pread(self._file.fileno(), self._row_bytes, self._starts[which])
             return np.frombuffer(content, self.dtype).reshape(self.shape[1:])
-        indices = range(len(self))[which] if isinstance(which, slice) else which.tolist()
+        indices = self._indices(which)
         rows = np.empty((len(indices), *self.shape[1:]), self.dtype)
         for position, index in enumerate(indices):
             rows[position] = self[index]
         return rows
 
-    def __setitem__(self, indices: np.ndarray, rows: np.ndarray) -> None:
-        for index, row in zip(indices.tolist(), rows, strict=True):
+    def __setitem__(self, which: slice | np.ndarray, rows: np.ndarray) -> None:
+        for index, row in zip(self._indices(which), rows, strict=True):
             self._file.seek(self._starts[index])
             self._file.write(np.asarray(row, self.dtype).tobytes())
         self._file.flush()
+
+    def _indices(self, which: slice | np.ndarray) -> Sequence[int]:
+        """Return the rows that a slice, a mask or an array of indices stands for."""
+        if isinstance(which, slice):
+            return range(len(self))[which]
+        if which.dtype == bool:
+            return np.arange(len(self))[which].tolist()
+        return which.tolist()
 
 
 LargeArray = np.ndarray | DiskArray
@@ -75,7 +83,7 @@ def joined(batches: Iterable[np.ndarray], count: int) -> LargeArray:
     for batch in batches:
         if array is None:
             array = scratch_array((count, *batch.shape[1:]), batch.dtype)
-        array[np.arange(start, start + len(batch))] = batch
+        array[start : start + len(batch)] = batch
         start += len(batch)
     assert array is not None and start == count
     return array

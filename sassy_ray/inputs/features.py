@@ -16,7 +16,7 @@ import numpy as np
 
 from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
-from sassy_ray.data.arrays import in_batches
+from sassy_ray.data.arrays import file_version, in_batches
 from sassy_ray.data.disk_array import LargeArray
 from sassy_ray.data.image_store import ImageStore
 from sassy_ray.inputs.base import FLOAT_BYTES, INPUTS, Feed, Input, Precomputation, is_stored
@@ -83,14 +83,13 @@ def read_features(
 
 def _read_shard(file: Path) -> np.ndarray:
     """Read a shard. Small ones are kept, since a worker's next trial mostly reads the same."""
-    stat = file.stat()
-    if stat.st_size > LARGEST_KEPT_SHARD:
+    if file.stat().st_size > LARGEST_KEPT_SHARD:
         return np.load(file)
-    return _kept_shard(file, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return _kept_shard(file, file_version(file))
 
 
 @lru_cache(maxsize=128)
-def _kept_shard(file: Path, file_version: tuple[int, ...]) -> np.ndarray:
+def _kept_shard(file: Path, version: tuple[int, ...]) -> np.ndarray:
     return np.load(file)
 
 

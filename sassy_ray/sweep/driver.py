@@ -92,7 +92,7 @@ def _sweep_with_lease(request: Request, lease: Lease, started: float) -> SweepRe
 
     with RaySession(request.execution.address) as session:
         if missing and NEEDS_TORCH not in sys.modules:
-            if not request.execution.address:  # so that the workers load PyTorch as this process does
+            if _can_warm_workers(request):  # which then load PyTorch as this process does
                 session.connect(warm_workers=len(missing))
             with phase("Loading PyTorch"):
                 import_quickly(NEEDS_TORCH)
@@ -119,6 +119,13 @@ def _sweep_with_lease(request: Request, lease: Lease, started: float) -> SweepRe
     if missing:
         _say_totals(len(missing), len(failed), time.monotonic() - started)
     return result
+
+
+def _can_warm_workers(request: Request) -> bool:
+    """Tell whether workers may start before their trials are known, which leaves their NumPy one thread."""
+    execution = request.execution
+    cores = {execution.cpus_per_trial or row.architecture.cpus for row in request.rows.values()}
+    return not execution.address and cores == {1}
 
 
 def _check_cluster(request: Request, lease: Lease) -> None:

@@ -17,7 +17,7 @@ from torch import nn
 
 from sassy_ray import Architecture, Grid, run
 from sassy_ray.cli import main as sassy
-from sassy_ray.cluster import resources, waiting
+from sassy_ray.cluster import connection, resources, waiting
 from sassy_ray.cluster.nodes import UnfitNode
 from sassy_ray.cluster.resources import Resources, with_memory
 from sassy_ray.common import machine
@@ -25,6 +25,7 @@ from sassy_ray.common.errors import InputError
 from sassy_ray.common.signals import uninterrupted
 from sassy_ray.config.options import Options
 from sassy_ray.config.request import resolve
+from sassy_ray.sweep import driver
 from sassy_ray.sweep.planning import make_plan
 from sassy_ray.training.memory import estimate
 
@@ -136,6 +137,35 @@ def test_apples_gpu_is_not_one_that_trials_ask_for(monkeypatch, system, gpus):
     monkeypatch.setattr(platform, "system", lambda: system)
     request = resolve(Grid(["pure_resnet18"]), Options(preset="smoke"))
     assert resources.trial_resources(request.rows, request.execution) == {"pure_resnet18": Resources(1, gpus)}
+
+
+@pytest.mark.parametrize(
+    ("node", "workers"),
+    [
+        ({"CPU": 64, "memory": 500 * GB}, 64),
+        ({"CPU": 64, "memory": 33 * GB}, 10),
+        ({"CPU": 64, "memory": 500 * GB, "GPU": 2}, 8),
+        ({"CPU": 2, "memory": 1 * GB}, 0),
+    ],
+)
+def test_no_more_workers_start_early_than_trials_can_use(node, workers):
+    assert connection._trials_at_once(node) == workers
+
+
+@pytest.mark.parametrize(
+    ("cpus", "options", "is_early"),
+    [
+        (1, {}, True),
+        (4, {"cpus_per_trial": 1}, True),
+        (4, {}, False),
+        (1, {"cpus_per_trial": 4}, False),
+        (1, {"address": "127.0.0.1:1"}, False),
+    ],
+)
+def test_workers_start_early_only_here_and_for_trials_of_one_core(cpus, options, is_early):
+    model = Architecture("own", reasoner=small_study.Colours, cpus=cpus)
+    request = resolve(Grid([model]), Options(preset="smoke", **options))
+    assert driver._can_warm_workers(request) == is_early
 
 
 def test_on_windows_one_line_points_to_wsl(monkeypatch, tmp_path, capsys):

@@ -120,6 +120,7 @@ with connected(None, warm_workers=1):
 
     class Worker:
         def facts(self):
+            assert os.path.dirname(os.__file__) not in os.environ["PYTHONPATH"].split(os.pathsep)
             return "torch" in sys.modules, os.environ["AWS_SESSION_TOKEN"]
 
     worker = ray.remote(num_cpus=1, runtime_env=ray_private.workers_environment())(Worker).remote()

@@ -16,6 +16,8 @@ from sassy_ray.diagnosis.slices.candidates import principal_components
 
 ROWS = np.arange(42, dtype=np.float32).reshape(7, 2, 3)
 INDEX = st.integers(-7, 6)
+INDICES = st.lists(INDEX).map(lambda indices: np.array(indices, int))
+MASK = st.lists(st.booleans(), min_size=7, max_size=7).map(np.array)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def to_disk(monkeypatch, empty_cache):
     return move
 
 
-@given(which=INDEX | st.slices(7) | st.lists(INDEX).map(lambda indices: np.array(indices, int)))
+@given(which=INDEX | st.slices(7) | INDICES | MASK)
 def test_it_is_indexed_like_an_array(saved, which):
     assert np.array_equal(saved[which], ROWS[which])
 

@@ -7,6 +7,13 @@ import pytest
 
 BUILT_IN_MODELS = """
 import sys, torch
+from unittest import mock
+
+# A worker imports this before it knows its GPUs, and CUDA reads the visible ones only once.
+with mock.patch.multiple(torch.cuda, is_available=mock.DEFAULT, _lazy_init=mock.DEFAULT) as calls:
+    import sassy_ray.sweep.trainable
+assert not any(call.called for call in calls.values())
+
 from sassy_ray import ResNet18
 from sassy_ray.models.backbones import Timm
 from sassy_ray.models.fast import accelerate
@@ -21,6 +28,10 @@ from torchvision.ops.roi_align import is_compile_supported
 assert is_compile_supported("cpu") == torch._dynamo.utils.is_compile_supported("cpu")
 is_compiling = disable_compiler(lambda: torch.compiler.is_compiling())
 assert torch.compile(lambda x: x + is_compiling(), backend="eager")(torch.zeros(1)) == 0
+
+images = torch.rand(2, 3, 32, 32)
+assert torch.allclose(torch.export.export(model.eval(), (images,)).module()(images), model(images), atol=1e-5)
+torch.optim.AdamW(model.parameters()).step()
 """
 COMPILER_WITHIN_THE_BLOCK = """
 import sys, torch

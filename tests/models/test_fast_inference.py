@@ -74,14 +74,21 @@ def test_a_frozen_convolution_takes_maps_of_any_size(height, width):
     assert_close(FrozenConv(plain)(maps), plain(maps))
 
 
-@pytest.mark.parametrize(("name", "options"), [("resnet18", RESNET), ("vit_small_patch14_dinov2", VIT)])
-def test_an_images_bits_do_not_depend_on_its_batch(name, options):
+@pytest.mark.parametrize(
+    ("name", "options", "size"),
+    [
+        ("resnet18", RESNET, 56),
+        ("resnet18", RESNET, 96),  # where Winograd's method takes seven images, and then one
+        ("vit_small_patch14_dinov2", VIT, 56),
+    ],
+)
+def test_an_images_bits_do_not_depend_on_its_batch(name, options, size):
     fast = as_if_trained(name, options)
     speed_up(fast)
-    batch = images(56)
+    batch = images(size)
     together = fast(batch)
     for position in range(CPU_BATCH):
-        among_others = images(56)
+        among_others = images(size)
         among_others[-1 - position] = batch[position]
         assert torch.equal(fast(among_others)[-1 - position], together[position])
 
