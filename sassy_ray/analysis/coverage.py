@@ -7,6 +7,7 @@ from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import sample_of
 from sassy_ray.analysis.statistics import FEWEST_SEEDS
 from sassy_ray.analysis.study import Study
+from sassy_ray.analysis.wording import spaced
 from sassy_ray.common.terminal import count
 
 # What a column of subjects may be named for. Any other column's values are called subjects.
@@ -44,12 +45,23 @@ def covered_by_each(study: Study, estimates: Sequence[Estimate]) -> str:
     return f"over {min(seeds)} to {max(seeds)} seeds and {count(estimates[0].units, unit_noun(study))}"
 
 
+def has_intervals(study: Study) -> bool:
+    """Tell whether some cell has finished enough seeds for an interval."""
+    return any(len(study.finished(cell)) >= FEWEST_SEEDS for cell in study.finished_cells())
+
+
+def intervals_sentence(study: Study) -> str:
+    """Say what a chart's bars are and what they cover, or why it has none."""
+    bars = "Bars are 95% intervals." if has_intervals(study) else ""
+    return spaced(bars, coverage_sentence(study))
+
+
 def coverage_sentence(study: Study) -> str:
     """Say what all the intervals in a table or a figure cover. Empty until a trial has finished."""
     if not study.results:
         return ""
-    seeds = {len(study.finished(cell)) for cell in study.finished_cells()}
-    if max(seeds) < FEWEST_SEEDS:
+    if not has_intervals(study):
         return f"Intervals and tests need {FEWEST_SEEDS} seeds."
+    seeds = {len(study.finished(cell)) for cell in study.finished_cells()}
     over = count(max(seeds), "seed") if len(seeds) == 1 else "the n seeds"
     return f"Intervals are over {over} and {count(sample_of(study).count, unit_noun(study))}."

@@ -9,17 +9,19 @@ from matplotlib.figure import Figure
 
 from sassy_ray.analysis import captions, ranking_figure
 from sassy_ray.analysis.canvas import LINE, WIDTH, Look, line_count, looks, panels, wrapped
-from sassy_ray.analysis.coverage import coverage_sentence
+from sassy_ray.analysis.coverage import has_intervals, intervals_sentence
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.wording import sentence_case, spaced
 
 CAPTIONS = {
-    "ranking": "{averaged}, with a dot for each seed. Bars are 95% intervals, "
-    "and a lead is filled where established.",
-    "figure5": "{score}: the mean over n seeds, with a dot for each seed. Bars are 95% intervals; two may "
-    "overlap though one model's lead, on the same images, is established.",
+    "ranking": "{averaged}, with a dot for each seed.",
+    "figure5": "{score}: the mean over n seeds, with a dot for each seed.",
+}
+VERDICT_NOTES = {  # for a study with enough seeds for a test
+    "ranking": "A lead is filled where it is established.",
+    "figure5": "Two bars may overlap though one model's lead, on the same images, is established.",
 }
 
 
@@ -30,7 +32,8 @@ def caption(study: Study, figure: str) -> str:
     if study.published and figure in study.published.figure_numbers:
         opening = f"Figure {study.published.figure_numbers[figure]}. {opening}"
     note = ranking_figure.mark_note(study) if figure == "ranking" else captions.given_sentence(study)
-    return captions.figure_caption(study, spaced(opening, coverage_sentence(study), note))
+    verdicts = VERDICT_NOTES[figure] if has_intervals(study) else ""
+    return captions.figure_caption(study, spaced(opening, intervals_sentence(study), verdicts, note))
 
 
 def ranking(study: Study) -> Figure:

@@ -5,7 +5,7 @@ import numpy as np
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.trial_results import TrialResult
 from sassy_ray.analysis.wording import listed, score_text, spaced
-from sassy_ray.metrics import METRICS, SMALLEST_GROUP, WORST_GROUP
+from sassy_ray.metrics import AUROC, BALANCED_ACCURACY, F1, METRICS, SMALLEST_GROUP, WORST_GROUP
 from sassy_ray.study.selection import BALANCED_SELECTION, FOUND_GROUP_LOSS, WORST_GROUP_SELECTION
 
 SELECTED_EPOCHS = {
@@ -14,6 +14,12 @@ SELECTED_EPOCHS = {
     "last": "the last epoch",
     WORST_GROUP_SELECTION: "the epoch of highest worst-group accuracy on validation",
     BALANCED_SELECTION: "the epoch of lowest balanced validation loss",
+}
+MEANINGS = {
+    BALANCED_ACCURACY: "the share of each class's test images that it gets right, averaged over the classes",
+    WORST_GROUP: "the share of test images that it gets right in the {group} where it does worst",
+    F1: "a mean over the classes, which falls both when it misses a class and when it names one wrongly",
+    AUROC: "how often a class's own test images get a higher probability of that class than other images do",
 }
 VAL_WORST_GROUP = WORST_GROUP.column("val")
 MOST_NAMED = 6  # small groups
@@ -24,6 +30,13 @@ def metric_text(study: Study) -> str:
     if not study.metric_reason:
         return study.metric.title
     return f"{study.metric.title}, because {study.metric_reason}"
+
+
+def metric_meaning(study: Study) -> str:
+    """Explain the study's metric in plain words, after a model's score. Empty if its name is enough."""
+    if study.metric not in MEANINGS:
+        return ""
+    return f"The score is {MEANINGS[study.metric].format(group=study.group_word)}."
 
 
 def guessing_sentence(study: Study) -> str:

@@ -78,7 +78,7 @@ def calibration(study: Study, cell: Cell) -> Captioned:
     caption = spaced(
         f"Its mean confidence is {np.mean(confidences):.2f}, and its accuracy is {mean_text(accuracy)}.",
         f"Each dot holds about {size} of like confidence.",
-        "Under the diagonal it is too sure.",
+        "A dot under the diagonal means that it is too sure.",
         "Bars are 95% intervals." if accuracy.interval else "",
     )
     return Captioned(Panels([chart]), caption)

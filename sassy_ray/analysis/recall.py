@@ -58,7 +58,7 @@ def lowest_first(study: Study, cell: Cell) -> list[ClassRecall]:
 
 
 def mistake_text(study: Study, each: ClassRecall) -> str:
-    """Say what a class is mostly taken for, as in `nevus, 4 in 10`. Empty if it never is."""
+    """Name a class's commonest wrong answer, as in `nevus, 4 in 10`. Empty if it has none."""
     if each.taken_for is None:
         return ""
     return f"{study.manifest.data.class_title(each.taken_for)}, {share_text(each.share)}"
@@ -83,7 +83,7 @@ def table(study: Study) -> Table:
     return Table(
         "Recall",
         f"{subject}. Intervals are over the n seeds and that class's {unit_noun(study)}s.",
-        ["Model", "Class", "Mostly taken for", "Recall", "95% interval", "Images", "n"],
+        ["Model", "Class", "Main mistake", "Recall", "95% interval", "Images", "n"],
         rows,
         labels=3,
         grouped=True,

@@ -11,10 +11,10 @@ from sassy_ray.analysis import (
     caveats,
     evidence,
     figures,
+    first_screen,
     groups,
     judging_notes,
     probability_charts,
-    recall,
     searches,
     shortcut,
     study_charts,
@@ -22,7 +22,7 @@ from sassy_ray.analysis import (
     wording,
 )
 from sassy_ray.analysis.charts import marker_path
-from sassy_ray.analysis.coverage import coverage_sentence
+from sassy_ray.analysis.coverage import coverage_sentence, intervals_sentence
 from sassy_ray.analysis.findings import findings
 from sassy_ray.analysis.formats import Table
 from sassy_ray.analysis.recommendation import recommended
@@ -35,9 +35,7 @@ from sassy_ray.analysis.trial_results import MOST_CONFUSED
 from sassy_ray.common.terminal import count
 from sassy_ray.data.split_notes import PLAIN_NOTES
 
-FIRST_EXAMPLES = 6  # the training images beside the ranking
-FIRST_CLASSES = 9  # the recalls beside it
-FIRST_MISTAKES = 6  # the pictures of the weak spot
+FIRST_EXAMPLES = 6  # the training images beside the scores
 
 Example = dict[str, Any]  # a row of examples.parquet
 
@@ -75,8 +73,6 @@ def page(studies: Mapping[str, Study], tables: Mapping[str, Mapping[str, Table]]
         count=count,
         figure_caption=figures.caption,
         marker_path=marker_path,
-        mistake_text=recall.mistake_text,
-        first_classes=FIRST_CLASSES,
     )
 
 
@@ -107,6 +103,7 @@ def _values_for(study: Study) -> dict[str, Any]:
         "summary": summary.summary(study),
         "further_findings": summary.further_findings(study),
         "coverage": coverage_sentence(study),
+        "intervals": intervals_sentence(study),
         "edge_note": searches.edge_note(study),
         "examples": examples,
         "first_examples": _first_examples(examples),
@@ -156,10 +153,7 @@ def _of_the_recommended_row(study: Study) -> dict[str, Any]:
     assert best is not None
     return {
         "best": best,
-        "weak_spot": summary.weak_spot(study, best.cell),
-        "mistakes": summary.pictures_of_weak_spot(study, best.cell)[:FIRST_MISTAKES],
-        "export_command": summary.export_command(study, best),
-        "recalls": recall.lowest_first(study, best.cell),
+        **first_screen.values(study, best),
         "roc": probability_charts.roc(study, best.cell),
         "calibration": probability_charts.calibration(study, best.cell),
     }

@@ -65,7 +65,7 @@ class Section:
         return ""
 
     def html_beside_ranking(self, study: Study) -> str:
-        """Return what stands beside the ranking, in place of the example images. The first section's wins."""
+        """Return what stands beside the models' scores, in place of example images. The first one wins."""
         return ""
 
     def html_under_findings(self, study: Study) -> str:

@@ -1,16 +1,67 @@
-"""Names the group or class in which a model is weakest, if that is more than noise."""
+"""Names the group or class in which a model is weakest, and says whether that is more than noise."""
+
+import re
+
+import numpy as np
 
 from sassy_ray.analysis.advice import advice_on
 from sassy_ray.analysis.coverage import covered
 from sassy_ray.analysis.gaps import Gap, gaps
-from sassy_ray.analysis.groups import confusion
+from sassy_ray.analysis.main_mistake import MainMistake, main_mistake
 from sassy_ray.analysis.sections import Finding
-from sassy_ray.analysis.statistics import ALPHA
+from sassy_ray.analysis.statistics import ALPHA, FEWEST_SEEDS, ROUNDING
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.trial_results import MOST_CONFUSED
 from sassy_ray.analysis.wording import in_words, share_text, spaced, with_interval
 from sassy_ray.common.terminal import count
 from sassy_ray.metrics import SMALLEST_GROUP
+
+MOST_NAMED = 3  # groups in a sentence
+
+
+def weak_spot(study: Study, cell: Cell) -> Finding | None:
+    """Say briefly where a cell's model fails most, and how. None if it does not, or has not learned."""
+    mistake = main_mistake(study, cell)
+    if mistake is None or study.has_failed(cell):
+        return None
+    group = group_in_words(study, mistake)
+    answer = study.manifest.data.class_title(mistake.taken_for)
+    missed, share = share_text(mistake.missed), share_text(mistake.share)
+    how = f"It mistakes {share} of them for {answer}."
+    if missed != share:
+        how = f"It misses {missed} of them, and mistakes {share} for {answer}."
+
+    gap = mistake.gap
+    if gap and gap.is_shown and gap.interval:
+        as_weak = _others_under(study, cell, mistake, gap.rest - gap.interval.low)
+        others = f"It may be as weak on {as_weak}." if as_weak else ""
+        return Finding(f"Its weak spot is {group}.", spaced(how, others))
+
+    evidence = count(mistake.images, "test image")
+    if (seeds := len(study.finished(cell))) < FEWEST_SEEDS:
+        evidence += f" and {count(seeds, 'seed')}"
+    doubt = f"With {evidence}, it is not shown to do worse there than elsewhere."
+    lower = _others_under(study, cell, mistake, 1 - mistake.missed - ROUNDING)
+    others = f"It scores lower still, on fewer images, in {lower}." if lower else ""
+    return Finding(f"Its weak spot may be {group}.", spaced(how, doubt, others))
+
+
+def group_in_words(study: Study, mistake: MainMistake) -> str:
+    """Name the group of a mistake, for a reader who has seen no table yet."""
+    if study.knows_confounders:
+        return re.sub(", broken$", " without its confounder", mistake.group)
+    return mistake.group
+
+
+def _others_under(study: Study, cell: Cell, mistake: MainMistake, accuracy: float) -> str:
+    """List the other groups, of any size, that score under an accuracy, from the lowest."""
+    results = list(study.finished(cell).values())
+    means = {
+        name: np.mean([result.groups[name].accuracy for result in results if name in result.groups])
+        for name in results[0].groups
+        if name != mistake.group and not name.startswith(f"{mistake.group}, ")
+    }
+    lower = [name for name in means if means[name] < accuracy]
+    return in_words(sorted(lower, key=means.__getitem__), MOST_NAMED)
 
 
 def finding(study: Study, cell: Cell) -> Finding | None:
@@ -38,10 +89,10 @@ def finding(study: Study, cell: Cell) -> Finding | None:
     model = preferred if preferred in shown else shown[0]
     gap = found[model]
     subject = spaced(study.models[model], study.where(complication))
-    sentences = [_gap_text(study, gap), _usual_mistake(study, (model, complication), gap.group)]
+    sentences = [_gap_text(study, gap), _usual_mistake(study, (model, complication))]
     alike = [study.models[other] for other in shown if other != model and found[other].group == gap.group]
     if alike:
-        sentences.append(f"That {word} is also a weak spot of {in_words(alike, 3)}.")
+        sentences.append(f"That {word} is also a weak spot of {in_words(alike, MOST_NAMED)}.")
     if gap.group != gap.lowest:
         sentences.append(
             f"{study.models[model]} scored lower still on {gap.lowest}, but that gap is undecided."
@@ -59,15 +110,10 @@ def _gap_text(study: Study, gap: Gap) -> str:
     )
 
 
-def _usual_mistake(study: Study, cell: Cell, group: str) -> str:
-    """Say what a class is taken for most. Empty for part of a class, or if there is only one other."""
+def _usual_mistake(study: Study, cell: Cell) -> str:
+    """Say what the weakest group is taken for most. Empty if there is only one other class."""
     data = study.manifest.data
-    if not 2 < data.classes <= MOST_CONFUSED:
+    mistake = main_mistake(study, cell)
+    if mistake is None or data.classes == 2:
         return ""
-    titles = [data.class_title(label) for label in range(data.classes)]
-    if group not in titles:
-        return ""
-    label = titles.index(group)
-    mistakes = confusion(study, cell)[label]
-    mistakes[label] = 0
-    return f"It took {share_text(mistakes.max())} of them for {titles[mistakes.argmax()]}."
+    return f"It took {share_text(mistake.share)} of them for {data.class_title(mistake.taken_for)}."

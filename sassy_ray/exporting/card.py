@@ -14,7 +14,7 @@ from sassy_ray.analysis.estimation import of_results, score
 from sassy_ray.analysis.formats import Table, as_markdown, entries, escape_markdown
 from sassy_ray.analysis.outside import outside_results
 from sassy_ray.analysis.study import Cell, Study
-from sassy_ray.analysis.summary import weak_spot
+from sassy_ray.analysis.weak_spots import weak_spot
 from sassy_ray.analysis.wording import (
     estimate_text,
     listed,

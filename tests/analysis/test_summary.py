@@ -13,12 +13,16 @@ from fake_runs import Images, Page, plan, plan_on, write_answers, write_run
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from small_study import with_quick_reports
 
+from sassy_ray.analysis import figures, first_screen
+from sassy_ray.analysis.first_screen import export_command
+from sassy_ray.analysis.judging_notes import metric_meaning
 from sassy_ray.analysis.main_mistake import main_mistake
 from sassy_ray.analysis.outputs import write_outputs
 from sassy_ray.analysis.pooling import studies_of
 from sassy_ray.analysis.recommendation import recommended, recommended_in
 from sassy_ray.analysis.sections import SECTIONS, Finding, Picture, Section
-from sassy_ray.analysis.summary import export_command, summary
+from sassy_ray.analysis.summary import summary
+from sassy_ray.metrics import METRICS, ranking_metrics
 from sassy_ray.study.trial import Trial
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -65,15 +69,22 @@ def study(tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        ("a", "Validation chose a. It is highest on test too. Its lead over b may be luck."),
-        ("b", "Validation chose b. Test ranks a higher, at 0.86. That lead may be luck."),
-        ("c", "Validation chose c. Test ranks a higher, at 0.86. That lead is more than luck"),
+        ("a", "on validation, and on test too. But chance alone could explain its lead over b."),
+        ("b", "on validation, but test ranks a higher, at 0.86. Chance alone could explain that gap."),
+        ("c", "on validation, but test ranks a higher, at 0.86. That gap is more than chance"),
     ],
 )
 def test_validation_chooses_and_test_only_comments(study, model, expected):
     study = preferring(study, model)
     assert recommended(study).trial == Trial(model, "none", 0)
     assert said(study).startswith(f"Use {model}. It scores 0.") and expected in said(study)
+
+
+def test_the_doubt_about_the_choice_stands_out_only_if_test_prefers_another(study):
+    for model, is_bold in (("a", False), ("c", True)):
+        preferred = preferring(study, model)
+        in_bold = first_screen.values(preferred, recommended(preferred))["in_bold"]
+        assert any(line.point.startswith("Another model") for line in in_bold) == is_bold
 
 
 def test_only_the_data_as_it_is_counts_unless_it_has_no_finished_trial(study):
@@ -157,7 +168,9 @@ def test_with_folds_it_is_the_mean_over_them_and_the_first_fold(tmp_path):
 def test_the_weak_spot_is_named_with_its_commonest_mistake(study):
     study = preferring(study, "a")
     assert main_mistake(study, ("a", "none"))[:4] == ("melanoma", 0, 1, pytest.approx(81 / 200))
-    assert str(summary(study)[1]).strip() == "Its weak spot is melanoma: 4 in 10 are called nevus."
+    assert (
+        str(summary(study)[1]).strip() == "Its weak spot is melanoma. It mistakes 4 in 10 of them for nevus."
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,10 +179,18 @@ def test_the_weak_spot_is_named_with_its_commonest_mistake(study):
         (
             [20, 20, 20],
             (0, 2),
-            "may be melanoma: 2 in 10 are called nevus. On 20 test images, that could be luck.",
+            "may be melanoma. It mistakes 2 in 10 of them for nevus. With 20 test images, it is",
         ),
-        ([4, 4, 4], (4, 5), "may be nevus: 5 in 10 are called wart. On 4 test images, that could be luck."),
-        ([200, 4, 400], (100, 202), "is melanoma: 5 in 10 are called nevus. It may be as weak on nevus."),
+        (
+            [4, 4, 4],
+            (4, 5),
+            "may be nevus. It mistakes 5 in 10 of them for wart. With 4 test images, it is not",
+        ),
+        (
+            [200, 4, 400],
+            (100, 202),
+            "is melanoma. It mistakes 5 in 10 of them for nevus. It may be as weak on nevus.",
+        ),
     ],
 )
 def test_a_weak_spot_is_no_surer_than_its_test(tmp_path, sizes, wrong, expected):
@@ -177,11 +198,58 @@ def test_a_weak_spot_is_no_surer_than_its_test(tmp_path, sizes, wrong, expected)
     assert f"Its weak spot {expected}" in said(study)
 
 
+def test_smaller_classes_that_score_lower_are_named_and_an_empty_interval_is_put_in_words(tmp_path):
+    images = Images(np.repeat([0, 1, 2], [20, 3, 20]))
+    (study,) = studies_of([write_study(tmp_path, {"a": (18, 21)}, images=images)])
+    assert re.search(r"may be melanoma\..* It scores lower still, on fewer images, in nevus\.", said(study))
+    bars = first_screen.recall_bars(study, ("a", "none")).bars
+    assert {bar.title: bar.no_interval for bar in bars} == {
+        "nevus": "only 3 test images",
+        "melanoma": "",
+        "wart": "",
+    }
+
+
+@pytest.mark.parametrize("most", [1, 9])
+def test_the_first_chart_has_the_headlines_score_and_not_the_mean_over_complications(
+    study, monkeypatch, most
+):
+    monkeypatch.setattr(first_screen, "MOST_BARS", most)
+    noisy = {
+        trial: study.results[trial._replace(model="a")]
+        for trial in study.results
+        if trial.complication == "noise"
+    }
+    study = preferring(replace(study, results=study.results | noisy), "c")
+    bars = first_screen.score_bars(study, recommended(study)).bars
+    assert [bar.title for bar in bars] == (["a", "c"] if most == 1 else ["a", "b", "c"])
+    (marked,) = [bar for bar in bars if bar.is_marked]
+    assert f"Use c. It scores {marked.estimate.mean:.2f}" in said(study)
+    assert marked.estimate.mean == pytest.approx(1 - 191 / 600)
+
+
+@pytest.mark.parametrize("seeds", [1, 2, 3])
+def test_captions_speak_of_bars_only_with_enough_seeds_for_some(study, seeds):
+    study = validated(study, lambda trial: 0.9 if trial.seed < seeds else None)
+    best = recommended(study)
+    captions = [figures.caption(study, figure) for figure in figures.CAPTIONS]
+    captions += [
+        first_screen.score_bars(study, best).caption,
+        first_screen.recall_bars(study, best.cell).caption,
+    ]
+    assert [bool(re.search("[Bb]ars|95%|filled", caption)) for caption in captions] == [seeds == 3] * 4
+
+
+@pytest.mark.parametrize("name", sorted(set(ranking_metrics()) - {"accuracy"}))
+def test_every_metric_but_plain_accuracy_is_explained(study, name):
+    assert metric_meaning(replace(study, metric=METRICS[name])).startswith("The score is ")
+
+
 def test_what_helped_agrees_with_the_lead_before_it(tmp_path):
     (study,) = studies_of([write_study(tmp_path / "far", {"a": (0, 120), "a+gce": (0, 20)})])
     assert "shown to beat a. Training with gce helped a, by 0.17 (0.1" in said(preferring(study, "a+gce"))
     (study,) = studies_of([write_study(tmp_path / "near", {"a": (0, 22), "a+gce": (30, 50)})])
-    assert "may be luck. No method is shown to help." in said(preferring(study, "a+gce"))
+    assert "its lead over a. No method is shown to help." in said(preferring(study, "a+gce"))
 
 
 def test_a_model_at_chance_is_not_recommended_and_a_leak_comes_second(tmp_path):
@@ -213,5 +281,8 @@ def test_the_page_opens_with_the_summary_and_the_pictures_of_its_mistake(tmp_pat
     places = [html.index(text) for text in ("Use a.", "weak spot is", "&lt;melanoma&gt;.png", "Elsewhere it")]
     assert places == sorted(places) and places[-1] < html.index("In more detail")
     assert findings.index("Use a.") < findings.index("Elsewhere it") < findings.index("In more detail")
+    assert "Test images of melanoma that it mistook for nevus." in html
+    bold = re.findall("<b>(.*?)</b>", html[: html.index("In more detail")])
+    assert bold == ["Use a.", "Its weak spot is melanoma."]
     assert f"sassy export {tmp_path} --model a --out model.onnx" in Page(tmp_path).text
     assert not re.search(r"Class \d", Page(tmp_path).text + findings)
