@@ -131,6 +131,10 @@ def test_importing_the_package_installs_no_import_hook():
     assert "sassy_ray" in loaded_by(f"import sassy_ray.cli.sweep\nassert not {hooks}")
 
 
+def test_no_submodule_can_shadow_a_public_name():
+    assert not {path.stem for path in PACKAGE.iterdir()} & set(sassy_ray.__all__)
+
+
 def test_the_public_api_is_the_documented_one():
     page = (PACKAGE.parent / "docs" / "your-own-study.md").read_text()
     for name in sassy_ray.__all__:

@@ -55,6 +55,10 @@ class Diagnosis(Section, ABC, Generic[Content]):
         The sweep skips any that the diagnosis does not apply to.
         """
 
+    def is_outdated(self, sweep: FinishedSweep, result: StoredDiagnosis[Content]) -> bool:
+        """Tell whether a stored result no longer fits the run, though its own row has no new trial."""
+        return False
+
     @abstractmethod
     def compute(self, finished: FinishedTrial) -> StoredDiagnosis[Content]:
         """Examine a trial, or raise an InputError that says why it cannot."""

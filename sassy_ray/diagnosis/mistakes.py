@@ -94,6 +94,15 @@ class Mistakes(Explanation[GroupMistakes]):
         is_examined = any(trial[:2] == best[:2] for trial in examined)
         return others if is_examined else [best, *others]
 
+    def is_outdated(self, sweep: FinishedSweep, result: StoredDiagnosis[GroupMistakes]) -> bool:
+        """Tell whether the report names another group by now. With more rows, its test is stricter."""
+        cell = result.trial.model, result.trial.complication
+        best = sweep.recommended_trial
+        if best is None or best[:2] != cell or "more" not in result.content:
+            return False
+        main = main_mistake(sweep.study, cell)
+        return main is not None and main.group != result.content["group"]
+
     def compute(self, finished: FinishedTrial) -> StoredDiagnosis[GroupMistakes]:
         from sassy_ray.diagnosis.attribution import occlusion_map
 
@@ -160,6 +169,8 @@ class Mistakes(Explanation[GroupMistakes]):
         show_images(images, output, heading)
 
     def pictures_of(self, study: Study, cell: Cell, mistake: MainMistake) -> list[Picture]:
+        if study.selection != study.manifest.settings.select:  # the pictures are of other epochs' mistakes
+            return []
         said = study.manifest.data.class_title(mistake.taken_for)
         for result in self.results_among(study.pooled_diagnoses):
             if result.trial[:2] == cell and result.content["group"] == mistake.group:

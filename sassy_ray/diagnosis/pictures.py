@@ -7,7 +7,7 @@ from PIL import Image, ImageFilter
 
 THUMBNAIL_SIZE = 128  # pixels along a side
 OUTLINED = 0.5  # of a map's peak
-OUTLINE_COLOUR = (1, 0.85, 0)
+OUTLINE_COLOUR = (0, 0.65, 1)  # a blue that shows on white, on gray and on skin
 DIMMED = 0.4  # of its brightness, where a map is 0
 
 

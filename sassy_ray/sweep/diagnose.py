@@ -34,16 +34,17 @@ def update(
     trials = [trial for trial in manifest.trials if trial in whole]
     sweep = FinishedSweep(storage, manifest, request.rows, request.conditions, trials)
     _store_image_facts(storage, manifest, request)
+    stored = read_diagnoses(storage)
+    if not new and not _lacks_slices(sweep, stored) and open_table(storage, "insights"):
+        return
+
     # Where a model has new trials under a complication, its first finished seed may have changed.
     changed = {(trial.model, trial.complication) for trial in new}
     results = []
-    for result in read_diagnoses(storage):
-        is_outdated = result.kind == SLICES.name and SLICES.is_outdated(sweep, result)
+    for result in stored:
+        is_outdated = result.kind in DIAGNOSES and DIAGNOSES[result.kind].is_outdated(sweep, result)
         if not is_outdated and (result.trial.model, result.trial.complication) not in changed:
             results.append(result)
-    lacks_slices = SLICES.routine_trials(sweep, [result.trial for result in SLICES.results_among(results)])
-    if not new and not lacks_slices and open_table(storage, "insights"):
-        return
 
     with phase("Explaining the models and auditing the labels"):
         for diagnosis in DIAGNOSES.values():
@@ -52,6 +53,12 @@ def update(
 
     position = {trial: index for index, trial in enumerate(manifest.trials)}
     write_diagnoses(storage, sorted(results, key=lambda result: (result.kind, position[result.trial])))
+
+
+def _lacks_slices(sweep: FinishedSweep, stored: list[StoredDiagnosis]) -> bool:
+    """Tell whether slices are due. They depend on the user's table, which may change with no new trial."""
+    current = [each.trial for each in SLICES.results_among(stored) if not SLICES.is_outdated(sweep, each)]
+    return bool(SLICES.routine_trials(sweep, current))
 
 
 def _store_image_facts(storage: Storage, manifest: Manifest, request: Request) -> None:

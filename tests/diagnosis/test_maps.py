@@ -27,6 +27,8 @@ from sassy_ray.diagnosis.base import DIAGNOSES
 from sassy_ray.diagnosis.mistakes import PICTURED, class_average
 from sassy_ray.diagnosis.on_request import find_trial
 from sassy_ray.diagnosis.pictures import THUMBNAIL_SIZE, enlarged, thumbnail, with_map
+from sassy_ray.runs.diagnoses import read_diagnoses, write_diagnoses
+from sassy_ray.runs.storage import Storage
 from sassy_ray.sweep import diagnose
 from sassy_ray.sweep.opening import open_request
 
@@ -63,14 +65,22 @@ def spots(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def run(spots, tiny_timm, tmp_path_factory):
-    grid = Grid([f"frozen:{tiny_timm[1]}"], COMPLICATIONS, [0])
-    options = {"data": spots, "out": tmp_path_factory.mktemp("run"), **OPTIONS}
+def sweep(backbone, complications, spots, out):
+    """Train and diagnose as a sweep does that adds the last of these complications."""
+    grid = Grid([f"frozen:{backbone}"], complications, [0])
+    options = {"data": spots, "out": out, **OPTIONS}
     undisturbed(grid, **options)
     request, (storage, manifest) = open_request(grid, Options(**options))
-    diagnose.update(storage, manifest, request, request.trials, request.trials)
-    return options["out"]
+    new = [trial for trial in request.trials if trial.complication == complications[-1]]
+    diagnose.update(storage, manifest, request, request.trials, new)
+    return out
+
+
+@pytest.fixture(scope="module")
+def run(spots, tiny_timm, tmp_path_factory):
+    """A run that was widened, so that it recommends another cell than at first."""
+    out = sweep(tiny_timm[1], ["shortcut@1"], spots, tmp_path_factory.mktemp("run"))
+    return sweep(tiny_timm[1], ["shortcut@1", "none"], spots, out)
 
 
 def convolutions():
@@ -165,7 +175,20 @@ def test_the_pictures_are_of_the_recommended_rows_main_mistake(run, spots):
         assert png == thumbnail(np.asarray(Image.open(spots / name)) / 255)
     assert MISTAKES.pictures_of(study, cell, mistake._replace(taken_for=mistake.label)) == []
     assert MISTAKES.pictures_of(study, (cell[0], "shortcut@1"), mistake) == []
+    assert MISTAKES.pictures_of(replace(study, selection="last"), cell, mistake) == []
     assert "<i>" not in MISTAKES.html(study)
+
+
+def test_pictures_of_a_group_that_the_report_no_longer_names_are_made_anew(run, spots, tiny_timm, tmp_path):
+    storage = Storage(shutil.copytree(run, tmp_path / "run"))
+    stored = read_diagnoses(storage)
+    for result in MISTAKES.results_among(stored):
+        result.content["group"] = "another"
+    write_diagnoses(storage, stored)
+
+    (study,) = studies_of([sweep(tiny_timm[1], COMPLICATIONS, spots, tmp_path / "run")])
+    cell = recommended(study).cell
+    assert len(MISTAKES.pictures_of(study, cell, main_mistake(study, cell))) == PICTURED
 
 
 def test_a_released_runs_maps_keep_their_own_legend(tmp_path, empty_cache):
