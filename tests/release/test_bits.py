@@ -17,13 +17,14 @@ from torchvision.models import resnet18
 from toy_data import write_table
 from tracing import assert_stayed_at_home, run_traced
 
+from sassy_ray.runs.diagnoses import read_diagnoses
 from sassy_ray.runs.opening import open_run
 
 CHECKOUT = Path(__file__).parents[2]
 STUDY = Path(__file__).with_name("bits_study.py")
 TRIALS = {"smoke": 20, "scenes": 6, "methods": 14, "complications": 4, "search": 4}  # by study
 CONTINUED = ("class_folders", "made_splits")
-REPLACED_DIAGNOSES = ("audit", "reliance")
+REPLACED_DIAGNOSES = ("audit", "mistakes", "reliance")
 ADDED_DIAGNOSES = ("slices",)
 
 pytestmark = [pytest.mark.slow, pytest.mark.early]
@@ -125,6 +126,29 @@ def test_the_examples_diagnoses_and_searches_are_the_releases(now, then, study):
 
 
 @every_study
+def test_the_pictured_mistakes_are_ones_that_the_release_made(now, then, study):
+    """The maps have another method, and a method's row may stand for its architecture. The answers stay."""
+    ours, theirs = mistakes_in(now / study), mistakes_in(then / study)
+    assert sorted(map(architecture, ours)) == sorted(map(architecture, theirs))
+
+    manifest = open_run(then / study).manifest
+    answers = pd.read_parquet(then / study / "predictions.parquet")
+    answers = answers[(answers.split == "test") & (answers.selection == manifest.settings.select)]
+    answers = answers.set_index(["model", "complication", "seed", "image"])
+    their_images = {
+        (trial.complication, each["image"]): png for trial in theirs for each, png in theirs[trial]
+    }
+    for trial, mistakes in ours.items():
+        for mistake, png in mistakes:
+            answer = answers.loc[*trial[:3], mistake["image"]]
+            assert answer.prediction != answer.label
+            assert mistake["said"] == manifest.data.class_title(answer.prediction)
+            assert mistake["confidence"] == answer.confidence
+            if their_png := their_images.get((trial.complication, mistake["image"])):
+                assert png == their_png
+
+
+@every_study
 def test_the_main_tables_numbers_are_the_releases(now, then, study):
     cell = ["model", "complication"]  # rows that were given groups now stand apart, in another order
     theirs = pd.read_csv(then / study / "tables/table3.csv", index_col=cell).sort_index()
@@ -191,6 +215,19 @@ def stored(file):
         table = table.assign(content=table["content"].map(parsed))
         return table.sort_values(["model", "complication", "seed", "kind"], ignore_index=True)
     return table
+
+
+def mistakes_in(run):
+    """Return for each examined trial the mistakes that have a map, each with its plain picture."""
+    return {
+        result.trial: list(zip(result.content["images"], result.pictures[::2], strict=False))
+        for result in read_diagnoses(open_run(run).storage)
+        if result.kind == "mistakes"
+    }
+
+
+def architecture(trial):
+    return trial.model.partition("+")[0]
 
 
 def description(run):
