@@ -43,7 +43,7 @@ class LeanAdam(Optimizer):
                     "exp_avg_sq": torch.zeros_like(parameter),
                 }
             parameters.append(parameter)
-            gradients.append(parameter.grad)
+            gradients.append(_in_memory_order(parameter.grad))
             states.append(self._state[index])
         if not states:
             return
@@ -72,6 +72,13 @@ class LeanAdam(Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._state = deepcopy(state_dict["state"])
+
+
+def _in_memory_order(gradient: Tensor) -> Tensor:
+    """View a channels-last gradient as contiguous, or the fused kernel makes a copy that it never reads."""
+    if gradient.is_contiguous():
+        return gradient
+    return gradient.as_strided((gradient.numel(),), (1,))
 
 
 def moments(optimizer: Optimizer, key: str) -> dict[str, Tensor]:
