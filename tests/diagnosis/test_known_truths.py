@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from sassy_ray.clevr.diagnoses.reliance import phrase, relied_words
+from sassy_ray.clevr.diagnoses.reliance import phrase, probabilities_by, relied_words
+from sassy_ray.clevr.models.resnets import ReasoningResNet18
+from sassy_ray.clevr.models.set_transformer import SetTransformer
 from sassy_ray.clevr.scenes import sampler
 from sassy_ray.clevr.scenes.objects import FRONT, RIGHT, describe, scene_table
 from sassy_ray.clevr.scenes.rules import CLEVR_HANS3
@@ -60,3 +62,12 @@ def test_a_model_that_answers_at_random_relies_on_no_word(images):
     tables = training_tables(0)[:images]
     claims = sum(bool(relied_words(tables, probabilities, 0, None)) for _ in range(20))
     assert claims <= 1
+
+
+@pytest.mark.parametrize("network", [ReasoningResNet18, SetTransformer])
+def test_reliance_is_read_from_the_plain_models_probabilities(network):
+    torch.manual_seed(0)
+    plain = network(3).eval()
+    tables = training_tables(0)[:8]
+    probabilities = probabilities_by(plain, has_fitter=False)(tables)
+    torch.testing.assert_close(probabilities, plain(tables).softmax(1), rtol=0, atol=1e-6)

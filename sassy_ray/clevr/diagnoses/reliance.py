@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
@@ -21,7 +20,7 @@ from sassy_ray.diagnosis.output import Output
 from sassy_ray.runs.diagnoses import StoredDiagnosis
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from sassy_ray.clevr.diagnoses.perturbations import Trait
 
@@ -67,13 +66,14 @@ class Reliance(Explanation[list[ClassReliance]]):
         data = finished.manifest.data
         known_rules = finished.manifest.known_rules
         rules = Rules.of_tables(known_rules) if known_rules else None
+        probabilities = probabilities_by(finished.model.reasoner, finished.architecture.fitter is not None)
 
         classes: list[ClassReliance] = []
         for label in range(data.classes):
             indices = (feed.labels == label).nonzero()[:IMAGES_PER_CLASS, 0]
             tables = binarise(feed.inputs(indices))
             rule = rules.classes[label] if rules else None
-            words = relied_words(tables, partial(_probabilities, finished), label, rule)
+            words = relied_words(tables, probabilities, label, rule)
             not_in_rule = [phrase(word) for word in words if not word["in_rule"]]
             classes.append(
                 {
@@ -158,12 +158,12 @@ def relied_words(
 
 def _is_beyond_chance(falls: np.ndarray, level: float) -> bool:
     """Tell whether the images' mean fall is above zero, by a one-sided t test."""
-    from scipy.stats import t
+    from scipy.special import stdtrit  # the t distribution's quantiles, without the slow `scipy.stats`
 
     if len(falls) < 2:
         return False
     standard_error = falls.std(ddof=1) / np.sqrt(len(falls))
-    return bool(falls.mean() > t.isf(level, len(falls) - 1) * standard_error)
+    return bool(falls.mean() > -stdtrit(len(falls) - 1, level) * standard_error)
 
 
 def phrase(word: ReliedWord) -> str:
@@ -180,8 +180,8 @@ def _with_fall(word: ReliedWord) -> str:
     return text
 
 
-def _probabilities(finished: FinishedTrial, tables: Tensor) -> Tensor:
-    """Return the model's probability of each class for each table.
+def probabilities_by(reasoner: nn.Module, has_fitter: bool) -> Callable[[Tensor], Tensor]:
+    """Return a function that gives a reasoner's probability of each class for each table.
 
     For a model that goes by rules, it is the probability that the class's rule holds, since the class
     that misses its rule most narrowly would still win.
@@ -189,12 +189,17 @@ def _probabilities(finished: FinishedTrial, tables: Tensor) -> Tensor:
     import torch
 
     from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
+    from sassy_ray.models.fast import accelerate
 
-    reasoner = finished.model.reasoner
-    if finished.architecture.fitter and isinstance(reasoner, LogicReasoner):
-        with torch.no_grad():
+    fast = accelerate(torch.nn.Sequential(reasoner))  # the form in which its trial scored it
+
+    @torch.no_grad()
+    def probabilities(tables: Tensor) -> Tensor:
+        if has_fitter and isinstance(reasoner, LogicReasoner):
             return reasoner.log_probabilities(tables).exp()
-    return finished.logits(tables).softmax(1)
+        return fast(tables).softmax(1)
+
+    return probabilities
 
 
 def _asks_for(rule: ClassRule, trait: Trait) -> bool:
