@@ -258,7 +258,7 @@ def test_a_users_method_runs_on_workers_is_fingerprinted_and_is_compared(local_r
     assert scores == {("colours", "erm"): 1, ("colours", "flipped"): 0, ("colours", "dfr"): 1}
     table = (tmp_path / "tables/methods.md").read_text()
     assert "| colours + flipped |" in table
-    assert "−1.000" in table
+    assert "| −1.00 |" in table
     assert "DFR was given 75% of val, with its groups" in table
     (answer,) = load_model(tmp_path, colours, method="flipped").predict(photos / "images/000.png")
     assert answer["class"] == "dog"
