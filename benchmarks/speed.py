@@ -1,6 +1,6 @@
 """Time whole sweeps beside a scikit-learn script, an earlier commit and other runtimes, and print one table.
 
-Both sides of a row take turns on the same cores, so run it on a quiet machine. It takes half an hour on two.
+Both sides of a row take turns on the same cores, so run it on a quiet machine. It takes 35 minutes on two.
 """
 
 import argparse
