@@ -54,6 +54,13 @@ def finding(study: Study, best: Recommendation) -> Finding | None:
     return Finding("Another model may be as good.", detail)
 
 
+def beaten_by(study: Study, best: Recommendation) -> str | None:
+    """Return the highest row that test shows to be ahead of validation's choice, if there is one."""
+    rivals = [model for model in best.val_scores if model != best.model]
+    ahead = [rival for rival, sign in shown_leads(study, best.cell, rivals).items() if sign < 0]
+    return max(ahead, key=lambda rival: study.scores((rival, best.trial.complication)).mean(), default=None)
+
+
 def _how_chosen(study: Study, best: Recommendation) -> str:
     text = "This model scored highest on validation"
     if study.folds:

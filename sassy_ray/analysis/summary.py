@@ -71,7 +71,9 @@ def _choice(study: Study, best: Recommendation) -> Finding:
     name = study.models[best.model]
     estimate = score(study, best.cell)
     assert estimate is not None
-    scores = f"it scores {mean_text(estimate)} {study.score_title}"
+    winner = None if study.has_failed(best.cell) else choice_on_test.beaten_by(study, best)
+    subject = "validation's pick" if winner else "it"
+    scores = f"{subject} scores {mean_text(estimate)} {study.score_title}"
     if estimate.interval:
         scores += f" (95% interval {interval_text(estimate)})"
     if study.guessing is not None:
@@ -85,7 +87,10 @@ def _choice(study: Study, best: Recommendation) -> Finding:
             f"{name} scored highest on validation, but chance could do as well on test. {scores}",
         )
     given = study.given(best.model)
-    return Finding(f"Use {name}.", spaced(scores, f"It was given {given}." if given else ""))
+    detail = spaced(scores, f"It was given {given}." if given else "")
+    if winner:
+        return Finding(f"Validation picks {name}, but {study.models[winner]} beats it on test.", detail)
+    return Finding(f"Use {name}.", detail)
 
 
 def _where(study: Study, complication: str) -> str:

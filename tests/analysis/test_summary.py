@@ -77,7 +77,19 @@ def study(tmp_path_factory):
 def test_validation_chooses_and_test_only_comments(study, model, expected):
     study = preferring(study, model)
     assert recommended(study).trial == Trial(model, "none", 0)
-    assert said(study).startswith(f"Use {model}. It scores 0.") and expected in said(study)
+    assert expected in said(study)
+
+
+@pytest.mark.parametrize(
+    ("model", "opening"),
+    [
+        ("a", "Use a. It scores 0."),
+        ("b", "Use b. It scores 0."),
+        ("c", "Validation picks c, but a beats it on test. Validation's pick scores 0."),
+    ],
+)
+def test_no_row_is_advised_that_test_shows_to_be_beaten(study, model, opening):
+    assert said(preferring(study, model)).startswith(opening)
 
 
 def test_the_doubt_about_the_choice_stands_out_only_if_test_prefers_another(study):
@@ -94,7 +106,7 @@ def test_only_the_data_as_it_is_counts_unless_it_has_no_finished_trial(study):
     assert recommended(validated(study, score)).cell == ("b", "none")
     noisy = validated(study, lambda trial: score(trial) if trial.complication == "noise" else None)
     assert recommended(noisy).cell == ("c", "noise")
-    assert "Use c. Under Noise (1/3) it scores" in said(noisy)
+    assert "picks c, but a beats it on test. Under Noise (1/3)" in said(noisy)
     assert shlex.split(export_command(noisy, recommended(noisy)))[3:7] == [
         "--model",
         "c",
@@ -123,7 +135,7 @@ def test_a_tie_goes_to_the_lower_validation_loss_and_then_to_the_first_planned(s
 @pytest.mark.parametrize(
     ("facts", "expected"),
     [
-        ({"told": "the groups of train"}, "Use c. .* It was given the groups of train."),
+        ({"told": "the groups of train"}, "Validation picks c, .* It was given the groups of train."),
         ({"told": "the rules: a red cube"}, "Use a. .* of the models that are not given the truth."),
         ({"perception": "True scene graphs"}, "Use a. .* of the models that are not given the truth."),
     ],
@@ -224,7 +236,7 @@ def test_the_first_chart_has_the_headlines_score_and_not_the_mean_over_complicat
     bars = first_screen.score_bars(study, recommended(study)).bars
     assert [bar.title for bar in bars] == (["a", "c"] if most == 1 else ["a", "b", "c"])
     (marked,) = [bar for bar in bars if bar.is_marked]
-    assert f"Use c. It scores {marked.estimate.mean:.2f}" in said(study)
+    assert f"Validation's pick scores {marked.estimate.mean:.2f}" in said(study)
     assert marked.estimate.mean == pytest.approx(1 - 191 / 600)
 
 
