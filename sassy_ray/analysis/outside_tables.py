@@ -63,7 +63,9 @@ def classes_table(comparisons: Sequence[OutsideComparison], cell: Cell, is_on_pa
     rows = []
     records = []
     for each in comparisons:
-        for label, result, mistaken_for in each.by_class(cell) if cell in each.results else ():
+        if cell not in each.results:
+            continue
+        for label, result, mistaken_for in each.by_class(cell):
             mistake = None if mistaken_for is None else data.class_name(mistaken_for)
             labels = entries("" if is_on_page else result.name, data.class_title(label), f"{result.images:,}")
             rows.append([*labels, *_result_entries(result), Entry(mistake or NOTHING)])
