@@ -1,4 +1,4 @@
-"""The paper's protocol, and three smaller studies of the same grid on rendered scenes."""
+"""The paper's protocol, a cheaper form of it, and three smaller studies of its grid on rendered scenes."""
 
 from dataclasses import replace
 
@@ -39,6 +39,16 @@ PAPER = Preset(
     seeds=(0, 5, 25, 42, 88),
     settings=Settings(keep_leaks=True),
     notices=_notices,
+)
+# The two ResNets on images take most of the paper's time, and their best epoch comes early.
+PAPER_CPU = replace(
+    PAPER,
+    name="paper-cpu",
+    training={
+        **PAPER.training,
+        "pure_resnet18": Training(patience=3),
+        "perceptual_resnet18": Training(patience=3),
+    },
 )
 REDUCED = replace(
     PAPER,
@@ -82,5 +92,5 @@ SMOKE = replace(
     seeds=(0,),
 )
 
-for preset in (PAPER, REDUCED, DEMO, SMOKE):
+for preset in (PAPER, PAPER_CPU, REDUCED, DEMO, SMOKE):
     PRESETS.register(preset.name, preset)
