@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from sassy_ray.clevr.scenes import sampler
 from sassy_ray.clevr.scenes.patterns import Pattern
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, ClassRule, Rules
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, SWITCHES, ClassRule, Rules
 from sassy_ray.common.cache import cache_dir, digest
 from sassy_ray.common.errors import InputError
 from sassy_ray.common.machine import cores
@@ -29,7 +29,12 @@ MAX_IMAGES = 2_000_000  # in one dataset
 SCRATCH_PREFIX = ".rendering-"  # starts the name of the folder that holds an unfinished dataset
 INFO_CHARACTERS = 10**7  # how much of a merged scenes file is read to find its "info"
 # Fields of the rules that a scenes file leaves out when they have these values.
-OMITTED_DEFAULTS = (("row", 0), ("also_class", None), ("also_share", 0))
+OMITTED_DEFAULTS = (
+    ("row", 0),
+    ("also_class", None),
+    ("also_share", 0),
+    *((name, False) for name in SWITCHES),
+)
 
 
 def render_dataset(

@@ -19,9 +19,11 @@ POSITION_TRIES = 50  # random positions tried for one object
 PlacedThing = dict[str, Any]  # a kind of object, with "3d_coords" and "rotation"
 
 
-def place_all(kinds: Sequence[Thing], rng: np.random.Generator) -> list[PlacedThing] | None:
-    """Place one object of each kind on an empty floor. Return None if one of them finds no room."""
-    placed: list[PlacedThing] = []
+def place_all(
+    kinds: Sequence[Thing], rng: np.random.Generator, beside: Sequence[PlacedThing] = ()
+) -> list[PlacedThing] | None:
+    """Add one object of each kind to those on the floor. Return them all, or None if one finds no room."""
+    placed = list(beside)
     for kind in kinds:
         thing = place(kind, placed, rng)
         if thing is None:

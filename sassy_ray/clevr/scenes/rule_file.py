@@ -6,16 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from sassy_ray.clevr.scenes import sampler
-from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, CLEVR_HANS7, NO_RULES, ClassRule, Rules
+from sassy_ray.clevr.scenes.rules import CLEVR_HANS3, CLEVR_HANS7, NO_RULES, SWITCHES, ClassRule, Rules
 from sassy_ray.common.errors import InputError, unknown
 
 BUILT_IN = {"clevr-hans3": CLEVR_HANS3, "clevr-hans7": CLEVR_HANS7, "none": NO_RULES}
 MAX_CHARACTERS = 4_000_000  # in a rule file
 # Dots on one line. Each dot of a key opens a table, and the time to parse it grows with their square.
 MAX_DOTS = 50
-# The numbers that may be set at the top of a file and within a class, with the types that each accepts.
-FILE_SETTINGS = {"confounder_rate": (int, float), "min_objects": (int,), "max_objects": (int,)}
-CLASS_SETTINGS = {"also_class": (int,), "also_share": (int, float)}
+# What may be set at the top of a file and within a class, with the type of each.
+FILE_SETTINGS = {
+    "confounder_rate": float,
+    "min_objects": int,
+    "max_objects": int,
+    **dict.fromkeys(SWITCHES, bool),
+}
+CLASS_SETTINGS = {"also_class": int, "also_share": float}
+TYPE_NAMES = {float: "a number", int: "a whole number", bool: "true or false"}
 EXAMPLE = 'a line [[class]] and then one such as: objects = ["large (gray) cube", "large cylinder"]'
 
 
@@ -84,13 +90,14 @@ def _parse_class(table: Mapping[str, Any]) -> ClassRule:
     return ClassRule.parse(*objects, **settings)
 
 
-def _read_settings(table: Mapping[str, Any], accepted: Mapping[str, tuple[type, ...]]) -> dict[str, Any]:
+def _read_settings(table: Mapping[str, Any], accepted: Mapping[str, type]) -> dict[str, Any]:
     """Return those of the accepted settings that a table gives, after checking their types."""
     settings = {name: value for name, value in table.items() if name in accepted}
     for name, value in settings.items():
-        if type(value) not in accepted[name]:  # isinstance would take true for a number
-            expected = "a number" if float in accepted[name] else "a whole number"
-            raise InputError(f"{name} is {value!r}; it must be {expected}, without quotes.")
+        expected = accepted[name]
+        allowed = (int, float) if expected is float else (expected,)
+        if type(value) not in allowed:  # isinstance would take true for a number
+            raise InputError(f"{name} is {value!r}; it must be {TYPE_NAMES[expected]}, without quotes.")
     return settings
 
 

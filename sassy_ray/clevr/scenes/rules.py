@@ -23,6 +23,7 @@ from sassy_ray.data.dataset import MAX_CLASSES
 
 # Every kind of object, that is, every combination of a shape, a size, a material and a color.
 KINDS = [dict(zip(ATTRIBUTES, values, strict=True)) for values in product(*ATTRIBUTES.values())]
+SWITCHES = ("uniform_extras", "faint_grain")  # the settings of `Rules` that are off unless asked for
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,9 @@ class Rules:
     confounder_rate: float = 1.0  # the share of a class's train and val scenes in which its confounder holds
     min_objects: int = 3  # in a scene
     max_objects: int = SLOTS
+    # Whether a scene's extra objects are drawn with no regard to the rules, and so may repeat its rule's.
+    uniform_extras: bool = False
+    faint_grain: bool = False  # whether the tops of metal cylinders are as plain as in real images
 
     def __post_init__(self) -> None:
         if not self.classes:
@@ -116,6 +120,10 @@ class Rules:
         size = len(self.wanted(label, with_also=True))
         if size > self.max_objects:
             raise InputError(f"class {label} has {size} objects, and a scene holds {self.max_objects}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the switches that are off, as the stored fingerprints of users' models do."""
+        return {name: value for name, value in vars(self).items() if value or name not in SWITCHES}
 
     def __str__(self) -> str:
         texts = []
@@ -229,7 +237,9 @@ CLEVR_HANS7 = Rules(
         ClassRule.parse("3 spheres on the left", also_class=5, also_share=0.1),
         ClassRule.parse("3 metal cylinders on the right"),
         CLEVR_HANS3.classes[2],
-    )
+    ),
+    uniform_extras=True,
+    faint_grain=True,
 )
 NO_RULES = Rules((ClassRule(()),))  # one class of uniformly random objects, for pre-training
 

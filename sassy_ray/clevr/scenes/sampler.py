@@ -1,7 +1,8 @@
 """Draw random objects for a scene so that it meets one class's rule and no other, as CLEVR-Hans does.
 
-A scene has its rule's objects first, and then extra objects. No extra object fits one of the rule's patterns,
-because a second match, say in another colour, would give the confounder away.
+A scene has its rule's objects first, and then extra objects. As in CLEVR-Hans3, no extra object fits one of
+the rule's patterns, because a second match, say in another colour, would give the confounder away. Rules with
+`uniform_extras` allow such repeats, as CLEVR-Hans7 does.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,10 @@ def draw_objects(
 
     `holds` says whether the confounder must hold or fail. With None it is random, like any free attribute.
     With `with_also`, the objects meet the rule of the class's also_class as well.
+    With `uniform_extras`, they may meet their rule more than once, and `count` is only the first one tried.
     """
+    if rules.uniform_extras:
+        return _draw_with_uniform_extras(rules, label, count, holds, rng, with_also, tries)
     if rules.is_placed or with_also:
         return _draw_and_place_one_by_one(rules, label, count, holds, rng, with_also, tries)
     for _ in range(tries):
@@ -120,8 +124,7 @@ def _draw_and_place_one_by_one(
 ) -> list[PlacedThing]:
     """Draw a scene for rules in which positions matter, so that an object is judged once it is placed."""
     wanted = rules.wanted(label, with_also)
-    patterns = [Pattern(_traits_to_draw(pattern, holds), row=pattern.row) for pattern in wanted]
-    choices = [_kinds_with(without_side(pattern.required)) for pattern in patterns]
+    patterns, choices = _patterns_and_kinds(wanted, holds)
     # An extra object may look like one that the rule wants on one side, if it stands on the other.
     extras = _kinds_without([pattern.required for pattern in wanted if SIDE not in dict(pattern.required)])
 
@@ -147,6 +150,49 @@ def _draw_and_place_one_by_one(
         if not extras or (failed_to_fill_twice and len(things) == len(patterns)):
             break
     raise InputError(f"class {label} cannot be drawn: {obstacle}.")
+
+
+def _draw_with_uniform_extras(
+    rules: Rules,
+    label: int,
+    count: int,
+    holds: bool | None,
+    rng: np.random.Generator,
+    with_also: bool,
+    tries: int,
+) -> list[PlacedThing]:
+    """Draw whole scenes, with extra objects of any kind, until one meets no other class's rule.
+
+    Such a retry draws the number of objects again too, so crowded scenes are rarer than sparse ones.
+    """
+    patterns, choices = _patterns_and_kinds(rules.wanted(label, with_also), holds)
+
+    obstacle = _no_room(count)  # why the latest scene that found room failed
+    for _ in range(tries):
+        rule_objects = _place_rule_objects(patterns, choices, rng)
+        if rule_objects is None:
+            continue
+        extras = [_choose(KINDS, rng) for _ in range(count - len(patterns))]
+        things = place_all(extras, rng, beside=rule_objects)
+        if things is None:
+            continue
+        if holds is False and rules.classes[label].confounder_holds(things):
+            obstacle = ALWAYS_HOLDS
+            continue
+        rival = rules.rival(things, label, with_also)
+        if rival is None:
+            return things
+        obstacle = _also_meets(rival, holds)
+        count = draw_count(rules, label, rng, with_also)
+    raise InputError(f"class {label} cannot be drawn: {obstacle}.")
+
+
+def _patterns_and_kinds(
+    wanted: Sequence[Pattern], holds: bool | None
+) -> tuple[list[Pattern], list[list[Thing]]]:
+    """Return the patterns, with their confounders if those must hold, and the kinds that fit each."""
+    patterns = [Pattern(_traits_to_draw(pattern, holds), row=pattern.row) for pattern in wanted]
+    return patterns, [_kinds_with(without_side(pattern.required)) for pattern in patterns]
 
 
 def _place_rule_objects(

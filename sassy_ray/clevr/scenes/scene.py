@@ -38,7 +38,7 @@ def make_scene(
         things = draw_objects(rules, label, count, holds, rng, with_also)
         camera = studio.draw_camera(rng)
         segmentation = studio.segment(things, camera)
-        visible_pixels = np.bincount(segmentation[segmentation >= 0], minlength=count)
+        visible_pixels = np.bincount(segmentation[segmentation >= 0], minlength=len(things))
         if visible_pixels.min() >= MIN_PIXELS:
             break
     else:
@@ -53,7 +53,7 @@ def make_scene(
         "directions": DIRECTIONS,
         "relationships": relationships(np.array([thing["3d_coords"] for thing in things])),
     }
-    return studio.photograph(things, camera, rng), graph
+    return studio.photograph(things, camera, rng, rules.faint_grain), graph
 
 
 def relationships(positions: np.ndarray) -> dict[str, list[list[int]]]:

@@ -97,6 +97,9 @@ LAMPS = (SUN, KEY_LIGHT, FILL_LIGHT, BACK_LIGHT)
 FINISH = np.array([0.03, 0.25, 0.3, 0.085, 0.13])
 # The share by which each varies, so that perception trained on these images does not rely on one exact look.
 FINISH_JITTER = 0.3
+# How far the top of a metal cylinder stretches a highlight. The faint grain has real images' contrast.
+FULL_GRAIN = 1.0
+FAINT_GRAIN = 0.8
 
 # A look-up table from evenly spaced levels of linear light to 8-bit sRGB.
 _LINEAR = np.linspace(0, 1, 4096)
@@ -130,10 +133,13 @@ def segment(things: Sequence[Thing], camera: np.ndarray, size: int = SIZE) -> np
     return segmentation
 
 
-def photograph(things: Sequence[Thing], camera: np.ndarray, rng: np.random.Generator) -> Image.Image:
+def photograph(
+    things: Sequence[Thing], camera: np.ndarray, rng: np.random.Generator, faint_grain: bool = False
+) -> Image.Image:
     """Return a 128x128 sRGB image of the objects, with the lamps and materials jittered at random."""
     lights = np.array([_draw_light(lamp, rng) for lamp in LAMPS])
     finish = FINISH * rng.uniform(1 - FINISH_JITTER, 1 + FINISH_JITTER, len(FINISH))
+    finish = np.append(finish, FAINT_GRAIN if faint_grain else FULL_GRAIN)
     linear = np.empty((2 * SIZE, 2 * SIZE, 3), np.float32)
     trace_light(_bodies(things), camera, lights, finish, linear)
     levels = (linear.clip(0, 1) * (len(_SRGB) - 1) + 0.5).astype(np.intp)

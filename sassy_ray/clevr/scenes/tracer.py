@@ -22,7 +22,7 @@ SPHERE, CUBE, CYLINDER = range(3)
 # starts, the range of cosines over which it brightens, and its radius.
 POSITION, AXIS, COLOR, CONE, FADE, SIZE = 0, 3, 6, 9, 10, 11
 # Entries of `finish`.
-SHEEN, ROUGHNESS, GLOSS, BACKDROP, BOUNCE = range(5)
+SHEEN, ROUGHNESS, GLOSS, BACKDROP, BOUNCE, CYLINDER_GRAIN = range(6)
 
 NOTHING = -1  # stands for a body's index where a ray meets no body
 FLOOR_ALBEDO = 0.8  # the share of light that the floor sends back
@@ -180,7 +180,7 @@ def _direct_light(
     is_metal = body != NOTHING and bodies[body, METAL] > 0
     if is_metal and bodies[body, SHAPE] != SPHERE and normal[2] > 0.999:  # tops look turned on a lathe
         outward = _unit((point[0] - bodies[body, X], point[1] - bodies[body, Y], 0.0))
-        grain = _along(grain, outward, 1.0 if bodies[body, SHAPE] == CYLINDER else 0.8)
+        grain = _along(grain, outward, finish[CYLINDER_GRAIN] if bodies[body, SHAPE] == CYLINDER else 0.8)
     for k in range(lights.shape[0]):
         lamp = (lights[k, POSITION], lights[k, POSITION + 1], lights[k, POSITION + 2])
         path = _along(lamp, point, -1.0)

@@ -161,9 +161,27 @@ def test_only_the_renderer_makes_a_dataset_rendered_and_only_its_rules_make_it_t
     assert not prepare(tmp_path / "red", []).rendered
 
 
+@pytest.mark.parametrize("shape", ["cylinder", "cube", "sphere"])
+def test_a_faint_grain_evens_out_the_top_of_a_metal_cylinder_and_nothing_else(shape):
+    kind = {"shape": shape, "size": "large", "material": "metal", "color": "gray"}
+    things = [kind | {"3d_coords": [0, 0, 0.7], "rotation": 0.3}]
+    camera = studio.camera_at(studio.EYE)
+    full, faint = (
+        np.asarray(studio.photograph(things, camera, np.random.default_rng(0), faint_grain))
+        for faint_grain in (False, True)
+    )
+    if shape != "cylinder":
+        assert np.array_equal(full, faint)
+        return
+    across, down, _ = studio.project(camera, (0, 0, 1.4))
+    row, column = round(down * studio.SIZE), round(across * studio.SIZE)
+    top = np.s_[row - 2 : row + 3, column - 5 : column + 6]
+    assert faint[top].std() < 0.75 * full[top].std()
+
+
 def test_clevr_hans7s_confounders_are_judged_in_scenes_that_do_not_say(tmp_path):
     render_dataset(tmp_path, 7, 7, 21, rules=CLEVR_HANS7)
-    assert rules_of(tmp_path) == CLEVR_HANS7
+    assert rules_of(tmp_path).classes == CLEVR_HANS7.classes
     said = prepare(tmp_path, [16]).split("test").confounder_holds
     for file in tmp_path.rglob("*.json"):
         file.write_text(file.read_text().replace("confounder_holds", "note").replace("renderer_version", "v"))

@@ -75,6 +75,8 @@ def test_the_example_file_loads():
         ("confounder_rate = 90\n" + HANS3, "from 0 to 1"),
         ("confounder_rate = nan\n" + HANS3, "from 0 to 1"),
         ("confounder_rate = '90%'\n" + HANS3, "must be a number"),
+        ("uniform_extras = 'yes'\n" + HANS3, "must be true or false"),
+        ("faint_grain = 1\n" + HANS3, "must be true or false"),
         ("confounder-rate = 0.9\n" + HANS3, "Did you mean confounder_rate?"),
         (HANS3 + "confounder_rate = 0.9", "Move it above"),
         ("max_objects = 11\n" + HANS3, "from 1 to 10"),

@@ -99,10 +99,50 @@ def test_a_clevr_hans3_scene_meets_its_own_rule_once_and_no_other(seed, count):
 @settings(max_examples=10)
 @given(seeds, st.integers(3, 8))
 def test_so_does_one_of_clevr_hans7_or_of_random_rules_with_places(seed, count):
-    assert_scenes_follow(CLEVR_HANS7, seed, count)
+    assert_scenes_follow(replace(CLEVR_HANS7, uniform_extras=False), seed, count)
     rules = random_rules(np.random.default_rng(seed))
     assert_scenes_follow(rules, seed, count)
     assert replace(Rules.of_tables(rules.tables), max_objects=rules.max_objects) == rules
+
+
+@settings(max_examples=10)
+@given(seeds, st.sampled_from([True, False, None]))
+def test_with_uniform_extras_a_scene_meets_its_own_rule_and_no_other(seed, holds):
+    rng = np.random.default_rng(seed)
+    for rules in (CLEVR_HANS7, replace(random_rules(rng), uniform_extras=True)):
+        for label, rule in enumerate(rules.classes):
+            with_also = rule.also_share > 0 and holds is None
+            planned = holds if rule.confounded else None
+            count = sampler.draw_count(rules, label, rng, with_also)
+            things = sampler.draw_objects(rules, label, count, planned, rng, with_also)
+            assert rules.min_objects <= len(things) <= rules.max_objects
+
+            met = {other for other, each in enumerate(rules.classes) if times_met(each, things)}
+            assert met == ({label, rule.also_class} if with_also else {label})
+            if planned is not None:
+                assert (times_met(rule, things, with_confounder=True) > 0) == planned
+
+
+def test_clevr_hans7_repeats_a_rules_objects_and_has_fewer_crowded_scenes_than_sparse_ones():
+    rng = np.random.default_rng(0)
+    scenes = [
+        sampler.draw_objects(CLEVR_HANS7, 0, sampler.draw_count(CLEVR_HANS7, 0, rng), True, rng)
+        for _ in range(300)
+    ]
+    large_cube = Pattern((("shape", "cube"), ("size", "large"))).required
+    assert np.mean([sum(has_traits(thing, large_cube) for thing in each) > 1 for each in scenes]) > 0.25
+    sizes = np.bincount([len(each) for each in scenes], minlength=11)
+    assert 0 < sizes[9:].sum() < 0.75 * sizes[3:5].sum()
+
+
+@pytest.mark.parametrize(
+    ("objects", "cause"),
+    [(["large cube"], "also meet class 1's rule"), (["10 large spheres on the left"], "do not fit")],
+)
+def test_with_uniform_extras_rules_that_cannot_be_met_are_refused(objects, cause):
+    rules = Rules((ClassRule.parse(*objects), ClassRule.parse("cube")), uniform_extras=True)
+    with pytest.raises(InputError, match=cause):
+        sampler.check(rules)
 
 
 def test_rules_without_places_draw_the_scenes_that_the_first_release_drew():
