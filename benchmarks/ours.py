@@ -94,7 +94,7 @@ def bank_samples(dataset: Dataset, slots: Weights, workload: Workload, images: i
     draws = workload.training.epochs
     sizes = workload.sizes
     shard = partial(Shard, dataset, dataset.index().store.key, slots, False)  # as on a CPU
-    every_seed = [(seed, False) for seed in workload.seeds]  # binarised tables, and not soft ones
+    every_seed = [(seed, 0) for seed in workload.seeds]  # binarised tables, and not soft ones
     noised = (noise @ 1).training_set(dataset.split("train").labels, CLASSES, workload.seeds[0])
 
     training = shard("train", draws, rows, "").precomputation(every_seed)

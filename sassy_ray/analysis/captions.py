@@ -200,6 +200,9 @@ def _protocol_text(study: Study) -> str:
     clauses = _training_clauses(study) or ["no gradient steps"]
     if settings.search:
         clauses.append(f"a search of {search_size(study)}")
+    for name, title in study.models.items():
+        if (draws := study.manifest.models[name].combined_draws) > 1:
+            clauses.append(f"{title} combines {draws} draws of its perception")
     clauses.append(settings.precision)
     if settings.even_batches and study.published:  # elsewhere it is the default
         clauses.append("even batches")

@@ -94,7 +94,15 @@ class Scorer:
         if checksum(weights) != expected_checksum:
             raise InputError(f"{trial} was trained again meanwhile. Run the command again.")
         size = spec.training.image_size
-        model = Classifier(spec.architecture, spec.dataset.classes, trial.seed, None, size, spec.features)
+        model = Classifier(
+            spec.architecture,
+            spec.dataset.classes,
+            trial.seed,
+            None,
+            size,
+            spec.features,
+            spec.combined_draws,
+        )
         try:
             model.load_state_dict(safetensors.torch.load(weights))
         except RuntimeError as error:

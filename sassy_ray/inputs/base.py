@@ -153,7 +153,7 @@ class Input(ABC):
         """Return how often a random perception looks at each training image, given the run's `training`."""
         return 1
 
-    def perception(self, seed: int, weights: Weights | None) -> nn.Module | None:
+    def perception(self, seed: int, weights: Weights | None, combined_draws: int) -> nn.Module | None:
         """Build the frozen module that makes this input from an image. A trial's weights include it."""
         return None
 
@@ -177,7 +177,7 @@ class Input(ABC):
         """Estimate the bytes that a trial's feeds hold on a GPU."""
         return self.memory(setup)
 
-    def cache_bytes(self, draws: int) -> float:
+    def cache_bytes(self, architecture: Architecture, training: Mapping[str, Training]) -> float:
         """Estimate the bytes that its precomputations store for each training image and seed."""
         return 0
 

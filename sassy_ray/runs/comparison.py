@@ -124,6 +124,7 @@ def _row_factors(run: Manifest, name: str) -> Iterator[_Factor]:
     # Anything else that a row is told follows from its method and from the conditions in the grid.
     if info.told.startswith(TOLD_RULES):
         yield _Factor(f"what {name} is told", info.told, info.told)
+    yield _Factor(f"the draws that {name} combines", info.combined_draws, str(info.combined_draws))
     if info.backbone:
         yield _Factor(f"the backbone of {name}", info.backbone.digest, info.backbone.digest[:DIGITS])
     for factor in _hyperparameters(info.training):

@@ -57,6 +57,7 @@ class ModelInfo:
     method_code: str | None = None  # the fingerprint of a user's method; None if it is built in
     fitter: str = ""  # its name, if the model is fitted with no gradient step
     algorithm_version: int = 1  # of the method or the fitter
+    combined_draws: int = 1  # of a perception with random noise, that the reasoner gets for each image
     told: str = ""  # what the method or the fitter was given besides the training labels
     is_searched: bool = False  # a row with nothing to tune is not, even under --search
 

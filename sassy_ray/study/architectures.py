@@ -121,6 +121,11 @@ class Architecture:
         return self.frozen and self.reasoner is None
 
     @property
+    def combined_draws(self) -> int:
+        """How many draws of a perception with random noise its reasoner gets for each image, in a new run."""
+        return self.fitter.combined_draws if self.fitter else 1
+
+    @property
     def input_name(self) -> str:
         """The name of the input that feeds the part of the model that trains."""
         if self.frozen:

@@ -40,6 +40,7 @@ class Fitter(ABC):
     name: str  # in the manifest
     algorithm_version = 1  # raise it when the same task would give another result
     takes_rules = False  # it is given the classes' rules, and is refused where none are known
+    combined_draws = 1  # of a perception with random noise, that its reasoner gets for each image
 
     @abstractmethod
     def fit(self, reasoner: nn.Module, task: FitTask) -> None:

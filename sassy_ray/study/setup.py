@@ -35,6 +35,7 @@ class TrialSetup:
     weights: Mapping[str, Weights]  # that the model starts from, by their option's name or BACKBONE
     edits: str  # a cache key for what the condition does to images under this seed
     draws: int  # how many times a perception with random noise looks at each training image
+    combined_draws: int = 1  # how many such looks the reasoner gets at once, in every split
     selections: tuple[str, ...] = SELECTIONS  # the rules that it keeps answers under, the run's own first
     judging: Judging = field(default_factory=Judging)
     rules: list[dict[str, Any]] = field(default_factory=list)  # the classes' known rules, as in a rule file

@@ -230,8 +230,8 @@ def _disk_needed(request: Request, missing: set[Trial], counts: dict[str, int], 
 
     bytes_by_input: dict[Input, float] = {}  # precomputed for one training image and one seed
     for row in request.rows.values():
-        draws = row.input.draws(row.architecture, request.preset.training)
-        bytes_by_input[row.input] = max(bytes_by_input.get(row.input, 0), row.input.cache_bytes(draws))
+        needed = row.input.cache_bytes(row.architecture, request.preset.training)
+        bytes_by_input[row.input] = max(bytes_by_input.get(row.input, 0), needed)
     seeds = len(request.seeds)
     if request.settings.search:
         seeds += 1  # a search has its own

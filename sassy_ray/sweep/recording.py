@@ -86,7 +86,9 @@ def manifest_of(
     models = {}
     for row in request.rows.values():
         info = _row_info(row, networks[row.name], fingerprints)
-        models[row.name] = replace(info, is_searched=_is_searched(row, earlier))
+        models[row.name] = replace(
+            info, is_searched=_is_searched(row, earlier), combined_draws=_combined_draws(row, earlier)
+        )
 
     if earlier:
         judging = earlier.judging
@@ -162,6 +164,13 @@ def _row_info(row: Row, network: ModelInfo, fingerprints: RequestFingerprints) -
         method=full_name(row.method),
         method_code=fingerprints.methods[row.name],
     )
+
+
+def _combined_draws(row: Row, earlier: Manifest | None) -> int:
+    """Return how many draws a row's reasoner combines. A run keeps the number that it started with."""
+    if earlier and row.name in earlier.models:
+        return earlier.models[row.name].combined_draws
+    return row.architecture.combined_draws
 
 
 def _is_searched(row: Row, earlier: Manifest | None) -> bool:

@@ -53,6 +53,8 @@ class Classifier(nn.Module):
         The side of its images, in pixels.
     features
         The shape that its backbone gives for one image, if it has a linear head.
+    combined_draws
+        How many draws of a perception with random noise its reasoner gets for each image.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Classifier(nn.Module):
         weights: Mapping[str, Weights] | None = None,
         size: int = DEFAULT_SIZE,
         features: Sequence[int] = (),
+        combined_draws: int = 1,
     ) -> None:
         super().__init__()
         weights = weights or {}
@@ -76,7 +79,7 @@ class Classifier(nn.Module):
                 self.reasoner = architecture.reasoner(classes)
             else:
                 self.reasoner = LinearHead(math.prod(features), classes)
-            fixed = model_input.perception(seed, input_weights)
+            fixed = model_input.perception(seed, input_weights, combined_draws)
             learned = nn.Identity() if architecture.frozen else perception_of(architecture, size, weights)
 
         self.perception = learned if fixed is None else fixed

@@ -207,6 +207,7 @@ class Trainer:
             spec.weights,
             spec.training.image_size,
             spec.features,
+            spec.combined_draws,
         )
         self.network = self._new_network().to(self.device)
         if self._is_channels_first:

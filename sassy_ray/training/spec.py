@@ -92,6 +92,7 @@ def spec_of(
         weights=weights,
         edits=_edits_key(manifest, trial, condition),
         draws=model_input.draws(architecture, manifest.training),
+        combined_draws=info.combined_draws,
         selections=tuple(manifest.selections),
         judging=manifest.judging,
         rules=manifest.known_rules,

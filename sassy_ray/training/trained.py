@@ -191,7 +191,9 @@ def load_trial(
     info = manifest.models[trial.model]
     size = info.training.image_size
 
-    model = Classifier(architecture, manifest.data.classes, trial.seed, size=size, features=info.features)
+    model = Classifier(
+        architecture, manifest.data.classes, trial.seed, None, size, info.features, info.combined_draws
+    )
     try:
         model.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:

@@ -89,6 +89,9 @@ def options(inputs):
     table["select"] = "best-val-loss"
     search = {"search": 4, "select": "best-val-acc"}
     if IS_TODAYS:
+        from sassy_ray.clevr.fitters import GivenRules, RuleSearch
+
+        GivenRules.combined_draws = RuleSearch.combined_draws = 1
         table |= {"keep_leaks": True, "standardise": False, "even_batches": False}
         search["metric"] = "accuracy"  # in the release, the rule of selection judged a search
     return {

@@ -42,9 +42,12 @@ def trait_falls(
 @torch.no_grad()
 def object_falls(reasoner: nn.Module, table: Tensor, label: int) -> list[float]:
     """Return how far a class's probability falls without each object that `predict` lists of a table."""
-    is_listed = table[:, PRESENCE] >= 0.5
+    witnesses = []
     if isinstance(reasoner, LogicReasoner):
-        is_listed[[slot for _, slot in reasoner.witnesses(table, label)]] = True
+        table = reasoner.clearest_draw(table, label)
+        witnesses = [slot for _, slot in reasoner.witnesses(table, label)]
+    is_listed = table[:, PRESENCE] >= 0.5
+    is_listed[witnesses] = True
     slots = is_listed.nonzero()[:, 0]
 
     # The first table stays whole, and each of the others loses one object.

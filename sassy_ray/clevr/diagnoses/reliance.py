@@ -11,6 +11,7 @@ from sassy_ray.analysis.sections import Finding
 from sassy_ray.analysis.study import Study
 from sassy_ray.analysis.templating import render
 from sassy_ray.analysis.wording import in_words
+from sassy_ray.clevr.scenes.objects import first_draw
 from sassy_ray.clevr.scenes.rules import ClassRule, Rules
 from sassy_ray.common.seeding import stream
 from sassy_ray.diagnosis.base import register
@@ -71,7 +72,7 @@ class Reliance(Explanation[list[ClassReliance]]):
         classes: list[ClassReliance] = []
         for label in range(data.classes):
             indices = (feed.labels == label).nonzero()[:IMAGES_PER_CLASS, 0]
-            tables = binarise(feed.inputs(indices))
+            tables = binarise(first_draw(feed.inputs(indices)))
             rule = rules.classes[label] if rules else None
             words = relied_words(tables, probabilities, label, rule)
             not_in_rule = [phrase(word) for word in words if not word["in_rule"]]

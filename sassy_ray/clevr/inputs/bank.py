@@ -5,6 +5,9 @@ runs once for an image, and then each seed makes its own draws.
 
 A draw's noise is fixed by the seed, the image and the epoch, and the shapes that it is computed in are fixed
 by the dataset and the settings. So a table is the same, bit for bit, whatever else is in the grid.
+
+A model that combines several draws starts every image from the same noise, which is the noise that it keeps
+for new images. So `predict` gives an image the answer that the trial gave it.
 """
 
 from collections import defaultdict
@@ -18,6 +21,7 @@ import torch
 from torch import Tensor
 
 from sassy_ray.clevr.inputs.packing import PACKED_WIDTH, pack, unpack
+from sassy_ray.clevr.models.frozen_slots import fixed_noise
 from sassy_ray.clevr.models.slot_attention import WIDTH, SlotAttention, binarise, load_slot_attention
 from sassy_ray.clevr.scenes.objects import FEATURES, IMAGE_SIZE, SLOTS
 from sassy_ray.clevr.weights import SLOT_WEIGHTS
@@ -35,15 +39,15 @@ SHARD = 128  # images in a file
 GPU_TABLES = 4096  # computed at once on a GPU, which bounds its memory whatever the epochs
 DRAWS_COST = 0.5  # of one seed's draws for a training image, relative to encoding the image
 
-Wanted = tuple[int, bool]  # a seed, and whether its tables are to be soft
+Wanted = tuple[int, int]  # a seed, and how many soft tables it needs of an image, or 0 for binarised ones
 
 
 @dataclass(frozen=True)
 class Shard:
     """Some images of one split, whose tables are computed and stored together.
 
-    Each seed's packed tables are one file, (draws, images, 10, 5). Its soft tables are another,
-    (1, images, 10, 19): the first draw, not binarised.
+    Each seed's packed tables are one file, (draws, images, 10, 5). Its soft tables, which are not
+    binarised, are another, (soft draws, images, 10, 19).
     """
 
     dataset: Dataset
@@ -55,12 +59,12 @@ class Shard:
     rows: tuple[int, ...]
     edits: str  # a cache key for what a complication did to these images; empty if nothing
 
-    def path(self, seed: int, is_soft: bool = False) -> Path:
+    def path(self, seed: int, soft_draws: int = 0) -> Path:
         """Return the cache file of one seed's tables."""
         images = {"store": self.store_key, "split": self.split, "rows": self.rows, "edits": self.edits}
         device = "cuda" if self.on_gpu else False  # not True, under which a cache may hold a CPU's tables
         key = digest(VERSION, self.weights.digest, device, self.draws, images, seed)[:32]
-        name = f"{key}-soft.npy" if is_soft else f"{key}.npy"
+        name = f"{key}-soft{soft_draws}.npy" if soft_draws else f"{key}.npy"
         return cache_dir() / "bank" / self.dataset.digest[:16] / name
 
     def precomputation(
@@ -72,12 +76,12 @@ class Shard:
         """
         size: float = len(self.rows)
         if self.split == "train":
-            binarised = [seed for seed, is_soft in wanted if not is_soft]
+            binarised = [seed for seed, soft_draws in wanted if not soft_draws]
             size *= 1 + DRAWS_COST * len(binarised)
         return Precomputation(
             compute=partial(self._compute, wanted, edited_by),
             reads=[*self.dataset.files(IMAGE_SIZE), *self.weights.files, *edits_read],
-            writes=[self.path(seed, is_soft) for seed, is_soft in wanted],
+            writes=[self.path(seed, soft_draws) for seed, soft_draws in wanted],
             size=size,
         )
 
@@ -94,46 +98,55 @@ class Shard:
                 images = np.stack([stored[row] for row in rows])
             else:
                 images = np.stack([edited_by.image(stored, row) for row in rows])
-            noises = (self._noise(seed, is_soft, rows) for seed, is_soft in wanted)
+            noises = (self._noise(seed, soft_draws, rows) for seed, soft_draws in wanted)
             for batches, tables in zip(batches_of, perceive(model, images, noises), strict=True):
                 batches.append(tables)
 
         arrays = []
-        for (_, is_soft), batches in zip(wanted, batches_of, strict=True):
+        for (_, soft_draws), batches in zip(wanted, batches_of, strict=True):
             tables = torch.cat(batches).transpose(0, 1)
-            if not is_soft:
+            if not soft_draws:
                 tables = pack(binarise(tables))
             arrays.append(tables.cpu().numpy())
         return arrays
 
-    def _noise(self, seed: int, is_soft: bool, rows: Iterable[int]) -> np.ndarray:
-        return slot_noise(seed, self.split, rows, 1 if is_soft else self.draws)
+    def _noise(self, seed: int, soft_draws: int, rows: Sequence[int]) -> np.ndarray:
+        if soft_draws > 1:
+            return np.stack([fixed_noise(seed, soft_draws)] * len(rows))
+        return slot_noise(seed, self.split, rows, soft_draws or self.draws)
 
 
 class BankTables(Feed):
-    """Holds a trial's tables on the device. A training image has a draw of its own for each epoch."""
-
-    def __init__(self, setup: TrialSetup, split: str, device: torch.device, is_soft: bool = False) -> None:
-        self.is_soft = is_soft
-        super().__init__(setup, split, device)
+    """Holds a trial's binarised tables on the device. A training image has its own draw for each epoch."""
 
     def load(self) -> None:
-        images = self.setup.dataset.counts[self.split]
-        if self.is_soft:
-            shape = (1, images, SLOTS, FEATURES)
-        else:
-            shape = (_draws(self.setup, self.split), images, SLOTS, PACKED_WIDTH)
-        tables = np.empty(shape, np.float32)
-        for shard in shards(self.setup, self.split, self.chosen):  # an edited image replaces its original
-            tables[:, shard.rows] = np.load(shard.path(self.setup.trial.seed, self.is_soft))
-        self.draws = self.put(tables.take(self.chosen.rows, 1))
+        self.draws = self.put(_read(self, _draws(self.setup, self.split), PACKED_WIDTH, soft_draws=0))
 
     def start_epoch(self, epoch: int) -> None:
-        draw = self.draws[epoch % len(self.draws)]  # a method's stage may outlast the draws
-        self.tables = draw if self.is_soft else unpack(draw)
+        self.tables = unpack(self.draws[epoch % len(self.draws)])  # a method's stage may outlast the draws
 
     def inputs(self, indices: Tensor) -> Tensor:
         return self.tables[indices]
+
+
+class SoftTables(Feed):
+    """Holds a trial's soft tables on the device: (images, 10, 19), or with draws, (images, draws, 10, 19)."""
+
+    def load(self) -> None:
+        draws = self.setup.combined_draws
+        self.tables = self.put(_read(self, draws, FEATURES, soft_draws=draws)).transpose(0, 1).squeeze(1)
+
+    def inputs(self, indices: Tensor) -> Tensor:
+        return self.tables[indices]
+
+
+def _read(feed: Feed, draws: int, width: int, soft_draws: int) -> np.ndarray:
+    """Read the tables of a feed's images from the cache, as (draws, images, 10, width)."""
+    setup = feed.setup
+    tables = np.empty((draws, setup.dataset.counts[feed.split], SLOTS, width), np.float32)
+    for shard in shards(setup, feed.split, feed.chosen):  # an edited image replaces its original
+        tables[:, shard.rows] = np.load(shard.path(setup.trial.seed, soft_draws))
+    return tables.take(feed.chosen.rows, 1)
 
 
 def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> list[Shard]:
@@ -149,8 +162,8 @@ def shards(setup: TrialSetup, split: str, chosen: TrainingSet) -> list[Shard]:
     return originals + edited
 
 
-def precomputations(trials: list[tuple[TrialSetup, bool]]) -> list[Precomputation]:
-    """List the work that the cache lacks. Each trial comes with whether its tables are to be soft."""
+def precomputations(trials: list[tuple[TrialSetup, int]]) -> list[Precomputation]:
+    """List the work that the cache lacks. Each trial comes with its number of soft draws, or 0."""
     attack_files = {file for setup, _ in trials if setup.condition.attacks for file in setup.weight_files()}
     work = []
     for shard, readers in _readers(trials).items():
@@ -163,19 +176,19 @@ def precomputations(trials: list[tuple[TrialSetup, bool]]) -> list[Precomputatio
     return work
 
 
-def _readers(trials: list[tuple[TrialSetup, bool]]) -> dict[Shard, dict[Wanted, TrainingSet]]:
+def _readers(trials: list[tuple[TrialSetup, int]]) -> dict[Shard, dict[Wanted, TrainingSet]]:
     """Return, for each shard, the tables that are wanted of it, each with a split that reads them."""
     # Trials that differ only in their model read the same tables.
     distinct = {
-        (setup.dataset.digest, setup.edits_key("val"), setup.draws, setup.trial.seed, is_soft): setup
-        for setup, is_soft in trials
+        (setup.dataset.digest, setup.edits_key("val"), setup.draws, setup.trial.seed, soft_draws): setup
+        for setup, soft_draws in trials
     }
     readers: dict[Shard, dict[Wanted, TrainingSet]] = defaultdict(dict)
-    for (*_, seed, is_soft), setup in distinct.items():
+    for (*_, seed, soft_draws), setup in distinct.items():
         for split in setup.splits:
             chosen = setup.chosen(split)
             for shard in shards(setup, split, chosen):
-                readers[shard][seed, is_soft] = chosen
+                readers[shard][seed, soft_draws] = chosen
     return readers
 
 

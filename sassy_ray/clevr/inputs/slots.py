@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sassy_ray.clevr.inputs.tables import ObjectTables
-from sassy_ray.clevr.scenes.objects import describe
+from sassy_ray.clevr.scenes.objects import describe, first_draw
 from sassy_ray.clevr.weights import SLOT_WEIGHTS
 from sassy_ray.inputs.base import INPUTS, Feed, Precomputation, input_of
 from sassy_ray.models.weights import Weights
@@ -33,12 +33,12 @@ class Slots(ObjectTables):
     def feed(self, setup: TrialSetup, split: str, device: device) -> Feed:
         from sassy_ray.clevr.inputs.bank import BankTables
 
-        return BankTables(setup, split, device, self.is_soft)
+        return BankTables(setup, split, device)
 
     def precomputations(self, setups: list[TrialSetup]) -> list[Precomputation]:
         from sassy_ray.clevr.inputs import bank
 
-        return bank.precomputations([(setup, _is_soft(setup)) for setup in setups])
+        return bank.precomputations([(setup, _soft_draws(setup)) for setup in setups])
 
     def files(self, setup: TrialSetup) -> list[Path]:
         from sassy_ray.clevr.inputs.bank import shards
@@ -46,7 +46,7 @@ class Slots(ObjectTables):
         files = []
         for split in setup.splits:
             for shard in shards(setup, split, setup.chosen(split)):
-                files.append(shard.path(setup.trial.seed, self.is_soft))
+                files.append(shard.path(setup.trial.seed, _soft_draws(setup)))
         return files
 
     def draws(self, architecture: Architecture, training: Mapping[str, Training]) -> int:
@@ -57,25 +57,28 @@ class Slots(ObjectTables):
         epochs = [training[name].epochs for name in ("reasoning_resnet18", "concept_learner")]
         return max(*epochs, architecture.epochs or 0)
 
-    def perception(self, seed: int, weights: Weights | None) -> nn.Module:
+    def perception(self, seed: int, weights: Weights | None, combined_draws: int) -> nn.Module:
         from sassy_ray.clevr.models.frozen_slots import FrozenSlots
 
-        return FrozenSlots(seed, weights, self.is_soft)
+        return FrozenSlots(seed, weights, self.is_soft, combined_draws)
 
     def describe(self, seen: Tensor, index: int) -> dict[str, Any]:
-        return {"objects": describe(seen[index].cpu().numpy())}
+        return {"objects": describe(first_draw(seen)[index].cpu().numpy())}
 
     def memory(self, setup: TrialSetup) -> float:
         all_draws = PACKED_TABLE_BYTES * setup.draws * setup.dataset.counts["train"]
         return super().memory(setup) + 2 * all_draws  # as read, and as selected
 
-    def cache_bytes(self, draws: int) -> float:
+    def cache_bytes(self, architecture: Architecture, training: Mapping[str, Training]) -> float:
+        draws = self.draws(architecture, training)
         return PACKED_TABLE_BYTES * draws * 4 / 3  # a third of the images are stored again with noise
 
 
-def _is_soft(setup: TrialSetup) -> bool:
+def _soft_draws(setup: TrialSetup) -> int:
+    """Return how many soft tables a trial reads of each image, which is 0 if it reads binarised ones."""
     model_input = input_of(setup.architecture)
-    return isinstance(model_input, Slots) and model_input.is_soft
+    is_soft = isinstance(model_input, Slots) and model_input.is_soft
+    return setup.combined_draws if is_soft else 0
 
 
 INPUTS.register("slots", Slots())

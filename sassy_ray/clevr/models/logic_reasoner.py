@@ -19,7 +19,8 @@ class LogicReasoner(nn.Module):
     """Takes object tables, (batch, slots, 19), to a logit for each class: the log probability of its rule.
 
     That is the probability of the likeliest way to give each of the rule's objects a slot of its own. On true
-    tables it is 1 where the rule holds, and else under a half.
+    tables it is 1 where the rule holds, and else under a half. Given several draws of each image,
+    (batch, draws, slots, 19), it takes the mean of their probabilities.
 
     Parameters
     ----------
@@ -68,6 +69,11 @@ class LogicReasoner(nn.Module):
 
         A class without a rule gets what a single wrong word would.
         """
+        if tables.ndim == 4:
+            batch, draws = tables.shape[:2]
+            of_each_draw = self.log_probabilities(tables.flatten(0, 1)).unflatten(0, (batch, draws))
+            return of_each_draw.logsumexp(1) - math.log(draws)
+
         matcher = SlotMatcher(tables)
         columns = []
         for rule in self.rules.classes:
@@ -77,6 +83,11 @@ class LogicReasoner(nn.Module):
                 columns.append(tables.new_full([len(tables)], math.log(FLOOR), dtype=torch.float32))
         return torch.stack(columns, 1)
 
+    def clearest_draw(self, seen: Tensor, label: int) -> Tensor:
+        """Of one image's table, or of its several draws, return the table that best meets a class's rule."""
+        draws = seen.reshape(-1, *seen.shape[-2:])
+        return draws[self.log_probabilities(draws)[:, label].argmax()]
+
     def witnesses(self, table: Tensor, label: int) -> list[tuple[Pattern, int]]:
         """List each object of a class's rule with the slot that it takes in one table, (slots, 19)."""
         patterns = self.rules.classes[label].patterns
@@ -84,16 +95,17 @@ class LogicReasoner(nn.Module):
             return []
         return SlotMatcher(table[None].detach()).best_slots(patterns)
 
-    def describe_answer(self, table: Tensor, label: int) -> dict[str, Any]:
-        """Return what a prediction adds about why one table is of this class: the rule, and what meets it.
+    def describe_answer(self, seen: Tensor, label: int) -> dict[str, Any]:
+        """Return what a prediction adds about why one image is of this class: the rule, and what meets it.
 
         A slot that the rule took is listed even if Slot Attention doubts that it holds an object.
         """
+        table = self.clearest_draw(seen, label)
         taken = {slot: pattern.text() for pattern, slot in self.witnesses(table, label)}
         objects = []
         for slot, row in enumerate(table.cpu().numpy()):
             least_presence = 0 if slot in taken else 0.5
             for thing in describe(row[None], least_presence):
                 objects.append(thing | {"meets": taken.get(slot)})
-        probability = self.log_probabilities(table[None])[0, label].exp().item()
+        probability = self.log_probabilities(seen[None])[0, label].exp().item()
         return {"objects": objects, "rule": str(self.rules.classes[label]), "rule_probability": probability}

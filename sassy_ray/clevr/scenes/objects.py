@@ -1,9 +1,14 @@
 """The object table: a scene as ten rows, each with an object's presence, position and one-hot attributes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Tables = TypeVar("Tables", np.ndarray, "Tensor")
 
 IMAGE_SIZE = 128  # the side, in pixels, of the images that Slot Attention turns into tables
 SLOTS = 10  # rows of a table, and so the most objects in a scene
@@ -53,6 +58,11 @@ def scene_table(scene: Mapping[str, Any]) -> np.ndarray:
                 raise ValueError(f"{thing[attribute]!r} is not a CLEVR {attribute}")
             row[COLUMNS[attribute].start + values.index(thing[attribute])] = 1
     return table
+
+
+def first_draw(tables: Tables) -> Tables:
+    """Return one table for each image, (images, 10, 19), where the images may have several draws each."""
+    return tables[:, 0] if tables.ndim == 4 else tables
 
 
 def describe(table: np.ndarray, least: float = 0.5) -> list[dict[str, Any]]:

@@ -78,6 +78,18 @@ def test_a_rules_probability_is_that_of_its_likeliest_objects(seed):
     )
 
 
+@given(class_rules(), st.integers(0, 2**32), st.integers(1, 4))
+def test_of_several_draws_it_takes_the_mean_probability_and_describes_the_clearest(rule, seed, draws):
+    tables = torch.rand(3, draws, 10, 19, generator=torch.Generator().manual_seed(seed))
+    reasoner = LogicReasoner(Rules((rule,)))
+    each = torch.stack([reasoner(tables[:, draw])[:, 0].double().exp() for draw in range(draws)], 1)
+    torch.testing.assert_close(reasoner(tables)[:, 0].double().exp(), each.mean(1), rtol=1e-4, atol=0)
+
+    described = reasoner.describe_answer(tables[0], 0)
+    assert described["objects"] == reasoner.describe_answer(tables[0, each[0].argmax()], 0)["objects"]
+    assert described["rule_probability"] == pytest.approx(each[0].mean().item(), rel=1e-4)
+
+
 def test_it_names_every_class_of_clevr_hans7_even_where_two_rules_hold():
     both = ClassRule(CLEVR_HANS7.classes[4].patterns, 5, 0.5)
     rules = Rules((*CLEVR_HANS7.classes[:4], both, *CLEVR_HANS7.classes[5:]))
@@ -104,4 +116,4 @@ def test_gradients_alone_turn_any_table_into_one_that_meets_the_rule():
 def test_its_rules_travel_in_its_state():
     blank = LogicReasoner(classes=7)
     blank.load_state_dict(LogicReasoner("clevr-hans7").state_dict())
-    assert blank.rules == CLEVR_HANS7
+    assert blank.rules.classes == CLEVR_HANS7.classes
