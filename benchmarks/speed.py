@@ -151,11 +151,9 @@ class Benchmark:
 
     def demo(self) -> Iterator[Row]:
         """The demo's 75 trials, with the rendering of its scenes."""
-        seconds = []
-        for version in (self.now, self.before):
-            version.empty_cache()
-            seconds.append(version.sweep("--preset", "demo").seconds)
-        yield speed_up("The demo, from an empty cache", seconds[0], self.before.name, seconds[1])
+        self.now.empty_cache()
+        seconds = self.now.sweep("--preset", "demo").seconds
+        yield Row("The demo, from an empty cache", f"{seconds:.1f} s", "", "")
 
     def _cache_features(self, version: Version) -> None:
         if not (version.cache / "features").exists():

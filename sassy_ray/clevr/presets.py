@@ -19,7 +19,7 @@ def _notices(preset: Preset, dataset: Dataset | None) -> list[str]:
             f"This is a {kind} on {scenes:,} rendered scenes, so its numbers are not the paper's. "
             "For the paper's protocol on CLEVR-Hans3, pass --preset paper."
         ]
-    if preset.name == PAPER.name and dataset and _looks_like_photographs(dataset):
+    if preset.name in (PAPER.name, PAPER_CPU.name) and dataset and _looks_like_photographs(dataset):
         return [
             "This data has no scene graphs. Pass --preset own for photographs: it suits them, "
             "and takes minutes."
@@ -71,9 +71,9 @@ DEMO = replace(
     weights={"slot_weights": "bundled", "imagenet_weights": TORCHVISION_COPY},
     # Chosen on validation accuracy. A last batch of a few images would upset batch norm.
     training={
-        "pure_resnet18": Training(epochs=2, lr=2e-4, batch_size=24, image_size=64),
+        "pure_resnet18": Training(epochs=2, lr=2e-4, batch_size=24, image_size=96),
         "perceptual_resnet18": Training(epochs=2, lr=4e-4, batch_size=24, image_size=64),
-        "reasoning_resnet18": Training(epochs=12, lr=1e-3, batch_size=40),
+        "reasoning_resnet18": Training(epochs=18, lr=1e-3, batch_size=40),
         "concept_learner": Training(epochs=24, lr=2e-3, batch_size=24),
         **BACKBONE_TRAINING,
     },
