@@ -168,8 +168,10 @@ def _row_info(row: Row, network: ModelInfo, fingerprints: RequestFingerprints) -
 
 def _combined_draws(row: Row, earlier: Manifest | None) -> int:
     """Return how many draws a row's reasoner combines. A run keeps the number that it started with."""
-    if earlier and row.name in earlier.models:
-        return earlier.models[row.name].combined_draws
+    if earlier and row.architecture.fitter:
+        for info in earlier.models.values():
+            if info.fitter:
+                return info.combined_draws
     return row.architecture.combined_draws
 
 

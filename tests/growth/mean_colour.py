@@ -50,5 +50,5 @@ class MeanColour(Input):
     def files(self, setup):
         return [cache_file(setup, split) for split in setup.splits]
 
-    def perception(self, seed, weights):
+    def perception(self, seed, weights, combined_draws):
         return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -40,20 +40,25 @@ def trait_falls(
 
 
 @torch.no_grad()
-def object_falls(reasoner: nn.Module, table: Tensor, label: int) -> list[float]:
-    """Return how far a class's probability falls without each object that `predict` lists of a table."""
+def object_falls(reasoner: nn.Module, seen: Tensor, label: int) -> list[float]:
+    """Return how far a class's probability falls without each object that `predict` lists of an image.
+
+    `seen` is the image's table, or its several draws. Each draw then loses the slot that is most like it.
+    """
+    table = seen
     witnesses = []
     if isinstance(reasoner, LogicReasoner):
-        table = reasoner.clearest_draw(table, label)
+        table = reasoner.clearest_draw(seen, label)
         witnesses = [slot for _, slot in reasoner.witnesses(table, label)]
     is_listed = table[:, PRESENCE] >= 0.5
     is_listed[witnesses] = True
-    slots = is_listed.nonzero()[:, 0]
 
-    # The first table stays whole, and each of the others loses one object.
-    tables = table.repeat(len(slots) + 1, 1, 1)
-    tables[torch.arange(len(slots)) + 1, slots] = 0
-    probabilities = reasoner(tables).softmax(1)[:, label]
+    versions = [seen]
+    for listed in table[is_listed]:
+        most_alike = (seen - listed).square().sum(-1).argmin(-1)
+        is_removed = nn.functional.one_hot(most_alike, len(table)).bool()
+        versions.append(seen.masked_fill(is_removed[..., None], 0))
+    probabilities = reasoner(torch.stack(versions)).softmax(1)[:, label]
     return (probabilities[0] - probabilities[1:]).tolist()
 
 

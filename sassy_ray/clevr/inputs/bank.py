@@ -37,7 +37,7 @@ from sassy_ray.study.training_set import TrainingSet
 VERSION = 1  # of what the cache's files hold
 SHARD = 128  # images in a file
 GPU_TABLES = 4096  # computed at once on a GPU, which bounds its memory whatever the epochs
-DRAWS_COST = 0.5  # of one seed's draws for a training image, relative to encoding the image
+DRAW_COST = 0.04  # of one draw, relative to encoding the image
 
 Wanted = tuple[int, int]  # a seed, and how many soft tables it needs of an image, or 0 for binarised ones
 
@@ -74,15 +74,12 @@ class Shard:
 
         `edited_by` edits the images first, and `edits_read` lists the cache files that it needs for that.
         """
-        size: float = len(self.rows)
-        if self.split == "train":
-            binarised = [seed for seed, soft_draws in wanted if not soft_draws]
-            size *= 1 + DRAWS_COST * len(binarised)
+        all_draws = sum(soft_draws or self.draws for _, soft_draws in wanted)
         return Precomputation(
             compute=partial(self._compute, wanted, edited_by),
             reads=[*self.dataset.files(IMAGE_SIZE), *self.weights.files, *edits_read],
             writes=[self.path(seed, soft_draws) for seed, soft_draws in wanted],
-            size=size,
+            size=len(self.rows) * (1 + DRAW_COST * all_draws),
         )
 
     def _compute(

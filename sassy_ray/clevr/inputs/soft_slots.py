@@ -33,8 +33,13 @@ class SoftSlots(Slots):
 
         return SoftTables(setup, split, device)
 
+    def shape(self, setup: TrialSetup) -> tuple[int, ...]:
+        if setup.combined_draws > 1:
+            return setup.combined_draws, *super().shape(setup)
+        return super().shape(setup)
+
     def memory(self, setup: TrialSetup) -> float:
-        return ObjectTables.memory(self, setup) * setup.combined_draws
+        return ObjectTables.memory(self, setup)
 
     def cache_bytes(self, architecture: Architecture, training: Mapping[str, Training]) -> float:
         # Val, test and the images that noise edits add about as much again as train.

@@ -1,9 +1,9 @@
 """Judge whether a class's real rule is wider than the one found, from what its dataset does not contain.
 
-No scene meets another class's real rule, and no scene repeats an object of its own rule. So if the wider rule
-is the real one, the scenes that only it would catch are as rare as errors make them. If it is not, they are
-as common as chance makes them. Chance is measured by resampling each scene's idle objects, which are those
-that its class's rule does not describe.
+No scene meets another class's real rule, and in some datasets no scene repeats an object of its own rule. So
+if the wider rule is the real one, the scenes that only it would catch are as rare as errors make them. If it
+is not, they are as common as chance makes them. Chance is measured by resampling each scene's idle objects,
+which are those that its class's rule does not describe.
 """
 
 import math

@@ -32,7 +32,7 @@ def make_scene(
 
     `holds` and `with_also` are as for `draw_objects`.
     """
-    # The number of objects is drawn only once, or the retries would favour sparse scenes.
+    # The number of objects is drawn outside the loop, or hidden objects would favour sparse scenes.
     count = draw_count(rules, label, rng, with_also)
     for _ in range(TRIES):
         things = draw_objects(rules, label, count, holds, rng, with_also)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rule_sets import true_tables
 
 from sassy_ray import LogicReasoner
+from sassy_ray.clevr.diagnoses.perturbations import object_falls
 from sassy_ray.clevr.logic.bits import Scenes
 from sassy_ray.clevr.scenes.objects import COLUMNS, FRONT, RIGHT, scene_table
 from sassy_ray.clevr.scenes.patterns import WORDS, Pattern
@@ -88,6 +89,18 @@ def test_of_several_draws_it_takes_the_mean_probability_and_describes_the_cleare
     described = reasoner.describe_answer(tables[0], 0)
     assert described["objects"] == reasoner.describe_answer(tables[0, each[0].argmax()], 0)["objects"]
     assert described["rule_probability"] == pytest.approx(each[0].mean().item(), rel=1e-4)
+
+
+@given(st.integers(0, 2**32))
+def test_an_objects_fall_is_that_of_the_combined_answer_without_it_in_every_draw(seed):
+    table = torch.from_numpy(true_tables(CLEVR_HANS7, 1, np.random.default_rng(seed))[0][0])
+    shuffled = torch.stack([table, table.flip(0), table.roll(3, 0)])
+    reasoner = LogicReasoner("clevr-hans7")
+    assert object_falls(reasoner, shuffled, 0) == pytest.approx(object_falls(reasoner, table, 0), abs=1e-4)
+
+    misread = shuffled.clone()
+    misread[1:] = 0
+    assert max(object_falls(reasoner, misread, 0)) <= reasoner(misread[None]).softmax(1)[0, 0]
 
 
 def test_it_names_every_class_of_clevr_hans7_even_where_two_rules_hold():

@@ -128,8 +128,8 @@ def test_a_run_keeps_the_number_of_draws_that_it_began_with(planned, monkeypatch
         patch.setattr(RuleSearch, "combined_draws", 1)
         then = planned(models=["rule_learner"], seeds=[0])
     write_manifest(then.storage, then.manifest)
-    now = planned(models=["rule_learner"], seeds=[0, 5])
-    assert [spec.combined_draws for spec in now.specs.values()] == [1, 1]
+    now = planned(models=["rule_learner", "logic_reasoner"], rules="clevr-hans3", seeds=[0, 5])
+    assert [spec.combined_draws for spec in now.specs.values()] == [1] * 4
 
     new_run = planned("new", models=["rule_learner"], seeds=[5])
     assert differences(now.manifest, new_run.manifest) == ["the draws that rule_learner combines: 1 -> 16"]
