@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from sassy_ray.clevr.models.logic_reasoner import LogicReasoner
 
-# Slot Attention's errors depend on its noise. On validation scenes, more draws than this gain nothing.
+# Slot Attention's errors depend on its noise. Twice as many draws gain nothing more.
 COMBINED_DRAWS = 16
 
 
