@@ -174,6 +174,18 @@ def winners(study: Study) -> dict[tuple[str, str], Ranking]:
     return _as_family(found)
 
 
+def untested_rivals(study: Study, given: str, complication: str) -> list[str]:
+    """List the models that learned under a complication, but have too few seeds to be in its ranking."""
+    ranked = winners(study)[given, complication].scores
+    return [
+        model
+        for model in study.tiers[given]
+        if model not in ranked
+        and study.finished((model, complication))
+        and not study.has_failed((model, complication))
+    ]
+
+
 def _as_family(alone: Mapping[Key, Ranking | None]) -> dict[Key, Ranking]:
     """Correct the rankings' leaders for each other, and likewise their leads. None is left out."""
     made = {key: ranking for key, ranking in alone.items() if ranking}

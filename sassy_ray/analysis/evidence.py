@@ -11,6 +11,7 @@ from sassy_ray.analysis.comparisons import (
     method_gains,
     pairs,
     rankings,
+    untested_rivals,
     winners,
 )
 from sassy_ray.analysis.coverage import coverage_sentence
@@ -75,7 +76,7 @@ def standings(study: Study) -> Table:
             [
                 Entry(title, aside=f"given {given}" if given else ""),
                 Entry(study.models[ranking.leader], aside=study.flag((ranking.leader, complication))),
-                _is_it_best(study, ranking, len(contests)),
+                _is_it_best(study, ranking, len(contests), untested_rivals(study, given, complication)),
                 Entry(study.models[runner_up]),
                 Entry(mean_text(score), aside=interval_text(score)),
                 change_entry(lead.difference),
@@ -91,9 +92,11 @@ def standings(study: Study) -> Table:
     return Table("Standings", caption, header, rows, labels=4, notes=verdict_notes(rows))
 
 
-def _is_it_best(study: Study, ranking: Ranking, contests: int) -> Entry:
+def _is_it_best(study: Study, ranking: Ranking, contests: int, untested: list[str]) -> Entry:
     if ranking.leader_failures:
         return Entry("no")
+    if ranking.is_best and untested:
+        return Entry(UNDECIDED, aside=f"{study.models[untested[0]]} has too few seeds")
     if ranking.is_best:
         return ESTABLISHED
     need = needed(study, [lead.difference for lead in ranking.rivals.values()], ALPHA / contests)

@@ -1,7 +1,6 @@
 """The published figures must come out of the stored Parquet files."""
 
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +8,8 @@ import pytest
 
 from sassy_ray.analysis.captions import weights_used
 from sassy_ray.analysis.comparisons import rank
-from sassy_ray.analysis.estimation import score
 from sassy_ray.analysis.pooling import studies_of
-from sassy_ray.analysis.wording import estimate_text, interval_text, mean_and_spread
+from sassy_ray.analysis.wording import estimate_text, mean_and_spread
 from sassy_ray.clevr import paper
 from sassy_ray.clevr.claims import claims
 from sassy_ray.clevr.weights import PAPERS_SLOTS
@@ -20,60 +18,45 @@ from sassy_ray.config.presets import PRESETS
 from sassy_ray.models.imagenet import PAPERS_RESNET
 
 ROOT = Path(__file__).parents[2]
-STORED = ROOT / "docs" / "reproduction"
+PAGE = ROOT / "docs" / "reproduction.md"
+RUNS = sorted((ROOT / "docs" / "reproduction").iterdir())
 ACCURACIES = ["train_acc", "val_acc", "test_acc"]
-SLOT_MODELS = paper.REASONING, paper.CONCEPT
+CELLS = [(model, complication) for complication in paper.COMPLICATIONS for model in paper.MODELS]
 
 
 @cache
-def study(name):
-    return studies_of([STORED / name], "best-val-loss")[0]
+def study():
+    (pooled,) = studies_of(RUNS)
+    return pooled
 
 
-def full(cell):
-    if cell[0] == paper.CONCEPT:
-        return study("concept-learner")
-    return study("base" if cell[1] == "confounder" else "reasoning")
+def accuracies(cell):
+    return tuple(mean_and_spread(study().scores(cell, metric)) for metric in ACCURACIES)
 
 
-def row(run, cell):
-    measured = [mean_and_spread(run.scores(cell, metric)) for metric in ACCURACIES]
-    quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in ACCURACIES)
-    return f"`{cell[1]}`", run.models[cell[0]], *measured, interval_text(score(run, cell), decimals=3), quoted
-
-
-HEADER = "Complication", "Model", "Train", "Val", "Test", "95% interval", "Paper's train / val / test"
-
-
-def full_table():
-    yield HEADER
-    yield from (row(full((model, c)), (model, c)) for c in paper.COMPLICATIONS for model in SLOT_MODELS)
-
-
-def reduced_table():
-    yield HEADER
-    yield from (row(study("reduced"), (model, c)) for c in paper.COMPLICATIONS for model in paper.MODELS)
-
-
-def reduced_ranking():
-    yield "Model", "Test accuracy", "Lead over the next"
-    ranking = rank(study("reduced"), paper.COMPLICATIONS)
-    for model, below in pairwise([*ranking.scores, None]):
-        lead = estimate_text(ranking.leads[model, below].difference) if below else "–"
-        if below and ranking.is_established(model, below):
-            lead += ", established"
-        yield study("reduced").models[model], estimate_text(ranking.scores[model]), lead
+def table3():
+    yield "Complication", "Model", "Seeds", "Train", "Val", "Test", "Paper's train / val / test"
+    for cell in CELLS:
+        model, complication = cell
+        quoted = " / ".join(f"{paper.TABLE3[cell][metric].mean:.3f}" for metric in ACCURACIES)
+        yield (
+            f"`{complication}`",
+            study().models[model],
+            len(study().finished(cell)),
+            *accuracies(cell),
+            quoted,
+        )
 
 
 def verdicts():
     yield "The paper's claim", "Verdict", "Its comparisons"
-    yield from ((claim.text, f"**{claim.verdict}**", claim.tally) for claim in claims(study("reduced")))
+    yield from ((claim.text, f"**{claim.verdict}**", claim.tally) for claim in claims(study()))
 
 
 def table1():
     yield "Model", "Parameters", "Trainable", "Paper's parameters", "Paper's trainable"
     for name in paper.MODELS:
-        model = study("reduced").manifest.models[name]
+        model = study().manifest.models[name]
         yield model.title, f"{model.parameters:,}", f"{model.trainable_parameters:,}", *paper.TABLE1[name]
 
 
@@ -82,51 +65,27 @@ def markdown(table):
     return header + "|---" * (header.count("|") - 1) + "|\n" + "".join(rows)
 
 
-@pytest.mark.parametrize("table", [verdicts, full_table, reduced_ranking, reduced_table, table1])
+@pytest.mark.parametrize("table", [verdicts, table3, table1])
 def test_the_page_shows_what_the_stored_runs_give(table):
-    assert f"\n{markdown(table)}\n" in (ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8")
+    assert f"\n{markdown(table)}\n" in PAGE.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("name", "trials"), [("base", 10), ("reasoning", 20), ("concept-learner", 25), ("reduced", 60)]
-)
-def test_the_stored_runs_are_as_large_as_stated_and_start_from_the_papers_weights(name, trials):
-    run = study(name).manifest
-    preset = PRESETS["reduced" if name == "reduced" else "paper"]
-    assert len(study(name).results) == trials and run.training.items() <= preset.training.items()
-    assert {weights.digest for weights in weights_used(study(name)).values()} <= {PAPERS_SLOTS, PAPERS_RESNET}
-    if name == "reduced":
-        assert run.data.counts == {
-            "train": preset.data.train,
-            "val": preset.data.val,
-            "test": preset.data.test,
-        }
-    else:
-        assert run.data.counts == paper.COUNTS
+def test_the_stored_runs_are_one_study_at_the_papers_size_from_the_papers_weights():
+    run = study().manifest
+    assert all(study().finished(cell) for cell in CELLS)
+    assert run.data.counts == paper.COUNTS
+    assert run.training.items() <= PRESETS["paper-cpu"].training.items()
+    assert {weights.digest for weights in weights_used(study()).values()} == {PAPERS_SLOTS, PAPERS_RESNET}
 
 
-def test_the_page_gives_the_lead_at_full_size():
-    (lead,) = rank(study("base"), ["confounder"]).leads.values()
-    page = " ".join((ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8").split())
-    assert lead.sign > 0 and f"Reasoning ResNet18 leads by {estimate_text(lead.difference)}" in page
-
-
-def test_the_full_size_runs_have_the_same_labels_and_confounders():
-    def images(name):
-        columns = ["split", "image", "label", "confounder_holds"]
-        return set(
-            pd.read_parquet(STORED / name / "predictions.parquet")[columns]
-            .drop_duplicates()
-            .to_csv(index=False)
-            .split()
-        )
-
-    assert images("base") == images("reasoning") == images("concept-learner")
+def test_the_page_gives_the_lead_in_the_base_condition():
+    lead = rank(study(), ["confounder"]).leads[paper.REASONING, paper.CONCEPT]
+    page = " ".join(PAGE.read_text(encoding="utf-8").split())
+    assert f"leads the Concept Learner by {estimate_text(lead.difference)}" in page
 
 
 @pytest.mark.slow
 def test_the_report_command_gives_the_pages_table3(tmp_path):
-    assert main(["report", str(STORED / "reduced"), "--out", str(tmp_path)]) == 0
-    printed = pd.read_csv(tmp_path / "tables" / "table3.csv")[ACCURACIES]
-    shown = [row[2:5] for row in list(reduced_table())[1:]]
-    assert sorted(printed.itertuples(index=False, name=None)) == sorted(shown)
+    assert main(["report", *map(str, RUNS), "--out", str(tmp_path)]) == 0
+    printed = pd.read_csv(tmp_path / "tables" / "table3.csv", dtype=str)[ACCURACIES]
+    assert sorted(printed.itertuples(index=False, name=None)) == sorted(map(accuracies, CELLS))

@@ -14,9 +14,11 @@ from worlds import RealAnswers, Resampled, Simulated
 
 from sassy_ray.analysis.comparisons import compare, costs, method_gains, pairs, rank, rankings, winners
 from sassy_ray.analysis.estimates import Estimate
+from sassy_ray.analysis.evidence import standings
 from sassy_ray.analysis.gaps import worst_group_gap
 from sassy_ray.analysis.power import Needed, needed
 from sassy_ray.analysis.statistics import holm
+from sassy_ray.analysis.tables import shown_best
 from sassy_ray.clevr.claims import claims
 from sassy_ray.clevr.paper import COMPLICATIONS, CONCEPT, MODELS, PERCEPTUAL, PURE, REASONING
 
@@ -138,6 +140,17 @@ def test_claims_are_supported_or_contradicted_by_clear_differences():
     study = study_of([260, 300, 380, 340], complications=5, images=400)
     assert list(verdicts(study).values()) == ["supported"] * 3 + ["contradicted"]
     assert {(ranking.leader, ranking.is_best) for ranking in winners(study).values()} == {(REASONING, True)}
+
+
+@pytest.mark.parametrize("rival", [PURE, PERCEPTUAL, CONCEPT])
+def test_no_model_is_marked_best_while_a_rival_has_too_few_seeds(rival):
+    study = study_of([260, 300, 380, 340], images=400)
+    assert shown_best(study) == {(REASONING, "confounder")}
+
+    first_seed = min(study.seeds)
+    ragged = without(study, lambda trial: trial.model == rival and trial.seed != first_seed)
+    assert shown_best(ragged) == set()
+    assert "too few seeds" in standings(ragged).rows[0][2].aside
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "undecided")])
