@@ -117,7 +117,7 @@ class BankTables(Feed):
     """Holds a trial's binarised tables on the device. A training image has its own draw for each epoch."""
 
     def load(self) -> None:
-        self.draws = self.put(_read(self, _draws(self.setup, self.split), PACKED_WIDTH, soft_draws=0))
+        self.draws = self.put(_read(self, soft_draws=0))
 
     def start_epoch(self, epoch: int) -> None:
         self.tables = unpack(self.draws[epoch % len(self.draws)])  # a method's stage may outlast the draws
@@ -130,16 +130,17 @@ class SoftTables(Feed):
     """Holds a trial's soft tables on the device: (images, 10, 19), or with draws, (images, draws, 10, 19)."""
 
     def load(self) -> None:
-        draws = self.setup.combined_draws
-        self.tables = self.put(_read(self, draws, FEATURES, soft_draws=draws)).transpose(0, 1).squeeze(1)
+        self.tables = self.put(_read(self, self.setup.combined_draws)).transpose(0, 1).squeeze(1)
 
     def inputs(self, indices: Tensor) -> Tensor:
         return self.tables[indices]
 
 
-def _read(feed: Feed, draws: int, width: int, soft_draws: int) -> np.ndarray:
-    """Read the tables of a feed's images from the cache, as (draws, images, 10, width)."""
+def _read(feed: Feed, soft_draws: int) -> np.ndarray:
+    """Read a feed's soft tables from the cache, or with 0 its packed ones, as (draws, images, 10, width)."""
     setup = feed.setup
+    draws = soft_draws or _draws(setup, feed.split)
+    width = FEATURES if soft_draws else PACKED_WIDTH
     tables = np.empty((draws, setup.dataset.counts[feed.split], SLOTS, width), np.float32)
     for shard in shards(setup, feed.split, feed.chosen):  # an edited image replaces its original
         tables[:, shard.rows] = np.load(shard.path(setup.trial.seed, soft_draws))
