@@ -104,6 +104,7 @@ class Ranking:
     scores: dict[str, Estimate]  # the highest first
     leads: dict[tuple[str, str], Comparison]  # of each model over each below it
     leader_failures: list[str]  # the complications under which the leader did not learn
+    untested: list[str]  # the models that learned, but have too few trials to be ranked
     adjusted: float = np.nan  # its p after Holm's correction, within its family of rankings
 
     @property
@@ -126,9 +127,14 @@ class Ranking:
         return float(np.max([lead.p for lead in self.rivals.values()]))
 
     @property
-    def is_best(self) -> bool:
-        """Whether the leader is shown to be best."""
+    def beats_all_ranked(self) -> bool:
+        """Whether the leader is shown to be ahead of every other model in the ranking."""
         return self.adjusted < ALPHA
+
+    @property
+    def is_best(self) -> bool:
+        """Whether the leader is shown to be best, which it cannot be while a rival is untested."""
+        return self.beats_all_ranked and not self.untested
 
     def scores_of(self, study: Study, model: str) -> Estimate | None:
         """Score a model that is not ranked as if it were. None if it lacks one of the trials."""
@@ -137,8 +143,8 @@ class Ranking:
         return of_results(study, _Block(self.complications, [model], self.seeds).results(study, model))
 
     def is_established(self, first: str, second: str) -> bool:
-        """Tell whether a lead passes its own test, or is part of the leader's being best."""
-        return self.leads[first, second].sign > 0 or (first == self.leader and self.is_best)
+        """Tell whether a lead passes its own test, or is part of the leader's beating all the others."""
+        return self.leads[first, second].sign > 0 or (first == self.leader and self.beats_all_ranked)
 
 
 class _Block(NamedTuple):
@@ -172,18 +178,6 @@ def winners(study: Study) -> dict[tuple[str, str], Ranking]:
         for given, models in study.tiers.items():
             found[given, name] = rank(study, [name], models)
     return _as_family(found)
-
-
-def untested_rivals(study: Study, given: str, complication: str) -> list[str]:
-    """List the models that learned under a complication, but have too few seeds to be in its ranking."""
-    ranked = winners(study)[given, complication].scores
-    return [
-        model
-        for model in study.tiers[given]
-        if model not in ranked
-        and study.finished((model, complication))
-        and not study.has_failed((model, complication))
-    ]
 
 
 def _as_family(alone: Mapping[Key, Ranking | None]) -> dict[Key, Ranking]:
@@ -223,8 +217,20 @@ def rank(study: Study, complications: Sequence[str], models: Sequence[str] | Non
     )
     leader = next(iter(scores))
     leader_failures = [name for name in block.complications if study.has_failed((leader, name))]
-    ranking = Ranking(block.complications, block.seeds, scores, leads, leader_failures)
+    untested = [model for model in _learned(study, complications, models) if model not in scores]
+    ranking = Ranking(block.complications, block.seeds, scores, leads, leader_failures, untested)
     return replace(ranking, adjusted=ranking.p)
+
+
+def _learned(study: Study, complications: Sequence[str], among: Sequence[str]) -> list[str]:
+    """Return the models that do better than chance under at least one of these complications."""
+    return [
+        model
+        for model in among
+        if any(
+            study.finished((model, name)) and not study.has_failed((model, name)) for name in complications
+        )
+    ]
 
 
 def _sets_of_models(study: Study, complications: Sequence[str], among: Sequence[str]) -> list[list[str]]:
@@ -232,15 +238,10 @@ def _sets_of_models(study: Study, complications: Sequence[str], among: Sequence[
 
     A model that learned nowhere is left out, since on unequal classes it could still score highest.
     """
-    finished_trials = {}
-    learned = []
-    for model in among:
-        cells = [(model, name) for name in complications if study.finished((model, name))]
-        if cells:
-            finished_trials[model] = sum(len(study.finished(cell)) for cell in cells)
-        if not all(study.has_failed(cell) for cell in cells):
-            learned.append(model)
-    candidates = learned or list(finished_trials)
+    finished_trials = {
+        model: sum(len(study.finished((model, name))) for name in complications) for model in among
+    }
+    candidates = _learned(study, complications, among) or [model for model in among if finished_trials[model]]
     if len(candidates) == 1:
         return [candidates]
     sets = []

@@ -11,7 +11,6 @@ from sassy_ray.analysis.comparisons import (
     method_gains,
     pairs,
     rankings,
-    untested_rivals,
     winners,
 )
 from sassy_ray.analysis.coverage import coverage_sentence
@@ -76,7 +75,7 @@ def standings(study: Study) -> Table:
             [
                 Entry(title, aside=f"given {given}" if given else ""),
                 Entry(study.models[ranking.leader], aside=study.flag((ranking.leader, complication))),
-                _is_it_best(study, ranking, len(contests), untested_rivals(study, given, complication)),
+                _is_it_best(study, ranking, len(contests)),
                 Entry(study.models[runner_up]),
                 Entry(mean_text(score), aside=interval_text(score)),
                 change_entry(lead.difference),
@@ -92,13 +91,13 @@ def standings(study: Study) -> Table:
     return Table("Standings", caption, header, rows, labels=4, notes=verdict_notes(rows))
 
 
-def _is_it_best(study: Study, ranking: Ranking, contests: int, untested: list[str]) -> Entry:
+def _is_it_best(study: Study, ranking: Ranking, contests: int) -> Entry:
     if ranking.leader_failures:
         return Entry("no")
-    if ranking.is_best and untested:
-        return Entry(UNDECIDED, aside=f"{study.models[untested[0]]} has too few seeds")
     if ranking.is_best:
         return ESTABLISHED
+    if ranking.beats_all_ranked:
+        return Entry(UNDECIDED, aside=f"{study.models[ranking.untested[0]]} has too few seeds")
     need = needed(study, [lead.difference for lead in ranking.rivals.values()], ALPHA / contests)
     aside = f"needs {brief_need(study, need)}"
     not_beaten = [model for model, lead in ranking.rivals.items() if not lead.holds]

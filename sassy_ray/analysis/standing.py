@@ -50,10 +50,15 @@ def _standing(study: Study, given: str, ranking: Ranking, contests: int) -> Find
         opening = f"Given {given}," if given else ""
         return Finding(spaced(opening, f"{leader} scores {score}."), unranked or _alone_note(study, given))
 
-    if ranking.is_best:
+    if ranking.beats_all_ranked:
         runner_up, lead = next(iter(ranking.rivals.items()))
         margin = f"It is {estimate_text(lead.difference)} ahead of the next, {study.models[runner_up]}."
-        verdict = "holds up best," if len(ranking.complications) > 1 else "is best,"
+        if ranking.untested:
+            verdict = "leads the models that have enough trials,"
+        elif len(ranking.complications) > 1:
+            verdict = "holds up best,"
+        else:
+            verdict = "is best,"
         return Finding(spaced(among, leader, verdict), spaced(f"at {score}.", margin, unranked))
 
     leads = [lead.difference for lead in ranking.rivals.values()]

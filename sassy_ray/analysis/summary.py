@@ -144,7 +144,8 @@ def _robustness(study: Study, best: Recommendation) -> Finding | None:
     at = spaced(f"at {estimate_text(ranking.scores[ranking.leader])}.", among)
     if ranking.is_best:
         return Finding(f"{scope} {leader} holds up best,", at)
-    return Finding(f"{scope} no model is shown to be best.", f"The highest is {leader}, {at}")
+    highest = "Of those that have enough trials, the highest" if ranking.untested else "The highest"
+    return Finding(f"{scope} no model is shown to be best.", f"{highest} is {leader}, {at}")
 
 
 def _conditions_text(study: Study, ranking: Ranking) -> str:

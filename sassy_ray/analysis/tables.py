@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sassy_ray.analysis import captions, caveats
-from sassy_ray.analysis.comparisons import rankings, untested_rivals, winners
+from sassy_ray.analysis.comparisons import rankings, winners
 from sassy_ray.analysis.coverage import coverage_sentence
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.estimation import sample_of, score
@@ -149,11 +149,7 @@ def row_groups(study: Study) -> list[tuple[str, list[Cell]]]:
 
 def shown_best(study: Study) -> set[Cell]:
     """Return the cells whose model is shown to be best under its complication, among those given the same."""
-    return {
-        (ranking.leader, complication)
-        for (given, complication), ranking in winners(study).items()
-        if ranking.is_best and not untested_rivals(study, given, complication)
-    }
+    return {(ranking.leader, name) for (_, name), ranking in winners(study).items() if ranking.is_best}
 
 
 def _highest(study: Study, cells: list[Cell]) -> list[Cell]:

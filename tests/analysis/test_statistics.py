@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from worlds import RealAnswers, Resampled, Simulated
 
+from sassy_ray.analysis import standing
 from sassy_ray.analysis.comparisons import compare, costs, method_gains, pairs, rank, rankings, winners
 from sassy_ray.analysis.estimates import Estimate
 from sassy_ray.analysis.evidence import standings
@@ -151,6 +152,20 @@ def test_no_model_is_marked_best_while_a_rival_has_too_few_seeds(rival):
     ragged = without(study, lambda trial: trial.model == rival and trial.seed != first_seed)
     assert shown_best(ragged) == set()
     assert "too few seeds" in standings(ragged).rows[0][2].aside
+
+
+@pytest.mark.parametrize("complications", [1, 3])
+@pytest.mark.parametrize("rival", [PURE, PERCEPTUAL, CONCEPT])
+def test_no_finding_calls_a_model_best_while_a_rival_has_too_few_seeds(rival, complications):
+    study = study_of([260, 300, 380, 340], complications, images=400)
+    assert standing.findings(study)[0].point.endswith("best,")
+
+    first_seed = min(study.seeds)
+    ragged = without(study, lambda trial: trial.model == rival and trial.seed != first_seed)
+    (ranking,) = rankings(ragged).values()
+    assert ranking.untested == [rival] and not ranking.is_best
+    assert all(ranking.is_established(REASONING, other) for other in ranking.rivals)
+    assert standing.findings(ragged)[0].point.endswith("leads the models that have enough trials,")
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "undecided")])
