@@ -138,12 +138,20 @@ class Display:
             parts.append(f"{self._failed} failed")
         parts.append(f"{len(self.running)} running")
         if seconds_left is not None:
-            parts.append(f"about {duration(seconds_left)} left")
+            hedge = "up to" if self._may_stop_sooner() else "about"
+            parts.append(f"{hedge} {duration(seconds_left)} left")
         elif self.running:
             parts.append("timing the first epoch")
         else:
             parts.append("starting workers")
         return ", ".join(parts)
+
+    def _may_stop_sooner(self) -> bool:
+        """Tell whether the estimate counts every epoch of a row that patience has yet to cut short."""
+        return any(
+            self._work[trial].has_patience and trial.model not in self._epochs_of_finished
+            for trial in self._epochs_left
+        )
 
     def _bar(self, summary: str, seconds_left: float | None) -> RenderableType:
         spent = time.monotonic() - self._started_at

@@ -20,6 +20,7 @@ class Work(NamedTuple):
 
     epochs: int  # over all its stages
     epoch_seconds: float  # on one core
+    has_patience: bool = False  # so that it may stop far sooner
 
 
 def workload(manifest: Manifest, specs: Mapping[Trial, TrialSpec]) -> dict[Trial, Work]:
@@ -55,4 +56,4 @@ def _work_of(spec: TrialSpec, size: float, images: float) -> Work:
     if fitter := spec.architecture.fitter:
         epoch_seconds += fitter.seconds(spec.dataset.classes)
     overhead_seconds = TRIAL_SECONDS + SAVING_SECONDS * size
-    return Work(epochs, epoch_seconds + overhead_seconds / epochs)
+    return Work(epochs, epoch_seconds + overhead_seconds / epochs, bool(spec.training.patience))

@@ -38,3 +38,18 @@ def test_it_is_near_the_truth_after_a_fifth(monkeypatch, gap, stops_after):
                 heapq.heappush(events, (now + gap, queue.pop(0), 0))
     judged = [(left, now - then) for then, left in estimates if 0.2 * now < then < 0.7 * now]
     assert judged and all(left == pytest.approx(truth, rel=0.25) for left, truth in judged)
+
+
+def test_with_patience_it_is_an_upper_bound_until_a_trial_of_the_row_has_stopped(planned, monkeypatch):
+    lines = []
+    monkeypatch.setattr(display, "say", lines.append)
+    monkeypatch.setattr(display, "LOG_EVERY", 0)
+    plan = planned(models=["oracle_concept_learner"], complications=["confounder", "small"], patience=1)
+    work = workload(plan.manifest, plan.specs)
+    first, shown = next(iter(work)), display.Display(work)
+    shown.start(first)
+    shown.report(first, 1, 1, None)
+    shown.refresh()
+    shown.end(first)
+    shown.refresh()
+    assert "up to" in lines[0] and "about" in lines[1]
