@@ -71,7 +71,7 @@ DEMO = replace(
     weights={"slot_weights": "bundled", "imagenet_weights": TORCHVISION_COPY},
     # Chosen on validation accuracy. A last batch of a few images would upset batch norm.
     training={
-        "pure_resnet18": Training(epochs=2, lr=2e-4, batch_size=24, image_size=96),
+        "pure_resnet18": Training(epochs=2, lr=4e-4, batch_size=24, image_size=80),
         "perceptual_resnet18": Training(epochs=2, lr=4e-4, batch_size=24, image_size=64),
         "reasoning_resnet18": Training(epochs=18, lr=1e-3, batch_size=40),
         "concept_learner": Training(epochs=24, lr=2e-3, batch_size=24),
