@@ -38,8 +38,9 @@ def _standing(study: Study, given: str, ranking: Ranking, contests: int) -> Find
     unranked = _unranked_note(study, given, ranking)
     among = _among(study, given)
 
+    highest = "highest of the models that have enough trials" if ranking.untested else "highest"
     if ranking.leader_failures:
-        reason = f"{leader} scores highest, at {score}, but chance could do as well"
+        reason = f"{leader} scores {highest}, at {score}, but chance could do as well"
         if ranking.leader_failures != ranking.complications:
             titles = [study.complications[name] for name in ranking.leader_failures]
             reason += f" under {in_words(titles, 3)}"
@@ -63,7 +64,7 @@ def _standing(study: Study, given: str, ranking: Ranking, contests: int) -> Find
 
     leads = [lead.difference for lead in ranking.rivals.values()]
     advice = advice_on(study, leads, ALPHA / contests, ranking.seeds)
-    point = sentence_case(spaced(among, f"no model is shown to be best. {leader} scores highest,"))
+    point = sentence_case(spaced(among, f"no model is shown to be best. {leader} scores {highest},"))
     detail = spaced(f"at {score}.", _doubt(study, ranking), unranked, advice.text)
     return Finding(point, detail, advice.command)
 

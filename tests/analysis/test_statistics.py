@@ -168,6 +168,12 @@ def test_no_finding_calls_a_model_best_while_a_rival_has_too_few_seeds(rival, co
     assert standing.findings(ragged)[0].point.endswith("leads the models that have enough trials,")
 
 
+def test_no_finding_says_that_a_model_scores_highest_of_all_while_a_rival_has_too_few_seeds():
+    study = study_of([260, 338, 380, 340], 1, images=400)
+    ragged = without(study, lambda trial: trial.model == REASONING and trial.seed != min(study.seeds))
+    assert standing.findings(ragged)[0].point.endswith("highest of the models that have enough trials,")
+
+
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "undecided")])
 def test_support_needs_no_correction_and_contradiction_does(sign, verdict):
     study = study_of([80, 80, 80, 80 + 7 * sign], complications=5)  # p is 0.024
