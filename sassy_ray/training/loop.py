@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +16,6 @@ from sassy_ray.models.standardised_head import StandardisedHead
 from sassy_ray.study.fitter import Examples, FitTask, Fitter
 from sassy_ray.study.selection import DEFAULT_SELECTION, selected_epoch
 from sassy_ray.study.settings import FEW_IMAGES, LOWEST_RATE
-from sassy_ray.training.bfloat16 import in_bfloat16
 from sassy_ray.training.classifier import Classifier
 from sassy_ray.training.device import set_precision
 from sassy_ray.training.fast_head import FastHead
@@ -151,7 +149,8 @@ class Trainer:
         """Return the network's logits, computed in the run's precision."""
         if self._is_channels_first:
             inputs = inputs.contiguous()
-        with in_bfloat16(self.device) if self.spec.settings.precision == "bfloat16" else nullcontext():
+        in_bfloat16 = self.spec.settings.precision == "bfloat16"
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
             return self.network(inputs).float()
 
     def selected_weights(self) -> dict[str, Tensor]:

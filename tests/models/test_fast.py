@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from sassy_ray.clevr.models.fast_set_transformer import CoinDropout
 from sassy_ray.clevr.models.resnets import ReasoningResNet18
 from sassy_ray.clevr.models.set_transformer import SetTransformer
-from sassy_ray.models.fast import accelerate, write_back
+from sassy_ray.models.fast import accelerate, convolution, write_back
 from sassy_ray.models.fast.convolution import FastConv
 from sassy_ray.models.resnet import ResNet18
 from sassy_ray.study.architectures import MODELS
@@ -123,6 +123,22 @@ def test_the_stock_kernels_that_a_gpu_or_bfloat16_takes_fit_the_pruned_weights()
     tables = torch.rand(4, 10, 19).double()
     with torch.autocast("cpu"):  # which leaves float64 as it is
         close(accelerate(plain)(tables), plain(tables))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 2, 0)])
+def test_bfloat16_on_the_float32_kernel_is_pytorchs_to_rounding(monkeypatch, kernel, stride, padding):
+    monkeypatch.setattr(convolution, "EMULATES_BFLOAT16", True)
+    plain = nn.Conv2d(4, 8, kernel, stride, padding, bias=False)
+    maps = torch.randn(2, 4, 6, 6).bfloat16().requires_grad_()
+
+    def output_and_gradients(layer):
+        with torch.autocast("cpu", torch.bfloat16):
+            output = layer(maps)
+        return output, *torch.autograd.grad(output.float().square().sum(), [maps, plain.weight])
+
+    for ours, theirs in zip(output_and_gradients(FastConv(plain)), output_and_gradients(plain), strict=True):
+        assert torch.equal(ours, ours.bfloat16())
+        assert_close(ours, theirs, rtol=0, atol=theirs.abs().max().item() / 64)
 
 
 @pytest.mark.parametrize("name", ["reasoning_resnet18", "concept_learner"])

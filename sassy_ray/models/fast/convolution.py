@@ -7,6 +7,8 @@ from sassy_ray.models.fast.tap_products import Shape, TapProducts, windows
 from sassy_ray.models.fast.winograd import TILE, Winograd
 
 SMALL_MAP = 64  # cells; beyond this, PyTorch's own convolution beats products of taps
+# Only an x86 CPU reports this capability.
+EMULATES_BFLOAT16 = not torch.cpu.get_capabilities().get("avx512_bf16", True)
 
 
 class FastConv(nn.Module):
@@ -39,4 +41,12 @@ class FastConv(nn.Module):
                 return Winograd.apply(maps, self.weight)
             if height * width <= SMALL_MAP:
                 return TapProducts.apply(maps, self.weight, self.stride, self.padding)
+        elif maps.is_cpu and EMULATES_BFLOAT16 and maps.dtype == torch.bfloat16:
+            return self._bfloat16_on_float32_kernel(maps)
         return torch.conv2d(maps, self.weight, None, self.stride, self.padding)
+
+    def _bfloat16_on_float32_kernel(self, maps: Tensor) -> Tensor:
+        """Give what a bfloat16 kernel gives, which also sums in float32, sooner than PyTorch's emulation."""
+        weight = self.weight.bfloat16().float()
+        with torch.autocast("cpu", enabled=False):
+            return torch.conv2d(maps.float(), weight, None, self.stride, self.padding).bfloat16()
